@@ -1,0 +1,1 @@
+//! A best-fit allocator with coalescing for device memory.

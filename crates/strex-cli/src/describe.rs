@@ -1,0 +1,8 @@
+//! `strex describe`.
+
+#[derive(clap::Args)]
+pub(crate) struct Args {}
+
+pub(crate) fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
+    anyhow::bail!("`strex describe` is not built yet")
+}

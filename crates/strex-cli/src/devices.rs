@@ -1,0 +1,8 @@
+//! `strex devices`.
+
+#[derive(clap::Args)]
+pub(crate) struct Args {}
+
+pub(crate) fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
+    anyhow::bail!("`strex devices` is not built yet")
+}

@@ -1,0 +1,1 @@
+//! GPU descriptions and architectures, with their parser and printer.

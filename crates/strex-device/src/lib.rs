@@ -1,0 +1,1 @@
+//! Devices, streams and buffers that order themselves, over any strex backend.

@@ -1,0 +1,1 @@
+//! What strex backends share: library loading, the compile cache and the kernel prelude.

@@ -1,0 +1,1 @@
+//! Stream timelines, the event pool and the event manager of strex.

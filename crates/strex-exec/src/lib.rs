@@ -1,0 +1,1 @@
+//! Op kernels and stream assignment over a graph, on strex devices.

@@ -1,0 +1,1 @@
+//! The traits that a strex backend implements.

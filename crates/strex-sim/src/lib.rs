@@ -1,0 +1,1 @@
+//! A simulated GPU with a seeded scheduler, a race detector and fault injection.

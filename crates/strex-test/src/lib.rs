@@ -1,0 +1,1 @@
+//! GPU slots, skips, tolerances and the conformance suite of strex.

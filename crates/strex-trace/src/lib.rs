@@ -1,0 +1,1 @@
+//! Allocation traces: recording, replay and reports.

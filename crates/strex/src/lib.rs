@@ -1,0 +1,1 @@
+//! A GPU runtime for NVIDIA, AMD or no GPU, from one binary.
