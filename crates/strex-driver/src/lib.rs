@@ -1,1 +1,4 @@
-//! What strex backends share: library loading, the compile cache and the kernel prelude.
+//! What strex backends share.
+
+pub mod cache;
+pub mod prelude;
