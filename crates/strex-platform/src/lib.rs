@@ -1,1 +1,25 @@
-//! The traits that a strex backend implements.
+#![doc = include_str!("../README.md")]
+
+mod capability;
+mod error;
+mod executor;
+mod handle;
+mod launch;
+mod platform;
+pub mod process;
+mod registry;
+mod rust_kernel;
+mod transfer;
+
+pub use capability::{Capture, Compiler, Peer, VirtualMemory};
+pub use error::{Error, ErrorKind, Result};
+pub use executor::{EventKind, Events, Executor, Memory, MemoryInfo, Modules, Priority, Streams};
+pub use handle::{
+    ContextHandle, EventHandle, FunctionHandle, GraphHandle, ModuleHandle, StreamHandle,
+};
+pub use launch::{Argument, Function, Grid};
+pub use platform::{DeviceInfo, Platform};
+pub use registry::Registry;
+pub use rust_kernel::{Block, Parameter, RustKernel, RustParameter, RustParameters};
+pub use strex_desc::{Architecture, Description};
+pub use transfer::{Direction, Transfer};

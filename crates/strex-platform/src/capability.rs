@@ -1,0 +1,104 @@
+//! What a backend may offer besides the core. The rules of [`Executor`](crate::Executor) hold here.
+
+use crate::{GraphHandle, Result, StreamHandle};
+
+/// Address ranges whose memory is mapped piece by piece.
+pub trait VirtualMemory {
+    /// The unit of every address and size here: a power of two.
+    fn page_size(&self) -> u64;
+
+    /// Whether the allocator uses pages unless it is told otherwise.
+    fn is_default(&self) -> bool {
+        true
+    }
+
+    /// Reserves a range of addresses, with no memory behind it.
+    fn reserve(&self, bytes: u64) -> Result<u64>;
+
+    /// Gives a reserved range back.
+    ///
+    /// # Safety
+    ///
+    /// The address and size are those of one `reserve`, and nothing in the range is mapped.
+    unsafe fn unreserve(&self, address: u64, bytes: u64) -> Result<()>;
+
+    /// Puts new, readable and writable memory behind part of a range. A buffer may span mappings.
+    ///
+    /// # Safety
+    ///
+    /// The pages are reserved, and none is mapped.
+    unsafe fn map(&self, address: u64, bytes: u64) -> Result<()>;
+
+    /// Removes a mapping and frees its memory.
+    ///
+    /// # Safety
+    ///
+    /// The address and size are those of one `map`, and no queued work uses the memory.
+    unsafe fn unmap(&self, address: u64, bytes: u64) -> Result<()>;
+}
+
+/// Recording a stream's copies, fills and launches, to run them later as one graph.
+///
+/// A capture restricts no other stream and no thread, as in CUDA's relaxed mode: allocating,
+/// loading modules and waiting on other streams' events all go on.
+pub trait Capture {
+    /// Starts to record the stream's work instead of running it.
+    ///
+    /// # Safety
+    ///
+    /// The stream came from `create_stream`, and is not being captured.
+    unsafe fn begin_capture(&self, stream: StreamHandle) -> Result<()>;
+
+    /// Stops recording, on any thread and even if it fails, and makes the graph, which may be empty.
+    ///
+    /// # Safety
+    ///
+    /// The stream is being captured.
+    unsafe fn end_capture(&self, stream: StreamHandle) -> Result<GraphHandle>;
+
+    /// Queues the graph's work, in order, on any stream of the device.
+    ///
+    /// # Safety
+    ///
+    /// Each operation in the graph is as sound now as if it were queued by itself, and no other
+    /// thread is using the graph.
+    unsafe fn launch_graph(&self, graph: GraphHandle, stream: StreamHandle) -> Result<()>;
+
+    /// Destroys a graph.
+    ///
+    /// # Safety
+    ///
+    /// No launch of it is pending, and it is not used again.
+    unsafe fn destroy_graph(&self, graph: GraphHandle) -> Result<()>;
+}
+
+/// Direct copies from the platform's other devices.
+pub trait Peer {
+    /// Sets up direct copies from the device with that ordinal, or says that there is no such link.
+    /// It may be called again.
+    fn enable_peer(&self, peer: usize) -> Result<bool>;
+
+    /// Queues a copy of at least one byte from a peer's memory to this device's.
+    ///
+    /// # Safety
+    ///
+    /// `enable_peer` gave true, and the rules of [`Streams::copy`](crate::Streams::copy) hold.
+    unsafe fn copy_from_peer(
+        &self,
+        stream: StreamHandle,
+        destination: u64,
+        peer: usize,
+        source: u64,
+        bytes: u64,
+    ) -> Result<()>;
+}
+
+/// Compiling CUDA C++ for the device.
+pub trait Compiler {
+    /// Compiles `extern "C"` kernels, with options such as `-DN=4`, to an image.
+    ///
+    /// The image meets the contract of [`Modules::load_module`](crate::Modules::load_module), and
+    /// loading it runs none of the source's code. A rejected source is
+    /// [`ErrorKind::Compile`](crate::ErrorKind::Compile), with a log in the source's own line numbers.
+    fn compile(&self, source: &str, options: &[&str]) -> Result<Vec<u8>>;
+}

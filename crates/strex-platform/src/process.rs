@@ -1,0 +1,82 @@
+//! Knowing when drivers must be left alone: in a forked child, and once the process is exiting.
+//!
+//! A driver's state does not survive `fork`, and its exit handlers tear it down while other threads
+//! still run. In both cases calls fail with [`ErrorKind::ProcessGone`], and drops release nothing.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU8, AtomicUsize};
+use std::time::{Duration, Instant};
+
+use crate::{Error, ErrorKind, Result};
+
+const RUNNING: u8 = 0;
+const FORKED: u8 = 1;
+const EXITING: u8 = 2;
+
+/// How long an exit waits for [`delay_exit`] calls, which may be blocked behind a long kernel.
+const EXIT_GRACE: Duration = Duration::from_secs(1);
+
+static STATE: AtomicU8 = AtomicU8::new(RUNNING);
+static CALLS: AtomicUsize = AtomicUsize::new(0);
+
+/// Starts to watch for a fork and for the exit.
+///
+/// Call it after each step that starts a driver: exit handlers run in reverse order, and this one
+/// must run before the driver's.
+pub fn watch() {
+    // SAFETY: both handlers are functions of this library that only touch atomics and sleep, and the
+    // C library forgets them if this library is unloaded.
+    unsafe {
+        #[cfg(unix)]
+        libc::pthread_atfork(None, None, Some(on_fork));
+        libc::atexit(on_exit);
+    }
+}
+
+#[cfg(unix)]
+extern "C" fn on_fork() {
+    STATE.store(FORKED, SeqCst);
+}
+
+extern "C" fn on_exit() {
+    if STATE.compare_exchange(RUNNING, EXITING, SeqCst, SeqCst).is_ok() {
+        let start = Instant::now();
+        while CALLS.load(SeqCst) != 0 && start.elapsed() < EXIT_GRACE {
+            std::thread::sleep(Duration::from_micros(200));
+        }
+    }
+}
+
+/// Fails if drivers must be left alone. It costs one load.
+#[inline]
+pub fn check() -> Result<()> {
+    outcome(STATE.load(Relaxed))
+}
+
+/// Runs a background thread's driver calls, unless [`check`] fails. An exit that starts meanwhile
+/// waits up to a second for them.
+pub fn delay_exit<T>(calls: impl FnOnce() -> Result<T>) -> Result<T> {
+    struct Leave;
+    impl Drop for Leave {
+        fn drop(&mut self) {
+            CALLS.fetch_sub(1, SeqCst);
+        }
+    }
+    CALLS.fetch_add(1, SeqCst);
+    let _leave = Leave;
+    outcome(STATE.load(SeqCst))?;
+    calls()
+}
+
+#[inline]
+fn outcome(state: u8) -> Result<()> {
+    let message = match state {
+        RUNNING => return Ok(()),
+        FORKED => {
+            "strex was used after fork, which no driver survives; start the child as a new program, \
+             or fork before the first use of strex"
+        }
+        _ => "strex was used while the process was exiting",
+    };
+    Err(Error::new(ErrorKind::ProcessGone, message))
+}
