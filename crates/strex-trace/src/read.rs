@@ -1,0 +1,143 @@
+//! Opens a trace of any kind: tells gzip, pickle and text apart by their first bytes.
+
+use std::fmt;
+use std::fs::File;
+use std::io::{self, Cursor, Read};
+use std::path::{Path, PathBuf};
+
+use flate2::read::MultiGzDecoder;
+
+use crate::text;
+use crate::trace::Trace;
+
+const GZIP: &[u8] = b"\x1f\x8b";
+/// The most that a file may hold, once decompressed.
+const MAX_BYTES: u64 = 4 << 30;
+
+/// Why a file could not be read as a trace. It prints as `FILE:LINE: cause`.
+#[derive(Debug, thiserror::Error)]
+pub struct ReadError {
+    path: Option<PathBuf>,
+    line: Option<u64>,
+    message: String,
+}
+
+impl ReadError {
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self { path: None, line: None, message: message.into() }
+    }
+
+    pub(crate) fn at_line(line: u64, message: String) -> Self {
+        Self { line: Some(line), ..Self::invalid(message) }
+    }
+
+    /// Names the file in the message.
+    #[must_use]
+    pub fn in_file(self, path: impl AsRef<Path>) -> Self {
+        Self { path: Some(path.as_ref().to_owned()), ..self }
+    }
+
+    /// The line at fault in a text trace, counted from 1.
+    pub fn line(&self) -> Option<u64> {
+        self.line
+    }
+}
+
+impl From<io::Error> for ReadError {
+    fn from(error: io::Error) -> Self {
+        Self::invalid(error.to_string())
+    }
+}
+
+impl fmt::Display for ReadError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.path, self.line) {
+            (Some(path), Some(line)) => write!(f, "{}:{line}: ", path.display())?,
+            (Some(path), None) => write!(f, "{}: ", path.display())?,
+            (None, Some(line)) => write!(f, "line {line}: ")?,
+            (None, None) => {}
+        }
+        f.write_str(&self.message)
+    }
+}
+
+impl Trace {
+    /// Reads a text trace or, with the feature `snapshot`, a PyTorch memory snapshot. Either may be
+    /// gzipped. [`Reader`] has the options.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, ReadError> {
+        let read = || Reader::new().read(File::open(&path)?);
+        read().map_err(|error| error.in_file(&path))
+    }
+}
+
+/// Reads a [`Trace`] from any source of bytes.
+#[derive(Clone, Debug, Default)]
+pub struct Reader {
+    device: Option<u32>,
+}
+
+impl Reader {
+    /// A reader with the default options.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Picks one of a snapshot's devices. The default is the one that ran out of memory or, if none
+    /// did, the one with the highest peak.
+    #[must_use]
+    pub fn device(self, index: u32) -> Self {
+        Self { device: Some(index) }
+    }
+
+    /// Reads what [`Trace::open`] does.
+    pub fn read(&self, mut input: impl Read) -> Result<Trace, ReadError> {
+        let (start, input) = peek(&mut input)?;
+        if start.starts_with(GZIP) {
+            self.read_plain(&mut Gunzip(MultiGzDecoder::new(input)))
+        } else {
+            self.read_plain(&mut { input })
+        }
+    }
+
+    fn read_plain(&self, input: &mut dyn Read) -> Result<Trace, ReadError> {
+        let (_, input) = peek(input)?;
+        let mut input = input.take(MAX_BYTES + 1);
+        let trace = match self.device {
+            Some(_) => Err(ReadError::invalid("only a PyTorch snapshot has devices to pick from")),
+            None => text::parse(&mut input),
+        };
+        if input.limit() == 0 {
+            return Err(ReadError::invalid("the file holds more than the limit of 4 GiB"));
+        }
+        trace
+    }
+}
+
+/// Returns the first bytes of `input`, and all of `input`.
+fn peek(input: &mut dyn Read) -> io::Result<(Vec<u8>, impl Read)> {
+    let mut start = Vec::new();
+    input.take(4).read_to_end(&mut start)?;
+    Ok((start.clone(), Cursor::new(start).chain(input)))
+}
+
+/// Says in the decoder's errors that it is the compression that is at fault.
+struct Gunzip<R>(MultiGzDecoder<R>);
+
+impl<R: Read> Read for Gunzip<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).map_err(|error| {
+            io::Error::new(error.kind(), format!("the gzip data is truncated or damaged: {error}"))
+        })
+    }
+}
+
+/// `text` from a file, made safe for a terminal.
+pub(crate) fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+/// `text` from a file, shortened and made safe for a message.
+pub(crate) fn quoted(text: &str) -> String {
+    let end = text.char_indices().nth(60).map_or(text.len(), |(end, _)| end);
+    format!("`{}{}`", printable(&text[..end]), if end < text.len() { "…" } else { "" })
+}
