@@ -1,0 +1,93 @@
+//! One device's description, and the line that it prints as.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Architecture, ParseError};
+
+/// What identifies a device: its number, name, PCI bus id and architecture.
+///
+/// It prints and parses as TensorFlow's line, without the fields that are unknown:
+/// `device: 0, name: NVIDIA H100, pci bus id: 0000:06:00.0, compute capability: 9.0`. An AMD target
+/// prints under the key `gcn arch name`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Description {
+    index: usize,
+    name: String,
+    pci_bus_id: Option<String>,
+    #[serde(default)]
+    architecture: Architecture,
+}
+
+impl Description {
+    /// A device with no bus id and an unknown architecture.
+    pub fn new(index: usize, name: impl Into<String>) -> Self {
+        Self { index, name: name.into(), pci_bus_id: None, architecture: Architecture::Unknown }
+    }
+
+    /// Sets the PCI bus id, such as `0000:06:00.0`.
+    #[must_use]
+    pub fn with_pci_bus_id(mut self, id: impl Into<String>) -> Self {
+        self.pci_bus_id = Some(id.into());
+        self
+    }
+
+    /// Sets the architecture.
+    #[must_use]
+    pub fn with_architecture(mut self, architecture: Architecture) -> Self {
+        self.architecture = architecture;
+        self
+    }
+
+    /// The device's number on its platform.
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    /// The marketing name, which some drivers leave empty.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The PCI bus id, in the letter case in which it was given.
+    pub fn pci_bus_id(&self) -> Option<&str> {
+        self.pci_bus_id.as_deref()
+    }
+
+    /// The instruction set.
+    pub fn architecture(&self) -> &Architecture {
+        &self.architecture
+    }
+}
+
+impl fmt::Display for Description {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "device: {}, name: {}", self.index, self.name)?;
+        if let Some(id) = &self.pci_bus_id {
+            write!(f, ", pci bus id: {id}")?;
+        }
+        match &self.architecture {
+            Architecture::Cuda(capability) => write!(f, ", compute capability: {capability}"),
+            Architecture::Amd(target) => write!(f, ", gcn arch name: {target}"),
+            Architecture::Unknown => Ok(()),
+        }
+    }
+}
+
+impl FromStr for Description {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let error = || ParseError::new(text, "a description, such as `device: 0, name: Tesla T4`");
+        let field = |key: &str| text.split(", ").find_map(|field| field.strip_prefix(key));
+        let architecture = field("compute capability: ").or(field("gcn arch name: "));
+        Ok(Self {
+            index: field("device: ").and_then(crate::decimal).ok_or_else(error)?,
+            name: field("name: ").ok_or_else(error)?.to_owned(),
+            pci_bus_id: field("pci bus id: ").map(str::to_owned),
+            architecture: architecture.map_or(Ok(Architecture::Unknown), str::parse)?,
+        })
+    }
+}
