@@ -64,30 +64,36 @@ impl Description {
 
 impl fmt::Display for Description {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "device: {}, name: {}", self.index, self.name)?;
-        if let Some(id) = &self.pci_bus_id {
-            write!(f, ", pci bus id: {id}")?;
-        }
-        match &self.architecture {
-            Architecture::Cuda(capability) => write!(f, ", compute capability: {capability}"),
-            Architecture::Amd(target) => write!(f, ", gcn arch name: {target}"),
-            Architecture::Unknown => Ok(()),
-        }
+        write_line(f, Some(self.index), Some(&self.name), self.pci_bus_id(), &self.architecture)
     }
 }
 
+/// Prints the fields that are known.
+pub(crate) fn write_line(
+    f: &mut fmt::Formatter<'_>,
+    index: Option<usize>,
+    name: Option<&str>,
+    pci_bus_id: Option<&str>,
+    architecture: &Architecture,
+) -> fmt::Result {
+    let fields = [
+        index.map(|index| format!("device: {index}")),
+        name.map(|name| format!("name: {name}")),
+        pci_bus_id.map(|id| format!("pci bus id: {id}")),
+        architecture.capability().map(|capability| format!("compute capability: {capability}")),
+        architecture.gfx().map(|target| format!("gcn arch name: {target}")),
+    ];
+    f.pad(&fields.into_iter().flatten().collect::<Vec<_>>().join(", "))
+}
+
+/// Reads one description, in any of the forms that [`find`](crate::find()) knows. It is an error if
+/// there are none or several, or if a bus id or an architecture is malformed.
 impl FromStr for Description {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        let error = || ParseError::new(text, "a description, such as `device: 0, name: Tesla T4`");
-        let field = |key: &str| text.split(", ").find_map(|field| field.strip_prefix(key));
-        let architecture = field("compute capability: ").or(field("gcn arch name: "));
-        Ok(Self {
-            index: field("device: ").and_then(crate::decimal).ok_or_else(error)?,
-            name: field("name: ").ok_or_else(error)?.to_owned(),
-            pci_bus_id: field("pci bus id: ").map(str::to_owned),
-            architecture: architecture.map_or(Ok(Architecture::Unknown), str::parse)?,
-        })
+        const EXPECTED: &str = "one description, such as \
+            `device: 0, name: Tesla T4, pci bus id: 0000:00:04.0, compute capability: 7.5`";
+        crate::find::exactly_one(text).ok_or_else(|| ParseError::new(text, EXPECTED))
     }
 }

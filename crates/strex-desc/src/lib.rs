@@ -21,6 +21,7 @@ macro_rules! serde_as_text {
 mod architecture;
 mod capability;
 mod description;
+mod find;
 mod gfx;
 mod size;
 mod tables;
@@ -28,6 +29,7 @@ mod tables;
 pub use architecture::{Architecture, Family};
 pub use capability::Capability;
 pub use description::Description;
+pub use find::{Found, find};
 pub use gfx::GfxTarget;
 pub use size::ByteSize;
 

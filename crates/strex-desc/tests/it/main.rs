@@ -1,0 +1,6 @@
+//! Tests of the public API.
+
+mod architectures;
+mod descriptions;
+mod logs;
+mod sizes;
