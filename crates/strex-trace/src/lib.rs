@@ -4,6 +4,8 @@ mod record;
 
 #[cfg(feature = "replay")]
 mod read;
+#[cfg(feature = "snapshot")]
+mod snapshot;
 #[cfg(feature = "replay")]
 mod text;
 #[cfg(feature = "replay")]

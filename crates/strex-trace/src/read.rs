@@ -1,5 +1,6 @@
 //! Opens a trace of any kind: tells gzip, pickle and text apart by their first bytes.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Cursor, Read};
@@ -11,6 +12,8 @@ use crate::text;
 use crate::trace::Trace;
 
 const GZIP: &[u8] = b"\x1f\x8b";
+/// The first byte of a pickle of protocol 2 or later.
+const PICKLE: u8 = 0x80;
 /// The most that a file may hold, once decompressed.
 const MAX_BYTES: u64 = 4 << 30;
 
@@ -29,6 +32,12 @@ impl ReadError {
 
     pub(crate) fn at_line(line: u64, message: String) -> Self {
         Self { line: Some(line), ..Self::invalid(message) }
+    }
+
+    /// Says where in a snapshot the fault is.
+    #[cfg(feature = "snapshot")]
+    pub(crate) fn within(self, place: &str) -> Self {
+        Self { message: format!("{place}: {}", self.message), ..self }
     }
 
     /// Names the file in the message.
@@ -100,11 +109,20 @@ impl Reader {
     }
 
     fn read_plain(&self, input: &mut dyn Read) -> Result<Trace, ReadError> {
-        let (_, input) = peek(input)?;
+        let (start, input) = peek(input)?;
         let mut input = input.take(MAX_BYTES + 1);
-        let trace = match self.device {
-            Some(_) => Err(ReadError::invalid("only a PyTorch snapshot has devices to pick from")),
-            None => text::parse(&mut input),
+        let trace = match *start {
+            #[cfg(feature = "snapshot")]
+            [PICKLE, ..] => crate::snapshot::parse(&mut input, self.device),
+            #[cfg(not(feature = "snapshot"))]
+            [PICKLE, ..] => Err(ReadError::invalid("a pickle needs the feature `snapshot`")),
+            [b'P', b'K', 3, 4] => Err(ReadError::invalid(
+                "this is a zip archive, as `torch.save` writes, neither a trace nor a snapshot",
+            )),
+            _ if self.device.is_some() => {
+                Err(ReadError::invalid("only a PyTorch snapshot has devices to pick from"))
+            }
+            _ => text::parse(&mut input),
         };
         if input.limit() == 0 {
             return Err(ReadError::invalid("the file holds more than the limit of 4 GiB"));
@@ -136,8 +154,15 @@ pub(crate) fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 
+/// At most `chars` characters of `text`, with an ellipsis if there were more.
+pub(crate) fn shortened(text: &str, chars: usize) -> Cow<'_, str> {
+    match text.char_indices().nth(chars) {
+        Some((end, _)) => format!("{}…", &text[..end]).into(),
+        None => text.into(),
+    }
+}
+
 /// `text` from a file, shortened and made safe for a message.
 pub(crate) fn quoted(text: &str) -> String {
-    let end = text.char_indices().nth(60).map_or(text.len(), |(end, _)| end);
-    format!("`{}{}`", printable(&text[..end]), if end < text.len() { "…" } else { "" })
+    format!("`{}`", printable(&shortened(text, 60)))
 }

@@ -33,15 +33,16 @@ pub(crate) fn parse(input: impl Read) -> Result<Trace, ReadError> {
             return Err(at_line("the line is longer than 64 KiB, so this is not a trace".into()));
         }
         let events = parser.builder.trace.events().len();
-        match parser.line(&String::from_utf8_lossy(&line)) {
-            Ok(()) => {}
-            // The recording process died in the middle of a write.
-            Err(_) if parser.versioned && !line.ends_with(b"\n") => {
-                let note =
-                    format!("The recording is cut short in line {number}, which is left out.");
-                parser.builder.trace.notes.push(note);
-            }
-            Err(message) => return Err(at_line(message)),
+        let (was_versioned, parsed) =
+            (parser.versioned, parser.line(&String::from_utf8_lossy(&line)));
+        if was_versioned && !line.ends_with(b"\n") {
+            // The recording process may have died in the middle of a write.
+            let fate = if parsed.is_ok() { "taken as it is" } else { "left out" };
+            let note =
+                format!("The recording may be cut short: line {number} has no end, and is {fate}.");
+            parser.builder.trace.notes.push(note);
+        } else {
+            parsed.map_err(at_line)?;
         }
         gap = if parser.builder.trace.events().len() == events { gap + length } else { 0 };
         if gap > MAX_GAP {
@@ -68,15 +69,15 @@ struct Parser {
 impl Parser {
     fn line(&mut self, line: &str) -> Result<(), String> {
         let line = line.trim();
+        if line.contains('\r') && !line.contains('\0') {
+            return Err("lines end in a bare carriage return; use LF or CRLF".into());
+        }
         if let Some(directive) = line.strip_prefix("#:") {
             return self.directive(directive);
         }
         let mut rest = line;
         match word(&mut rest) {
             _ if line.is_empty() || line.starts_with('#') => {}
-            _ if line.contains('\r') => {
-                return Err("lines end in a bare carriage return; use LF or CRLF".into());
-            }
             "a" | "A" => {
                 let id = word(&mut rest);
                 if id.len() > MAX_ID {

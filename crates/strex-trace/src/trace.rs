@@ -81,6 +81,9 @@ pub struct Trace {
     pub(crate) facts: Vec<(String, String)>,
     pub(crate) notes: Vec<String>,
     pub(crate) recorded_peak_reserved: Option<u64>,
+    /// What PyTorch had reserved from each of these events on.
+    #[cfg_attr(not(all(feature = "report", feature = "snapshot")), allow(dead_code))]
+    pub(crate) recorded_reserved: Vec<(usize, u64)>,
 }
 
 impl Trace {
@@ -116,8 +119,8 @@ impl Trace {
         &self.streams[self.requests[request as usize].stream as usize]
     }
 
-    /// The label of the request that an [`Event`] refers to. For a snapshot it is the stack, one
-    /// frame a line.
+    /// The label of the request that an [`Event`] refers to. For a snapshot it is a summary line
+    /// and then the stack, one frame a line.
     pub fn label(&self, request: u32) -> Option<&str> {
         let label = self.requests[request as usize].label;
         (label != 0).then(|| &*self.labels[label as usize])

@@ -1,0 +1,291 @@
+//! Reads the pickle that `torch.cuda.memory._dump_snapshot` writes.
+//!
+//! A snapshot has the allocator's state when it was dumped, and a window of the history before
+//! that. The state at the start of the window comes from undoing the history. The trace is then the
+//! blocks live at the start, in address order, followed by the history.
+
+mod pickle;
+mod stack;
+
+use std::cell::Cell;
+use std::collections::{BTreeMap, HashMap};
+use std::io::Read;
+
+use strex_desc::ByteSize;
+
+use self::pickle::{Pickle, Value};
+use self::stack::Stacks;
+use crate::UNIT;
+use crate::read::ReadError;
+use crate::trace::{Builder, NewRequest, Trace, saturate};
+
+const MAX_DEVICES: usize = 1024;
+/// The most blocks and events, over all devices. It keeps a trace within its own limit.
+const MAX_ENTRIES: usize = 20_000_000;
+
+type Result<T> = std::result::Result<T, ReadError>;
+
+#[derive(Clone, Copy)]
+struct Block {
+    bytes: u64,
+    stream: i128,
+    frames: Option<Value>,
+}
+
+enum Step {
+    Alloc(u64, Block),
+    Free(u64, Block),
+    OutOfMemory(Block),
+    /// A change in the bytes that PyTorch holds from the driver.
+    Reserve(i128),
+}
+
+#[derive(Default)]
+struct Device {
+    /// At the time of the dump, by address.
+    blocks: BTreeMap<u64, Block>,
+    /// At the time of the dump.
+    reserved: i128,
+    history: Vec<Step>,
+}
+
+pub(crate) fn parse(input: impl Read, wanted: Option<u32>) -> Result<Trace> {
+    let (pickle, root) = Pickle::read(input)?;
+    let mut devices = Fields { pickle: &pickle, entries: Cell::new(0) }.devices(root)?;
+    devices.retain(|_, device| device.reserved > 0 || !device.history.is_empty());
+    if devices.is_empty() {
+        return Err(ReadError::invalid("the snapshot has no memory and no history on any device"));
+    }
+    let indices: Vec<_> = devices.keys().map(u64::to_string).collect();
+    let indices = indices.join(", ");
+
+    let mut best = None;
+    for (index, device) in devices {
+        if wanted.is_none_or(|wanted| u64::from(wanted) == index) {
+            let failed = device.history.iter().any(|step| matches!(step, Step::OutOfMemory(_)));
+            let has_history = !device.history.is_empty();
+            let trace = device.into_trace(&pickle)?;
+            let rank = (failed, has_history, trace.peak_live_bytes());
+            if best.as_ref().is_none_or(|(best, _, _)| rank > *best) {
+                best = Some((rank, index, trace));
+            }
+        }
+    }
+    let (_, index, mut trace) = best.ok_or_else(|| {
+        ReadError::invalid(format!("the snapshot has nothing on that device, only on {indices}"))
+    })?;
+    trace.facts.push(("device".into(), index.to_string()));
+    if wanted.is_none() && indices.contains(',') {
+        let note = format!("The snapshot has devices {indices}; this is {index}.");
+        trace.notes.insert(0, note + " Pick another with --device.");
+    }
+    Ok(trace)
+}
+
+/// Reads the keys that matter, and ignores all others.
+struct Fields<'a> {
+    pickle: &'a Pickle,
+    entries: Cell<usize>,
+}
+
+impl<'a> Fields<'a> {
+    fn devices(&self, root: Value) -> Result<BTreeMap<u64, Device>> {
+        // `torch.cuda.memory_snapshot()` gives the list of segments alone.
+        let segments = self.pickle.get(root, "segments")?.unwrap_or(root);
+        let segments = self.pickle.list(segments)?.ok_or_else(|| {
+            ReadError::invalid("the pickle is not a PyTorch memory snapshot: it has no `segments`")
+        })?;
+        let mut devices = BTreeMap::<u64, Device>::new();
+        let too_many = || ReadError::invalid(format!("a snapshot may have {MAX_DEVICES} devices"));
+        for (number, &segment) in segments.iter().enumerate() {
+            let device = devices.entry(self.optional(segment, "device")?.unwrap_or(0)).or_default();
+            self.segment(segment, device).map_err(|e| e.within(&format!("segment {number}")))?;
+            if devices.len() > MAX_DEVICES {
+                return Err(too_many());
+            }
+        }
+        let histories = self.list(root, "device_traces")?;
+        if histories.len() > MAX_DEVICES {
+            return Err(too_many());
+        }
+        for (index, &history) in histories.iter().enumerate() {
+            let device = devices.entry(index as u64).or_default();
+            let events =
+                self.pickle.list(history)?.ok_or_else(|| expected("device_traces", "lists"))?;
+            for (number, &event) in self.counted(events)?.iter().enumerate() {
+                let place = |e: ReadError| e.within(&format!("event {number} of device {index}"));
+                device.history.extend(self.step(event).map_err(place)?);
+            }
+        }
+        Ok(devices)
+    }
+
+    fn segment(&self, segment: Value, device: &mut Device) -> Result<()> {
+        device.reserved += i128::from(self.required(segment, "total_size")?);
+        let (mut next, stream) = (self.required(segment, "address")?, self.stream(segment)?);
+        for &block in self.counted(self.list(segment, "blocks")?)? {
+            // Older files give neither a block's address nor its requested size.
+            let address = self.optional(block, "address")?.unwrap_or(next);
+            let size = self.required(block, "size")?;
+            next = address.wrapping_add(size);
+            if self.text(block, "state")? != "inactive" {
+                let bytes = self.optional(block, "requested_size")?.unwrap_or(size);
+                let frames = self.pickle.get(block, "frames")?;
+                device.blocks.insert(address, Block { bytes, stream, frames });
+            }
+        }
+        Ok(())
+    }
+
+    fn step(&self, event: Value) -> Result<Option<Step>> {
+        let (address, size) = (|| self.required(event, "addr"), || self.required(event, "size"));
+        let block = || -> Result<Block> {
+            let frames = self.pickle.get(event, "frames")?;
+            Ok(Block { bytes: size()?, stream: self.stream(event)?, frames })
+        };
+        Ok(Some(match self.text(event, "action")? {
+            "alloc" => Step::Alloc(address()?, block()?),
+            // The frames of a free say where the block was dropped, not where it was made.
+            "free_completed" => Step::Free(address()?, Block { frames: None, ..block()? }),
+            "oom" => Step::OutOfMemory(block()?),
+            "segment_alloc" | "segment_map" => Step::Reserve(size()?.into()),
+            "segment_free" | "segment_unmap" => Step::Reserve(-i128::from(size()?)),
+            _ => return Ok(None),
+        }))
+    }
+
+    fn counted(&self, entries: &'a [Value]) -> Result<&'a [Value]> {
+        self.entries.set(self.entries.get() + entries.len());
+        if self.entries.get() > MAX_ENTRIES {
+            let message = format!("a snapshot may have {MAX_ENTRIES} blocks and events at most");
+            return Err(ReadError::invalid(message));
+        }
+        Ok(entries)
+    }
+
+    fn stream(&self, dict: Value) -> Result<i128> {
+        Ok(self.pickle.get(dict, "stream")?.and_then(|value| self.pickle.int(value)).unwrap_or(0))
+    }
+
+    fn optional(&self, dict: Value, key: &str) -> Result<Option<u64>> {
+        let number = |value| self.pickle.int(value).and_then(|number| u64::try_from(number).ok());
+        let value = self.pickle.get(dict, key)?;
+        value.map(|value| number(value).ok_or_else(|| expected(key, COUNT))).transpose()
+    }
+
+    fn required(&self, dict: Value, key: &str) -> Result<u64> {
+        self.optional(dict, key)?.ok_or_else(|| expected(key, COUNT))
+    }
+
+    fn text(&self, dict: Value, key: &str) -> Result<&'a str> {
+        let text = self.pickle.get(dict, key)?.and_then(|value| self.pickle.text(value));
+        text.ok_or_else(|| expected(key, "text"))
+    }
+
+    /// An absent list is empty.
+    fn list(&self, dict: Value, key: &str) -> Result<&'a [Value]> {
+        let Some(value) = self.pickle.get(dict, key)? else { return Ok(&[]) };
+        self.pickle.list(value)?.ok_or_else(|| expected(key, "a list"))
+    }
+}
+
+const COUNT: &str = "a whole number from 0 to 2^64";
+
+fn expected(key: &str, what: &str) -> ReadError {
+    ReadError::invalid(format!("a PyTorch memory snapshot has {what} under `{key}`"))
+}
+
+impl Device {
+    fn into_trace(self, pickle: &Pickle) -> Result<Trace> {
+        let Self { mut blocks, mut reserved, history } = self;
+        let reserved_at_dump = reserved;
+        for step in history.iter().rev() {
+            match *step {
+                Step::Alloc(address, _) => drop(blocks.remove(&address)),
+                Step::Free(address, block) => drop(blocks.insert(address, block)),
+                Step::Reserve(change) => reserved -= change,
+                Step::OutOfMemory(_) => {}
+            }
+        }
+
+        let mut writer = Writer { pickle, builder: Builder::new(), stacks: Stacks::default() };
+        let mut live = HashMap::new();
+        for (&address, &block) in &blocks {
+            let id = format!("{address:#x}");
+            let request = writer.request(&id, block)?;
+            live.insert(address, writer.builder.alloc(request));
+        }
+        let bytes = |count: i128| saturate(count.max(0) as u128);
+        let reserved_at_start = reserved;
+        let (mut steps, mut peak, mut unmatched) = (vec![(0, bytes(reserved))], None, 0);
+        for step in &history {
+            match *step {
+                Step::Alloc(address, block) => {
+                    if let Some(earlier) = live.remove(&address) {
+                        writer.builder.free(earlier);
+                        unmatched += 1;
+                    }
+                    let id = format!("{address:#x}");
+                    let request = writer.request(&id, block)?;
+                    live.insert(address, writer.builder.alloc(request));
+                    peak = peak.max(Some(reserved));
+                }
+                Step::Free(address, _) => match live.remove(&address) {
+                    Some(request) => writer.builder.free(request),
+                    None => unmatched += 1,
+                },
+                Step::OutOfMemory(block) => {
+                    let request = writer.request("oom", block)?;
+                    writer.builder.refused(request);
+                }
+                Step::Reserve(change) => {
+                    reserved += change;
+                    steps.push((writer.builder.trace.events().len(), bytes(reserved)));
+                }
+            }
+        }
+
+        let mut trace = writer.builder.finish();
+        let peak_or_ends = peak.unwrap_or(reserved_at_start.max(reserved_at_dump));
+        trace.recorded_peak_reserved = Some(bytes(peak_or_ends));
+        trace.recorded_reserved = steps;
+        if peak.is_none() {
+            trace.notes.push(
+                "The snapshot has no history of allocations, so this shows only the blocks that it \
+                 found live. For a history, call torch.cuda.memory._record_memory_history() first."
+                    .into(),
+            );
+        } else if !blocks.is_empty() {
+            let held = ByteSize::from(saturate(blocks.values().map(|b| u128::from(b.bytes)).sum()));
+            let count = blocks.len();
+            trace.notes.push(format!(
+                "The history starts mid-run: the first {count} allocations, {held} in all, are the \
+                 blocks that were live by then, in address order."
+            ));
+        }
+        if unmatched > 0 {
+            trace.notes.push(format!(
+                "The history has gaps: {unmatched} of its allocations or frees lack their \
+                 counterpart. A block counts as freed when its address is used again."
+            ));
+        }
+        Ok(trace)
+    }
+}
+
+struct Writer<'a> {
+    pickle: &'a Pickle,
+    builder: Builder,
+    stacks: Stacks,
+}
+
+impl Writer<'_> {
+    fn request<'i>(&mut self, id: &'i str, block: Block) -> Result<NewRequest<'i>> {
+        let label = match block.frames {
+            Some(frames) => self.stacks.label(self.pickle, frames, &mut self.builder.labels)?,
+            None => 0,
+        };
+        let stream = self.builder.streams.number(&block.stream.to_string());
+        Ok(NewRequest { id, bytes: block.bytes, alignment: UNIT, stream, label })
+    }
+}

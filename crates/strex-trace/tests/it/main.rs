@@ -1,0 +1,36 @@
+//! The library as its users see it. `strex-cli` tests the commands.
+
+mod fuzz;
+mod record;
+mod snapshot;
+mod text;
+
+use std::io::Write;
+
+use strex_trace::{Event, Reader, Trace};
+
+fn read(bytes: impl AsRef<[u8]>) -> Trace {
+    Reader::new().read(bytes.as_ref()).unwrap()
+}
+
+fn error(bytes: impl AsRef<[u8]>) -> String {
+    Reader::new().read(bytes.as_ref()).map(|_| ()).unwrap_err().to_string()
+}
+
+fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes.as_ref()).unwrap();
+    encoder.finish().unwrap()
+}
+
+/// The events in one line, such as `+1:100 -1 trim`.
+fn outline(trace: &Trace) -> String {
+    let bytes = |request: u32| trace.requests()[request as usize].bytes();
+    let words = trace.events().iter().map(|&event| match event {
+        Event::Alloc(request) => format!("+{}:{}", trace.id(request), bytes(request)),
+        Event::Free(request) => format!("-{}", trace.id(request)),
+        Event::Refused(request) => format!("oom:{}", bytes(request)),
+        other => format!("{other:?}").to_lowercase(),
+    });
+    words.collect::<Vec<_>>().join(" ")
+}
