@@ -4,6 +4,8 @@ mod record;
 
 #[cfg(feature = "replay")]
 mod read;
+#[cfg(feature = "replay")]
+mod replay;
 #[cfg(feature = "snapshot")]
 mod snapshot;
 #[cfg(feature = "replay")]
@@ -14,6 +16,10 @@ mod trace;
 #[cfg(feature = "replay")]
 pub use read::{ReadError, Reader};
 pub use record::Recorder;
+#[cfg(feature = "replay")]
+pub use replay::{Failure, Place, Placement, Replay, rounded_up};
+#[cfg(feature = "replay")]
+pub use strex_bfc::{Memory, Policy};
 #[cfg(feature = "replay")]
 pub use trace::{Event, Request, Trace};
 

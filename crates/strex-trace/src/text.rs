@@ -83,6 +83,9 @@ impl Parser {
                 if id.len() > MAX_ID {
                     return Err(format!("the id {} is longer than {MAX_ID} bytes", quoted(id)));
                 }
+                if id.contains(char::is_control) {
+                    return Err(format!("the id {} has a control character", quoted(id)));
+                }
                 if self.live.contains_key(id.as_bytes()) {
                     return Err(format!("{} is allocated again while it is live", quoted(id)));
                 }

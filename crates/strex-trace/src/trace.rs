@@ -27,6 +27,16 @@ pub enum Event {
     Trim,
 }
 
+impl Event {
+    /// The request that this event makes, if it makes one.
+    pub(crate) fn request(self) -> Option<u32> {
+        match self {
+            Self::Alloc(request) | Self::Refused(request) => Some(request),
+            Self::Free(_) | Self::Trim => None,
+        }
+    }
+}
+
 /// A request for memory.
 #[derive(Clone, Copy, Debug)]
 pub struct Request {
@@ -144,6 +154,10 @@ impl Trace {
     /// What the file says about the recorded run, as keys and values.
     pub fn facts(&self) -> impl Iterator<Item = (&str, &str)> {
         self.facts.iter().map(|(key, value)| (&**key, &**value))
+    }
+
+    pub(crate) fn fact(&self, key: &str) -> Option<&str> {
+        self.facts().find_map(|(name, value)| (name == key).then_some(value))
     }
 
     /// Sentences on what the reader left out or had to assume.
