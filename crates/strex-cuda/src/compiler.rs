@@ -1,0 +1,201 @@
+//! NVRTC, and the choice of an image that the driver can load.
+//!
+//! A driver loads machine code from any NVRTC up to its own major version. It compiles PTX only up to
+//! its own minor version, which it judges by the `.version` line, so that line is lowered to match.
+//! The driver then still refuses, with a log, any instruction that it does not know.
+
+use std::ffi::c_int;
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use strex_driver::gpu::rtc::{Rtc, split_target};
+use strex_driver::{Library, precompiled};
+use strex_platform::{Error, ErrorKind, Result};
+
+use crate::sys::{self, OwnRtc};
+
+/// A CUDA release's major and minor version.
+pub(crate) type Release = (c_int, c_int);
+
+const TARGET_FLAGS: &[&str] = &["--gpu-architecture", "-arch"];
+const WARP: u32 = 32;
+/// The oldest capability that CUDA 12 supports.
+const OLDEST_CAPABILITY: u32 = 50;
+
+struct Nvrtc {
+    cubin: Rtc,
+    ptx: Rtc,
+    release: Release,
+    /// What it compiles for, as in `sm_90`.
+    capabilities: Vec<u32>,
+}
+
+/// Compiles CUDA C++ with NVRTC, and needs no device or driver.
+///
+/// The target is such as `sm_90` or `sm_90a`, for a cubin, or `compute_75`, for PTX that runs on that
+/// capability and every later one. It overrides any in the options.
+pub fn compile(source: &str, options: &[&str], target: &str) -> Result<Vec<u8>> {
+    Nvrtc::get(None)?.compile(source, &split_target(options, TARGET_FLAGS).1, target)
+}
+
+pub(crate) fn compile_for_device(
+    source: &str,
+    options: &[&str],
+    capability: u32,
+    driver: Release,
+) -> Result<Vec<u8>> {
+    let (asked, rest) = split_target(options, TARGET_FLAGS);
+    let compiled = Nvrtc::get(Some(driver)).and_then(|nvrtc| {
+        let target = match asked {
+            Some(target) => target.to_owned(),
+            None => best_target(&nvrtc.capabilities, capability)
+                .ok_or_else(|| nvrtc.unknown(&format!("sm_{capability}")))?,
+        };
+        let too_new = nvrtc.release.0 > driver.0;
+        nvrtc.compile(
+            source,
+            &rest,
+            &if too_new { target.replace("sm_", "compute_") } else { target },
+        )
+    });
+    let image = match compiled {
+        Err(reason)
+            if matches!(reason.kind(), ErrorKind::Unsupported | ErrorKind::BrokenDriver) =>
+        {
+            let ptx = (OLDEST_CAPABILITY..=capability).rev().map(|c| format!("compute_{c}"));
+            let targets: Vec<_> = [format!("sm_{capability}")].into_iter().chain(ptx).collect();
+            precompiled::instead(&reason, source, options, &targets)
+        }
+        other => other,
+    };
+    Ok(lower_ptx(image?, driver))
+}
+
+/// Machine code if NVRTC knows the device, and otherwise the newest PTX that the device can run.
+fn best_target(known: &[u32], device: u32) -> Option<String> {
+    let best = known.iter().copied().filter(|&capability| capability <= device).max()?;
+    Some(format!("{}_{best}", if best == device { "sm" } else { "compute" }))
+}
+
+/// Makes PTX claim no newer a version than the driver reads. Machine code is left as it is.
+fn lower_ptx(image: Vec<u8>, (major, minor): Release) -> Vec<u8> {
+    // CUDA 12.6 brought no new PTX, so the later 12.x are one behind.
+    let newest = (major - 4, if major == 12 && minor > 5 { minor - 1 } else { minor });
+    let lowered = || {
+        let text = std::str::from_utf8(&image).ok().filter(|text| !text.starts_with("\x7fELF"))?;
+        let (before, rest) = text.split_once("\n.version ")?;
+        let (version, after) = rest.split_once('\n')?;
+        let (major, minor) = version.trim().split_once('.')?;
+        let too_new = (major.parse().ok()?, minor.parse().ok()?) > newest;
+        too_new.then(|| format!("{before}\n.version {}.{}\n{after}", newest.0, newest.1))
+    };
+    lowered().map_or(image, String::into_bytes)
+}
+
+impl Nvrtc {
+    fn get(driver: Option<Release>) -> Result<&'static Self> {
+        static NVRTC: OnceLock<Result<Nvrtc>> = OnceLock::new();
+        let load = || {
+            Self::load(driver).map_err(|error| {
+                let absent = error.kind() == ErrorKind::Absent;
+                let message = format!(
+                    "compiling a kernel needs NVRTC, but {error}; install the CUDA toolkit or pip's \
+                     nvidia-cuda-nvrtc and add its folder to LD_LIBRARY_PATH, or load a precompiled \
+                     image"
+                );
+                Error::new(if absent { ErrorKind::Unsupported } else { error.kind() }, message)
+            })
+        };
+        NVRTC.get_or_init(load).as_ref().map_err(Error::clone)
+    }
+
+    fn load(driver: Option<Release>) -> Result<Self> {
+        let mut files = sys::COMPILER_FILES.to_vec();
+        if let Some((major, _)) = driver {
+            files.sort_by_key(|file| !file.ends_with(&format!(".{major}")));
+        }
+        let roots =
+            ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].into_iter().filter_map(std::env::var_os);
+        let roots = roots.filter(|root| !root.is_empty()).chain(["/usr/local/cuda".into()]);
+        let folders: Vec<_> = roots
+            .flat_map(|root| ["lib64", "lib"].map(|lib| PathBuf::from(&root).join(lib)))
+            .collect();
+
+        let broken = |failure| Error::new(ErrorKind::BrokenDriver, failure);
+        let (mut major, mut minor, mut count) = (0, 0, 0);
+        // SAFETY: libraries of these names are NVRTC, whose signatures `sys` declares. The pointers are
+        // to locals, and the list is as long as NVRTC says.
+        unsafe {
+            let library = Library::find(&files, &folders)?;
+            let calls = OwnRtc::load(&library)?;
+            calls.nvrtcVersion(&mut major, &mut minor).map_err(broken)?;
+            calls.nvrtcGetNumSupportedArchs(&mut count).map_err(broken)?;
+            let mut capabilities = vec![0u32; count.try_into().unwrap_or(0)];
+            calls.nvrtcGetSupportedArchs(capabilities.as_mut_ptr().cast()).map_err(broken)?;
+            // NVRTC asks for its other half by bare name, which finds it off the search path only if
+            // it is loaded already. If it is missing, the compiler's log says so.
+            let builtins = format!("libnvrtc-builtins.so.{major}.{minor}");
+            let _ = Library::find_in(&[&builtins], library.folder());
+            let (cubin, ptx) = (Rtc::load(&library, &sys::CUBIN)?, Rtc::load(&library, &sys::PTX)?);
+            Ok(Self { cubin, ptx, release: (major, minor), capabilities })
+        }
+    }
+
+    fn compile(&self, source: &str, options: &[&str], target: &str) -> Result<Vec<u8>> {
+        let target = target.trim().to_ascii_lowercase();
+        let (rtc, number) = match target.split_once('_') {
+            Some(("sm", number)) => (&self.cubin, number),
+            Some(("compute", number)) => (&self.ptx, number),
+            _ => return Err(self.unknown(&target)),
+        };
+        let number = number.strip_suffix(['a', 'f']).unwrap_or(number).parse();
+        if !number.is_ok_and(|number| self.capabilities.contains(&number)) {
+            return Err(self.unknown(&target));
+        }
+        let flag = format!("--gpu-architecture={target}");
+        // SAFETY: NVRTC reports options that it does not take.
+        unsafe { rtc.compile(source, &[&[flag.as_str()], options].concat(), &target, WARP) }
+    }
+
+    fn unknown(&self, target: &str) -> Error {
+        let known: Vec<_> = self.capabilities.iter().map(|c| format!("sm_{c}")).collect();
+        let ((major, minor), known) = (self.release, known.join(", "));
+        let message = format!(
+            "NVRTC {major}.{minor} cannot compile for {target:?}, only for {known}; install an NVRTC \
+             that can, or load a precompiled image"
+        );
+        Error::new(ErrorKind::Unsupported, message)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_device_that_the_compiler_does_not_know_gets_older_ptx() {
+        let target = |device| best_target(&[75, 80, 90], device);
+        assert_eq!(target(80).unwrap(), "sm_80");
+        assert_eq!(target(86).unwrap(), "compute_80");
+        assert_eq!(target(120).unwrap(), "compute_90");
+        assert_eq!(target(70), None);
+    }
+
+    #[test]
+    fn ptx_is_lowered_to_the_drivers_version_and_never_raised() {
+        let ptx =
+            |version| format!("// by NVRTC\n.version {version}\n.target sm_90\n\0").into_bytes();
+        for (driver, version) in [
+            ((12, 0), "8.0"),
+            ((12, 5), "8.5"),
+            ((12, 6), "8.5"),
+            ((12, 9), "8.8"),
+            ((13, 0), "9.0"),
+            ((13, 2), "9.1"),
+        ] {
+            assert_eq!(lower_ptx(ptx("9.1"), driver), ptx(version), "{driver:?}");
+        }
+        let cubin = [b"\x7fELF", &ptx("9.1")[..]].concat();
+        assert_eq!(lower_ptx(cubin.clone(), (12, 0)), cubin);
+    }
+}

@@ -1,0 +1,144 @@
+//! A platform over any driver with the shape that CUDA's and HIP's have in common.
+//!
+//! A backend names the calls of [`api`], implements [`Vendor`] for what differs, and calls [`start`].
+
+pub mod api;
+mod device;
+mod driver;
+mod graphs;
+mod memory;
+mod modules;
+mod pages;
+mod peer;
+pub mod rtc;
+mod streams;
+
+use std::ffi::{c_int, c_void};
+use std::fmt::Debug;
+
+pub use driver::start;
+use strex_platform::{
+    ContextHandle, DeviceInfo, ErrorKind, EventHandle, FunctionHandle, Grid, ModuleHandle, Result,
+    StreamHandle, Transfer,
+};
+
+use crate::{Failure, Outcome};
+
+/// What a driver calls a device, given its ordinal.
+pub type DeviceId = c_int;
+
+/// What a thread makes current to use a device. Zero is none.
+pub type Context = usize;
+
+/// What one vendor does differently.
+///
+/// An `unsafe` method is called with the device's context current, and under the rules of the
+/// [`Executor`](strex_platform::Executor) method that it serves.
+///
+/// # Safety
+///
+/// The names are of functions with the signatures and meanings in [`api`], and each method does what
+/// it says.
+pub unsafe trait Vendor: Debug + Send + Sync + 'static {
+    /// The platform's name.
+    const NAME: &str;
+    /// The symbols that every usable driver has.
+    const CORE: api::CoreNames;
+    /// The symbols for virtual memory.
+    const PAGING: api::PagingNames;
+    /// The symbols for capture.
+    const GRAPHS: api::GraphNames;
+    /// Whether virtual memory is dependable enough to be the allocator's default.
+    const PAGES_BY_DEFAULT: bool;
+    /// What to do about a library that is broken.
+    const REMEDY: &str;
+
+    /// The kind of a failure to start, and what to do about it.
+    fn diagnose(status: c_int) -> (ErrorKind, &'static str);
+
+    /// The kind of a failure that is particular to this vendor, such as a sticky one.
+    fn kind(failure: Failure) -> Option<ErrorKind>;
+
+    /// Forgets a failure that strex has reported, so that foreign code does not take it for its own.
+    fn clear_failure(&self) {}
+
+    /// The device with that ordinal.
+    fn device(&self, ordinal: c_int) -> Outcome<DeviceId>;
+
+    /// Describes a device, all but its bus id, without creating a context.
+    fn describe(&self, ordinal: usize, device: DeviceId) -> Outcome<DeviceInfo>;
+
+    /// Whether the device has virtual memory.
+    fn has_pages(&self, device: DeviceId) -> Outcome<bool>;
+
+    /// The device's context, which then lasts as long as the process.
+    fn open(&self, device: DeviceId) -> Outcome<Context>;
+
+    /// A context as foreign code knows it.
+    fn handle(context: Context) -> ContextHandle;
+
+    /// This thread's context.
+    fn current(&self) -> Outcome<Context>;
+
+    /// Sets this thread's context.
+    ///
+    /// # Safety
+    ///
+    /// The context came from `open` or `current`.
+    unsafe fn set_current(&self, context: Context) -> Outcome;
+
+    /// Lets the current context use a peer's memory.
+    ///
+    /// # Safety
+    ///
+    /// The context came from `open`.
+    unsafe fn enable_peer(&self, peer: Context) -> Outcome;
+
+    /// The context that a stream belongs to.
+    ///
+    /// # Safety
+    ///
+    /// The stream is live.
+    unsafe fn stream_context(&self, stream: StreamHandle) -> Outcome<Context>;
+
+    /// Queues a copy of several rows.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Streams::copy`](strex_platform::Streams::copy).
+    unsafe fn copy_rows(&self, stream: StreamHandle, transfer: &Transfer) -> Outcome;
+
+    /// Sleeps until the event is complete, or gives `None` if this driver would spin instead.
+    ///
+    /// # Safety
+    ///
+    /// The event is live.
+    unsafe fn sleep_on(&self, event: EventHandle) -> Option<Outcome>;
+
+    /// Loads an image, and may write text into `log` to explain a failure.
+    ///
+    /// # Safety
+    ///
+    /// The image is well formed, aligned, followed by a NUL, and kept until the module is unloaded.
+    unsafe fn load_module(&self, image: *const c_void, log: &mut [u8]) -> Outcome<ModuleHandle>;
+
+    /// Lets a kernel use all of a block's shared memory, and gives its parameters' sizes if known.
+    ///
+    /// # Safety
+    ///
+    /// The function is live.
+    unsafe fn prepare(
+        &self,
+        function: FunctionHandle,
+        device: &DeviceInfo,
+    ) -> Outcome<Option<Vec<usize>>>;
+
+    /// Refuses a grid that the driver would misread.
+    fn check_grid(grid: &Grid) -> Result<()> {
+        let _ = grid;
+        Ok(())
+    }
+
+    /// As [`Compiler::compile`](strex_platform::Compiler::compile).
+    fn compile(&self, device: &DeviceInfo, source: &str, options: &[&str]) -> Result<Vec<u8>>;
+}

@@ -1,0 +1,161 @@
+//! Run-time compilers with the shape that NVRTC and hipRTC have in common.
+
+use std::ffi::{CString, c_char, c_int};
+use std::ptr::null;
+
+use strex_platform::{Error, ErrorKind, Result};
+
+use crate::cache::{Cache, Key};
+use crate::{Library, Outcome, prelude, symbols, text};
+
+/// A source on its way through the compiler.
+pub type Program = usize;
+
+symbols! {
+    /// A compiler's calls.
+    pub struct RtcCalls(RtcNames) {
+        fn create(
+            program: *mut Program,
+            source: *const c_char,
+            name: *const c_char,
+            header_count: c_int,
+            headers: *const *const c_char,
+            header_names: *const *const c_char
+        );
+        fn destroy(program: *mut Program);
+        fn compile(program: Program, count: c_int, options: *const *const c_char);
+        fn log_size(program: Program, bytes: *mut usize);
+        fn log(program: Program, text: *mut c_char);
+        fn image_size(program: Program, bytes: *mut usize);
+        fn image(program: Program, image: *mut c_char);
+    }
+}
+
+/// A compiler that gives one kind of image, behind the user's cache.
+#[derive(Debug)]
+pub struct Rtc {
+    calls: RtcCalls,
+    /// What tells this compiler from another in the cache. hipRTC's own version never changes.
+    identity: String,
+}
+
+impl Rtc {
+    /// Finds the compiler's symbols.
+    ///
+    /// # Safety
+    ///
+    /// The library's symbols of these names have the signatures and meanings of [`RtcCalls`].
+    pub unsafe fn load(library: &Library, names: &RtcNames) -> Result<Self> {
+        let path = library.path().canonicalize().unwrap_or_else(|_| library.path().to_owned());
+        let file = path.metadata().ok().map(|file| (file.len(), file.modified().ok()));
+        // SAFETY: the caller's promise.
+        let calls = unsafe { RtcCalls::load(library, names) }?;
+        Ok(Self { calls, identity: format!("{path:?} {file:?}") })
+    }
+
+    /// Compiles a source after the prelude. The options must select `target`.
+    ///
+    /// # Safety
+    ///
+    /// The compiler survives these options: hipRTC crashes on a target that it does not know.
+    pub unsafe fn compile(
+        &self,
+        source: &str,
+        options: &[&str],
+        target: &str,
+        wave_width: u32,
+    ) -> Result<Vec<u8>> {
+        let source = prelude::prepend(source, wave_width)?;
+        let key = Key { compiler: &self.identity, target, options, source: &source };
+        Cache::from_env().get_or_compile(&key, || {
+            let options: Vec<_> = options.iter().copied().map(c_string).collect::<Result<_>>()?;
+            let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
+            let (source, name) = (c_string(&source)?, c_string(prelude::FILE_NAME)?);
+            let (calls, mut program, mut log) = (&self.calls, 0, String::new());
+            // SAFETY: the strings outlive the program, which is used only while it is live.
+            let image = unsafe {
+                calls
+                    .create(&mut program, source.as_ptr(), name.as_ptr(), 0, null(), null())
+                    .and_then(|()| {
+                        let compiled =
+                            calls.compile(program, options.len() as c_int, options.as_ptr());
+                        let bytes = self.read(program, RtcCalls::log_size, RtcCalls::log);
+                        log = text(&bytes.unwrap_or_default());
+                        let image = compiled.and_then(|()| {
+                            self.read(program, RtcCalls::image_size, RtcCalls::image)
+                        });
+                        let _ = calls.destroy(&mut program);
+                        image
+                    })
+            };
+            let cause = match image {
+                Ok(image) if !image.is_empty() => {
+                    tracing::debug!(target, log, "compiled a kernel");
+                    return Ok(image);
+                }
+                Ok(_) => "these options give no image".to_owned(),
+                Err(failure) => failure.to_string(),
+            };
+            let message = format!("the source did not compile for {target}: {cause}\n{log}");
+            Err(Error::new(ErrorKind::Compile, message.trim_end()))
+        })
+    }
+
+    /// # Safety
+    ///
+    /// The program is live, and `size` tells how much `get` writes.
+    unsafe fn read(
+        &self,
+        program: Program,
+        size: unsafe fn(&RtcCalls, Program, *mut usize) -> Outcome,
+        get: unsafe fn(&RtcCalls, Program, *mut c_char) -> Outcome,
+    ) -> Outcome<Vec<u8>> {
+        let mut length = 0;
+        // SAFETY: the caller's promise. The spare byte is for a NUL that the size leaves out.
+        unsafe {
+            size(&self.calls, program, &mut length)?;
+            let mut bytes = vec![0u8; length + 1];
+            if length > 0 {
+                get(&self.calls, program, bytes.as_mut_ptr().cast())?;
+            }
+            bytes.truncate(length);
+            Ok(bytes)
+        }
+    }
+}
+
+fn c_string(text: &str) -> Result<CString> {
+    CString::new(text).map_err(|_| {
+        Error::new(ErrorKind::InvalidArgument, format!("{text:?} has a NUL character"))
+    })
+}
+
+/// Splits off the options that choose a target, written `flag=value` or `flag value`, and gives the
+/// last value with the other options.
+pub fn split_target<'a>(options: &[&'a str], flags: &[&str]) -> (Option<&'a str>, Vec<&'a str>) {
+    let (mut target, mut rest) = (None, Vec::new());
+    let mut options = options.iter().map(|option| option.trim()).filter(|o| !o.is_empty());
+    while let Some(option) = options.next() {
+        match option.split_once(['=', ' ']) {
+            Some((flag, value)) if flags.contains(&flag) => target = Some(value.trim()),
+            None if flags.contains(&option) => target = Some(options.next().unwrap_or_default()),
+            _ => rest.push(option),
+        }
+    }
+    (target, rest)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_target_is_found_however_it_is_written() {
+        for options in
+            [&["-arch=a", "-DN=1"][..], &["-DN=1", "", " -arch a"], &["-arch", "a", "-DN=1"]]
+        {
+            assert_eq!(split_target(options, &["-arch"]), (Some("a"), vec!["-DN=1"]));
+        }
+        assert_eq!(split_target(&["-archive"], &["-arch"]), (None, vec!["-archive"]));
+    }
+}

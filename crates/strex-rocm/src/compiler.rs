@@ -1,0 +1,143 @@
+//! hipRTC.
+//!
+//! hipRTC crashes on a target that it does not know, so every target is first checked against the
+//! list in comgr, the compiler behind it. Code is compiled for the bare processor, which loads under
+//! any setting of `xnack` and `sramecc`.
+
+use std::ffi::CStr;
+use std::path::Path;
+use std::sync::OnceLock;
+
+use strex_desc::GfxTarget;
+use strex_driver::gpu::rtc::{Rtc, split_target};
+use strex_driver::{Library, precompiled};
+use strex_platform::{Architecture, DeviceInfo, Error, ErrorKind, Result};
+
+use crate::driver::folders;
+use crate::sys::{self, Comgr};
+
+const TARGET_FLAGS: &[&str] = &["--offload-arch", "--gpu-architecture", "--cuda-gpu-arch", "-mcpu"];
+
+struct Hiprtc {
+    rtc: Rtc,
+    processors: Vec<String>,
+}
+
+/// Compiles CUDA C++ to a code object with hipRTC, and needs no device.
+///
+/// The target is such as `gfx942`. Its features are ignored, and it overrides any in the options.
+pub fn compile(source: &str, options: &[&str], target: &str) -> Result<Vec<u8>> {
+    Hiprtc::get(None)?.compile(
+        source,
+        &split_target(options, TARGET_FLAGS).1,
+        &parse(target)?,
+        None,
+    )
+}
+
+pub(crate) fn compile_for_device(
+    source: &str,
+    options: &[&str],
+    device: &DeviceInfo,
+    runtime_folder: &Path,
+) -> Result<Vec<u8>> {
+    let (asked, rest) = split_target(options, TARGET_FLAGS);
+    let target = match (asked, device.description.architecture().gfx()) {
+        (Some(target), _) => parse(target)?,
+        (None, Some(target)) => target.clone(),
+        (None, None) => {
+            let message = "HIP names no gfx target for this device; give one with --offload-arch";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+    };
+    let hiprtc = Hiprtc::get(Some(runtime_folder));
+    match hiprtc.and_then(|hiprtc| hiprtc.compile(source, &rest, &target, Some(device.wave_width)))
+    {
+        Err(reason)
+            if matches!(reason.kind(), ErrorKind::Unsupported | ErrorKind::BrokenDriver) =>
+        {
+            precompiled::instead(&reason, source, options, &[target.processor().to_owned()])
+        }
+        other => other,
+    }
+}
+
+fn parse(target: &str) -> Result<GfxTarget> {
+    target.parse().map_err(|error| Error::new(ErrorKind::InvalidArgument, error))
+}
+
+/// Looks first in one folder, so that the parts come from one release of ROCm.
+///
+/// # Safety
+///
+/// As for [`Library::find`].
+unsafe fn find_near(files: &[&str], folder: Option<&Path>) -> Result<Library> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let near = folder.and_then(|folder| Library::find_in(files, folder).ok());
+        near.map_or_else(|| Library::find(files, &folders()), Ok)
+    }
+}
+
+impl Hiprtc {
+    fn get(runtime_folder: Option<&Path>) -> Result<&'static Self> {
+        static HIPRTC: OnceLock<Result<Hiprtc>> = OnceLock::new();
+        let loaded = HIPRTC.get_or_init(|| Self::load(runtime_folder));
+        loaded.as_ref().map_err(|error| {
+            let kind = match error.kind() {
+                ErrorKind::Absent => ErrorKind::Unsupported,
+                other => other,
+            };
+            let message = format!(
+                "compiling a kernel needs hipRTC and comgr, but {error}; install ROCm's HIP runtime, \
+                 set ROCM_PATH to its folder, or load a precompiled image"
+            );
+            Error::new(kind, message)
+        })
+    }
+
+    fn load(runtime_folder: Option<&Path>) -> Result<Self> {
+        let broken = |failure| Error::new(ErrorKind::BrokenDriver, failure);
+        // SAFETY: libraries of these names are AMD's, whose signatures `sys` declares. The pointers are
+        // to locals, and each name is a static string.
+        unsafe {
+            let library = find_near(sys::COMPILER_FILES, runtime_folder)?;
+            let comgr = Comgr::load(&library)
+                .or_else(|_| Comgr::load(&find_near(sys::COMGR_FILES, Some(library.folder()))?))?;
+            let (mut count, mut name, mut processors) = (0, c"".as_ptr(), Vec::new());
+            comgr.amd_comgr_get_isa_count(&mut count).map_err(broken)?;
+            for index in 0..count {
+                comgr.amd_comgr_get_isa_name(index, &mut name).map_err(broken)?;
+                let target = parse(&CStr::from_ptr(name).to_string_lossy());
+                processors.extend(target.ok().map(|target| target.processor().to_owned()));
+            }
+            Ok(Self { rtc: Rtc::load(&library, &sys::RTC)?, processors })
+        }
+    }
+
+    fn compile(
+        &self,
+        source: &str,
+        options: &[&str],
+        target: &GfxTarget,
+        native_wave: Option<u32>,
+    ) -> Result<Vec<u8>> {
+        let processor = target.processor();
+        if !self.processors.iter().any(|known| known == processor) {
+            let message = format!(
+                "this hipRTC cannot compile for {processor}, only for {}; install a ROCm that can, or \
+                 load a precompiled image",
+                self.processors.join(", ")
+            );
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        let native_wave = native_wave.or_else(|| Architecture::from(target.clone()).wave_width());
+        let wide = options.contains(&"-mwavefrontsize64");
+        let wave_width = if wide { 64 } else { native_wave.unwrap_or(32) };
+        // C++17 is NVRTC's default, and not every hipRTC's. A later `-std` overrides it.
+        let flag = format!("--offload-arch={processor}");
+        let options = [&[flag.as_str(), "-std=c++17"], options].concat();
+        // SAFETY: the only target in the options is one that the compiler knows.
+        unsafe { self.rtc.compile(source, &options, processor, wave_width) }
+    }
+}

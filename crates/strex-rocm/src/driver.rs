@@ -1,0 +1,241 @@
+//! What HIP does differently from the shared implementation.
+//!
+//! HIP has a current device where CUDA has a current context. A context here is the device's number
+//! plus one, since zero means none.
+
+use std::ffi::{c_int, c_void};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use strex_driver::gpu::{self, Context, DeviceId, Vendor, api};
+use strex_driver::{Failure, Library, Outcome, text};
+use strex_platform::{
+    ContextHandle, Description, DeviceInfo, Direction, Error, ErrorKind, EventHandle,
+    FunctionHandle, Grid, ModuleHandle, Platform, Result, StreamHandle, Transfer,
+};
+
+use crate::compiler;
+use crate::sys::{self, Own, Properties, Rocm6};
+
+#[derive(Debug)]
+struct Hip {
+    calls: Own,
+    rocm6: Rocm6,
+    folder: PathBuf,
+}
+
+/// Where ROCm is installed, if not on the loader's search path.
+pub(crate) fn folders() -> Vec<PathBuf> {
+    let roots = ["ROCM_PATH", "HIP_PATH"].into_iter().filter_map(std::env::var_os);
+    let roots = roots.filter(|root| !root.is_empty()).chain(["/opt/rocm".into()]);
+    roots.map(|root| PathBuf::from(root).join("lib")).collect()
+}
+
+pub(crate) fn start() -> Result<Arc<dyn Platform>> {
+    let advise = |error: Error| Error::new(error.kind(), format_args!("{error}; {}", Hip::REMEDY));
+    // SAFETY: a library of that name is HIP, whose signatures `sys` declares.
+    unsafe {
+        let library = Library::find(sys::DRIVER_FILES, &folders()).map_err(advise)?;
+        let rocm6 =
+            Rocm6::load(&library).map_err(|error| advise(error.context("HIP is too old")))?;
+        let calls = Own::load(&library).map_err(advise)?;
+        gpu::start(&library, Hip { calls, rocm6, folder: library.folder().to_owned() })
+    }
+}
+
+fn context_of(device: DeviceId) -> Context {
+    device as Context + 1
+}
+
+fn device_of(context: Context) -> DeviceId {
+    (context - 1) as DeviceId
+}
+
+// SAFETY: the vendor tests check the names against AMD's declarations, whose rules each method follows.
+unsafe impl Vendor for Hip {
+    const NAME: &str = "rocm";
+    const CORE: api::CoreNames = sys::CORE;
+    const PAGING: api::PagingNames = sys::PAGING;
+    const GRAPHS: api::GraphNames = sys::GRAPHS;
+    // AMD calls its virtual memory beta.
+    const PAGES_BY_DEFAULT: bool = false;
+    const REMEDY: &str =
+        "to use an AMD GPU, install ROCm 6 or later, or set ROCM_PATH to its folder";
+
+    fn diagnose(status: c_int) -> (ErrorKind, &'static str) {
+        match status {
+            api::NO_DEVICE | sys::hipErrorInvalidDevice => (
+                ErrorKind::Absent,
+                "if there is an AMD GPU, check ROCR_VISIBLE_DEVICES, HIP_VISIBLE_DEVICES and this \
+                 user's access to /dev/kfd",
+            ),
+            _ => (
+                ErrorKind::BrokenDriver,
+                "check ROCm with rocminfo, and reinstall it if that fails",
+            ),
+        }
+    }
+
+    fn kind(failure: Failure) -> Option<ErrorKind> {
+        match failure.status {
+            // From a launch, this is also how HIP refuses a block beyond the kernel's launch bounds.
+            // If the device did fault, the next wait says so.
+            sys::hipErrorLaunchFailure if failure.call == sys::CORE.launch => {
+                Some(ErrorKind::InvalidArgument)
+            }
+            sys::hipErrorInvalidConfiguration => Some(ErrorKind::InvalidArgument),
+            sys::hipErrorIllegalAddress
+            | sys::hipErrorLaunchTimeOut
+            | sys::hipErrorAssert
+            | sys::hipErrorLaunchFailure => Some(ErrorKind::DeviceLost),
+            _ => None,
+        }
+    }
+
+    fn clear_failure(&self) {
+        // SAFETY: the call has no arguments.
+        let _ = unsafe { self.calls.hipGetLastError() };
+    }
+
+    fn device(&self, ordinal: c_int) -> Outcome<DeviceId> {
+        Ok(ordinal)
+    }
+
+    fn describe(&self, ordinal: usize, device: DeviceId) -> Outcome<DeviceInfo> {
+        // SAFETY: the struct is all integers, and has the size that the symbol's version fixes.
+        let properties = unsafe {
+            let mut properties: Properties = std::mem::zeroed();
+            self.rocm6.hipGetDevicePropertiesR0600(&mut properties, device)?;
+            properties
+        };
+        let mut description = Description::new(ordinal, text(&properties.name));
+        if let Ok(target) = text(&properties.gcnArchName).parse::<strex_desc::GfxTarget>() {
+            description = description.with_architecture(target.into());
+        }
+        let mut info = DeviceInfo::new(description, properties.totalGlobalMem as u64);
+        info.multiprocessors = properties.multiProcessorCount;
+        info.wave_width = properties.warpSize;
+        info.max_threads_per_block = properties.maxThreadsPerBlock;
+        info.max_shared_bytes = properties.sharedMemPerBlock.try_into().unwrap_or(u32::MAX);
+        // The bytes are the digits themselves, or `XX` for a card that has no UUID.
+        let uuid = text(&properties.uuid);
+        let real = uuid.len() == 16 && u64::from_str_radix(&uuid, 16).is_ok_and(|id| id != 0);
+        info.uuid = real.then(|| format!("GPU-{uuid}"));
+        Ok(info)
+    }
+
+    fn has_pages(&self, device: DeviceId) -> Outcome<bool> {
+        let (mut value, attribute) = (0, sys::hipDeviceAttributeVirtualMemoryManagementSupported);
+        // SAFETY: the pointer is to a local.
+        unsafe { self.calls.hipDeviceGetAttribute(&mut value, attribute, device) }?;
+        Ok(value != 0)
+    }
+
+    fn open(&self, device: DeviceId) -> Outcome<Context> {
+        Ok(context_of(device))
+    }
+
+    fn handle(_: Context) -> ContextHandle {
+        ContextHandle(0)
+    }
+
+    #[inline]
+    fn current(&self) -> Outcome<Context> {
+        let mut device = 0;
+        // SAFETY: the pointer is to a local.
+        unsafe { self.calls.hipGetDevice(&mut device) }.map(|()| context_of(device))
+    }
+
+    unsafe fn set_current(&self, context: Context) -> Outcome {
+        // SAFETY: the call checks the number.
+        unsafe { self.calls.hipSetDevice(device_of(context)) }
+    }
+
+    unsafe fn enable_peer(&self, peer: Context) -> Outcome {
+        // SAFETY: the call checks the number, and the flags must be zero.
+        unsafe { self.calls.hipDeviceEnablePeerAccess(device_of(peer), 0) }
+    }
+
+    unsafe fn stream_context(&self, stream: StreamHandle) -> Outcome<Context> {
+        let mut device = 0;
+        // SAFETY: the caller gives a live stream, and the pointer is to a local.
+        unsafe { self.calls.hipStreamGetDevice(stream, &mut device) }.map(|()| context_of(device))
+    }
+
+    unsafe fn copy_rows(&self, stream: StreamHandle, transfer: &Transfer) -> Outcome {
+        let kind = match transfer.direction {
+            Direction::HostToDevice => sys::hipMemcpyHostToDevice,
+            Direction::DeviceToHost => sys::hipMemcpyDeviceToHost,
+            Direction::DeviceToDevice => sys::hipMemcpyDeviceToDevice,
+        };
+        // SAFETY: the caller vouches for the rows.
+        unsafe {
+            self.calls.hipMemcpy2DAsync(
+                transfer.destination,
+                transfer.destination_pitch as usize,
+                transfer.source,
+                transfer.source_pitch as usize,
+                transfer.row_bytes as usize,
+                transfer.rows as usize,
+                kind,
+                stream,
+            )
+        }
+    }
+
+    /// `hipEventSynchronize` spins unless the device's flags are changed for the whole process.
+    unsafe fn sleep_on(&self, _: EventHandle) -> Option<Outcome> {
+        None
+    }
+
+    unsafe fn load_module(&self, image: *const c_void, _: &mut [u8]) -> Outcome<ModuleHandle> {
+        let mut module = ModuleHandle(0);
+        // SAFETY: the caller vouches for the image, and the pointer is to a local.
+        unsafe { self.calls.hipModuleLoadData(&mut module, image) }.map(|()| module)
+    }
+
+    /// HIP needs no request for shared memory, and does not describe a function's parameters.
+    unsafe fn prepare(&self, _: FunctionHandle, _: &DeviceInfo) -> Outcome<Option<Vec<usize>>> {
+        Ok(None)
+    }
+
+    #[inline]
+    fn check_grid(grid: &Grid) -> Result<()> {
+        let Grid { blocks, threads, .. } = grid;
+        if blocks
+            .iter()
+            .zip(threads)
+            .all(|(blocks, &threads)| blocks.checked_mul(threads).is_some())
+        {
+            return Ok(());
+        }
+        let message = format!(
+            "{blocks:?} blocks of {threads:?} threads are too many for HIP, which takes under 2^32 \
+             threads in each dimension"
+        );
+        Err(Error::new(ErrorKind::InvalidArgument, message))
+    }
+
+    fn compile(&self, device: &DeviceInfo, source: &str, options: &[&str]) -> Result<Vec<u8>> {
+        compiler::compile_for_device(source, options, device, &self.folder)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_dimension_has_under_two_to_the_32_threads() {
+        assert!(Hip::check_grid(&Grid::new([(1 << 24) - 1, 1 << 20, 1], [256, 2, 1])).is_ok());
+        let error = Hip::check_grid(&Grid::new([1, 1 << 24, 1], [1, 256, 1])).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidArgument);
+    }
+
+    #[test]
+    fn a_refused_launch_does_not_lose_the_device() {
+        let kind = |call| Hip::kind(Failure { call, status: 719 });
+        assert_eq!(kind("hipModuleLaunchKernel"), Some(ErrorKind::InvalidArgument));
+        assert_eq!(kind("hipEventQuery"), Some(ErrorKind::DeviceLost));
+    }
+}
