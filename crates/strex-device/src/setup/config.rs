@@ -1,0 +1,102 @@
+//! Everything that a device is made from.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use strex_bfc::{Memory, Policy};
+use strex_platform::{DeviceInfo, Executor, Platform, Registry, Result};
+
+use super::limit::Limit;
+use super::notice::Notice;
+use super::{AllocatorPolicy, DeviceEntry, MemoryKind, Settings};
+
+pub(crate) struct Config {
+    pub(crate) name: String,
+    pub(crate) platform: Arc<dyn Platform>,
+    pub(crate) ordinal: usize,
+    pub(crate) executor: Arc<dyn Executor>,
+    pub(crate) info: DeviceInfo,
+    pub(crate) numa_node: Option<u32>,
+    /// The limit of this device's allocator, which is within the cap.
+    pub(crate) limit: u64,
+    /// The bound on the whole card in this process, which its virtual devices share.
+    pub(crate) cap: Option<u64>,
+    /// For out-of-memory errors: where the limit comes from, and how to raise it.
+    pub(crate) limit_hint: String,
+    pub(crate) pinned_limit: u64,
+    pub(crate) allocator: strex_bfc::Options,
+    /// The file to record to, which no other device in this process has.
+    pub(crate) record: Option<PathBuf>,
+    pub(crate) settings: Arc<Settings>,
+}
+
+impl Config {
+    pub(super) fn new(
+        entry: &DeviceEntry,
+        limit: Limit,
+        registry: &Registry,
+        settings: &Arc<Settings>,
+    ) -> Result<Self> {
+        let executor = registry.executor(&entry.platform, entry.ordinal)?;
+        let mut allocator = strex_bfc::Options::new()
+            .limit(limit.bytes)
+            .growth(settings.allow_growth())
+            .garbage_collection(settings.garbage_collection())
+            .wait(Duration::from_millis(settings.options.free_wait_ms.unwrap_or(0)))
+            .policy(match settings.allocator_policy() {
+                AllocatorPolicy::Tight => Policy::Tight,
+                AllocatorPolicy::Tensorflow => Policy::TensorFlow,
+            });
+        if let Some(memory) = memory(entry, &*executor, settings) {
+            allocator = allocator.memory(memory);
+        }
+        Ok(Self {
+            name: entry.name.clone(),
+            platform: registry.platform(&entry.platform)?,
+            ordinal: entry.ordinal,
+            executor,
+            info: entry.info.clone(),
+            numa_node: entry.numa_node,
+            limit: limit.bytes,
+            cap: settings.memory_cap(),
+            limit_hint: limit.hint,
+            pinned_limit: settings.pinned_limit(),
+            allocator,
+            record: settings.options.record.as_deref().map(unused_name),
+            settings: settings.clone(),
+        })
+    }
+}
+
+/// The kind of memory, or `None` to leave the choice to the allocator.
+fn memory(entry: &DeviceEntry, executor: &dyn Executor, settings: &Settings) -> Option<Memory> {
+    match (settings.options.memory_kind, executor.virtual_memory()) {
+        (None, Some(pages)) if pages.is_default() => None,
+        (Some(MemoryKind::Pages), Some(_)) => Some(Memory::Pages),
+        (Some(MemoryKind::Pages), None) => {
+            let (name, source) = (&entry.name, settings.source("memory_kind"));
+            let text = format!("{source} asks for pages, which {name} cannot map; using regions");
+            Notice::Warning(text).report();
+            Some(Memory::Regions)
+        }
+        _ => Some(Memory::Regions),
+    }
+}
+
+/// `job.trace` the first time in this process, then `job.1.trace`, `job.2.trace` and so on.
+fn unused_name(path: &Path) -> PathBuf {
+    static USES: Mutex<BTreeMap<PathBuf, usize>> = Mutex::new(BTreeMap::new());
+    let mut uses = USES.lock().unwrap_or_else(PoisonError::into_inner);
+    let number = *uses.entry(path.to_owned()).and_modify(|number| *number += 1).or_default();
+    if number == 0 {
+        return path.to_owned();
+    }
+    let mut extension = OsString::from(number.to_string());
+    if let Some(given) = path.extension() {
+        extension.extend([".".as_ref(), given]);
+    }
+    path.with_extension(extension)
+}

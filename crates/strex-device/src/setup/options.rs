@@ -1,0 +1,190 @@
+//! What a program asks for in code or in its own configuration file.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use strex_desc::{ByteSize, Capability};
+
+/// How devices are chosen and how they use memory. What is left unset has its default.
+///
+/// The environment overrides each option through `STREX_` and the option's name in upper case, such
+/// as `STREX_MEMORY_FRACTION`. With serde, the keys are the methods' names, an unknown key is an
+/// error, and a size is a number of bytes or text such as `"4GiB"`.
+///
+/// ```
+/// let options = strex_device::Options::new().visible_devices("1,0").memory_fraction(0.5);
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[must_use]
+pub struct Options {
+    pub(super) platform: Option<String>,
+    pub(super) visible_devices: Option<String>,
+    pub(super) device_count: Option<usize>,
+    pub(super) virtual_devices: Option<Vec<Vec<ByteSize>>>,
+    pub(super) name_prefix: Option<String>,
+    pub(super) min_capability: Option<Capability>,
+    pub(super) min_multiprocessors: Option<u32>,
+    pub(super) memory_fraction: Option<f64>,
+    pub(super) memory_reserve: Option<ByteSize>,
+    pub(super) memory_cap: Option<ByteSize>,
+    pub(super) pinned_limit: Option<ByteSize>,
+    pub(super) allow_growth: Option<bool>,
+    pub(super) garbage_collection: Option<bool>,
+    pub(super) allocator_policy: Option<AllocatorPolicy>,
+    pub(super) memory_kind: Option<MemoryKind>,
+    pub(super) free_wait_ms: Option<u64>,
+    pub(super) record: Option<PathBuf>,
+}
+
+impl Options {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// As TensorFlow does it: take the whole limit at the first allocation, and place by its rules.
+    pub fn tensorflow() -> Self {
+        Self::new().allow_growth(false).allocator_policy(AllocatorPolicy::Tensorflow)
+    }
+
+    /// Insists on one platform, such as `cuda`, `rocm`, `host` or `sim`. By default the first that
+    /// has a usable device is taken, and never the simulator.
+    pub fn platform(self, name: impl Into<String>) -> Self {
+        Self { platform: Some(name.into()), ..self }
+    }
+
+    /// The GPUs to use and their order, by the driver's numbers: `"2,0"`. An empty list is all of
+    /// them, which is the default, and `"-1"` is none.
+    pub fn visible_devices(self, list: impl Into<String>) -> Self {
+        Self { visible_devices: Some(list.into()), ..self }
+    }
+
+    /// Uses at most this many GPUs.
+    pub fn device_count(self, count: usize) -> Self {
+        Self { device_count: Some(count), ..self }
+    }
+
+    /// Splits cards into devices that each have their own allocator. There is one list of limits, in
+    /// bytes, for each usable card in order. A card whose list is empty or missing stays whole.
+    pub fn virtual_devices(
+        self,
+        cards: impl IntoIterator<Item = impl IntoIterator<Item = u64>>,
+    ) -> Self {
+        let cards = cards.into_iter().map(|limits| limits.into_iter().map(ByteSize).collect());
+        Self { virtual_devices: Some(cards.collect()), ..self }
+    }
+
+    /// Puts a prefix, such as `/job:worker/task:0`, before each `/device:GPU:N`.
+    pub fn name_prefix(self, prefix: impl Into<String>) -> Self {
+        Self { name_prefix: Some(prefix.into()), ..self }
+    }
+
+    /// Leaves out NVIDIA cards below this compute capability. The default is 3.5.
+    pub fn min_capability(self, major: u32, minor: u32) -> Self {
+        Self { min_capability: Some(Capability::new(major, minor)), ..self }
+    }
+
+    /// Leaves out GPUs with fewer multiprocessors. The default is the lesser of 8 and the count of
+    /// the best card.
+    pub fn min_multiprocessors(self, count: u32) -> Self {
+        Self { min_multiprocessors: Some(count), ..self }
+    }
+
+    /// Limits each device to this share, in (0, 1], of its card's **total** memory. By default the
+    /// limit is the available memory less a reserve.
+    pub fn memory_fraction(self, fraction: f64) -> Self {
+        Self { memory_fraction: Some(fraction), ..self }
+    }
+
+    /// Leaves this much of the available memory to others. The default is 200 MiB when under 2 GiB
+    /// is available, else the greater of 300 MiB and 5%.
+    pub fn memory_reserve(self, bytes: u64) -> Self {
+        Self { memory_reserve: Some(ByteSize(bytes)), ..self }
+    }
+
+    /// Bounds everything that strex allocates on each card in this process. 0 is no cap.
+    pub fn memory_cap(self, bytes: u64) -> Self {
+        Self { memory_cap: Some(ByteSize(bytes)), ..self }
+    }
+
+    /// Bounds each pool of pinned host memory. The default is 128 GiB.
+    pub fn pinned_limit(self, bytes: u64) -> Self {
+        Self { pinned_limit: Some(ByteSize(bytes)), ..self }
+    }
+
+    /// Whether to take memory as it is needed, which is the default, or the whole limit at once.
+    pub fn allow_growth(self, allow: bool) -> Self {
+        Self { allow_growth: Some(allow), ..self }
+    }
+
+    /// Whether to give idle memory back and regrow before an allocation fails. On by default.
+    pub fn garbage_collection(self, collect: bool) -> Self {
+        Self { garbage_collection: Some(collect), ..self }
+    }
+
+    /// The allocator's rules for placement and growth.
+    pub fn allocator_policy(self, policy: AllocatorPolicy) -> Self {
+        Self { allocator_policy: Some(policy), ..self }
+    }
+
+    /// How the allocator takes memory from the driver. The default is pages where the device
+    /// prefers them and the policy is tight, else regions.
+    pub fn memory_kind(self, kind: MemoryKind) -> Self {
+        Self { memory_kind: Some(kind), ..self }
+    }
+
+    /// How many milliseconds an allocation that would fail waits for other threads to free memory.
+    /// The default is 0.
+    pub fn free_wait_ms(self, milliseconds: u64) -> Self {
+        Self { free_wait_ms: Some(milliseconds), ..self }
+    }
+
+    /// Records every allocation to this file. The first device opened writes `job.trace`, and later
+    /// ones `job.1.trace`, `job.2.trace` and so on.
+    pub fn record(self, path: impl Into<PathBuf>) -> Self {
+        Self { record: Some(path.into()), ..self }
+    }
+}
+
+/// The allocator's rules for placement and growth.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum AllocatorPolicy {
+    /// Holds as little memory as it can.
+    #[default]
+    Tight,
+    /// Places every block where TensorFlow would.
+    Tensorflow,
+}
+
+impl fmt::Display for AllocatorPolicy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Tight => "tight",
+            Self::Tensorflow => "tensorflow",
+        })
+    }
+}
+
+/// How the allocator takes memory from the driver.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum MemoryKind {
+    /// In separate allocations, which every device can do.
+    Regions,
+    /// As pages mapped into one range of addresses. A device that cannot warns, and uses regions.
+    Pages,
+}
+
+impl fmt::Display for MemoryKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Regions => "regions",
+            Self::Pages => "pages",
+        })
+    }
+}

@@ -1,0 +1,185 @@
+//! The runtime: one set of settings, the devices that they choose, and each device once it is open.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use strex_platform::{MemoryInfo, Platform, Registry, Result, process};
+
+use super::discovery::Discovery;
+use super::limit::Limit;
+use super::notice::Notice;
+use super::resolve::{PLATFORM, resolve};
+use super::{
+    Config, DeviceEntry, Environment, IgnoredCard, Options, Settings, UnavailablePlatform, invalid,
+};
+use crate::Device;
+
+/// The devices that some [`Options`] choose from a [`Registry`] of platforms.
+///
+/// Making one loads drivers and creates no context. Runtimes are independent, so several can use
+/// different lists of devices side by side. A device outlives its runtime.
+pub struct Runtime {
+    registry: Registry,
+    settings: Arc<Settings>,
+    found: Discovery,
+    everything: OnceLock<Discovery>,
+    slots: Vec<Mutex<Slot>>,
+    /// Each card's memory when it was first asked for, by ordinal, so that its devices agree.
+    memory: Mutex<HashMap<usize, MemoryInfo>>,
+}
+
+#[derive(Default)]
+struct Slot {
+    limit: Option<Limit>,
+    device: Option<Device>,
+}
+
+impl Runtime {
+    /// Resolves the settings and finds the devices.
+    ///
+    /// Unless one platform is insisted on, this takes the first in the registry that has a usable
+    /// device, other than `sim`. An invalid variable, and passing over a broken driver, are logged
+    /// through `tracing`, or on standard error if there is no subscriber.
+    ///
+    /// # Errors
+    ///
+    /// If an option in code is out of range, the platform is unknown, or a list of devices does not
+    /// fit the machine. Finding no device is not an error until one is opened.
+    pub fn new(registry: Registry, options: Options, environment: &Environment) -> Result<Self> {
+        process::check()?;
+        let (settings, notices) = resolve(options, environment)?;
+        notices.iter().for_each(Notice::report);
+        let found = Discovery::run(&registry, &settings, environment)?;
+        Ok(Self {
+            registry,
+            settings: Arc::new(settings),
+            slots: found.devices.iter().map(|_| Mutex::default()).collect(),
+            found,
+            everything: OnceLock::new(),
+            memory: Mutex::default(),
+        })
+    }
+
+    /// A runtime on this platform, whichever one the options or the environment name.
+    pub fn on_platform(
+        platform: Arc<dyn Platform>,
+        options: Options,
+        environment: &Environment,
+    ) -> Result<Self> {
+        let name = platform.name().to_owned();
+        let registry = Registry::new().with(&name, move || Ok(platform.clone()));
+        Self::new(registry, options.platform(name), &environment.clone().without(PLATFORM))
+    }
+
+    /// The settings in force.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// Checks that these options and variables would give the settings in force.
+    ///
+    /// # Errors
+    ///
+    /// If any would differ. The message has the value in force and its origin.
+    pub fn confirm(&self, options: Options, environment: &Environment) -> Result<()> {
+        let (asked, _) = resolve(options, environment)?;
+        let conflicts: Vec<_> = std::iter::zip(asked.iter(), self.settings.iter())
+            .filter(|(asked, in_force)| asked.value() != in_force.value())
+            .map(|(asked, in_force)| format!("{asked} comes too late: {in_force} is in force"))
+            .collect();
+        if conflicts.is_empty() {
+            return Ok(());
+        }
+        Err(invalid(format!("{}; give options before strex is first used", conflicts.join("; "))))
+    }
+
+    /// The devices, in the order of their indices.
+    pub fn devices(&self) -> &[DeviceEntry] {
+        &self.found.devices
+    }
+
+    /// The cards that were left out. This loads the drivers that were not needed so far.
+    pub fn ignored(&self) -> &[IgnoredCard] {
+        &self.everything().ignored
+    }
+
+    /// The platforms that are absent or broken. This loads the drivers that were not needed so far.
+    pub fn unavailable(&self) -> &[UnavailablePlatform] {
+        &self.everything().unavailable
+    }
+
+    /// The most bytes that a device's allocator will hold. To learn how much is available, this
+    /// creates a context on the card; the answer then stays the same.
+    pub fn memory_limit(&self, index: usize) -> Result<u64> {
+        self.with_slot(index, |entry, slot| Ok(self.limit(entry, slot)?.bytes))
+    }
+
+    /// Opens a device, or gives another handle to it if it is open already.
+    ///
+    /// # Errors
+    ///
+    /// If there is no such device, with what was left out and why, or if the driver cannot open it.
+    pub fn open(&self, index: usize) -> Result<Device> {
+        self.with_slot(index, |entry, slot| {
+            if let Some(device) = &slot.device {
+                return Ok(device.clone());
+            }
+            let limit = self.limit(entry, slot)?;
+            let device = Device::new(Config::new(entry, limit, &self.registry, &self.settings)?)?;
+            Ok(slot.device.insert(device).clone())
+        })
+    }
+
+    fn everything(&self) -> &Discovery {
+        self.everything.get_or_init(|| self.found.clone().with_other_platforms(&self.registry))
+    }
+
+    fn with_slot<T>(
+        &self,
+        index: usize,
+        action: impl FnOnce(&DeviceEntry, &mut Slot) -> Result<T>,
+    ) -> Result<T> {
+        // After a fork, a thread that no longer exists may hold the lock.
+        process::check()?;
+        let entry = self.devices().get(index).ok_or_else(|| self.found.no_such_device(index))?;
+        action(entry, &mut self.slots[index].lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn limit(&self, entry: &DeviceEntry, slot: &mut Slot) -> Result<Limit> {
+        if let Some(limit) = &slot.limit {
+            return Ok(limit.clone());
+        }
+        let now = self
+            .registry
+            .executor(&entry.platform, entry.ordinal)
+            .and_then(|executor| executor.memory_info())
+            .map_err(|error| error.context(format_args!("opening {}", entry.name)))?;
+        let mut cards = self.memory.lock().unwrap_or_else(PoisonError::into_inner);
+        // A card that was full is asked afresh next time.
+        let memory = if now.free > 0 { *cards.entry(entry.ordinal).or_insert(now) } else { now };
+        drop(cards);
+        Ok(slot.limit.insert(Limit::new(entry, memory, &self.settings)?).clone())
+    }
+}
+
+impl fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Runtime").field("devices", &self.devices()).finish_non_exhaustive()
+    }
+}
+
+impl Device {
+    /// Opens a device of one platform, with the default options and the process's environment.
+    ///
+    /// Each call makes a new device with its own allocator. Clone it, or use a [`Runtime`], to
+    /// share one.
+    pub fn open(platform: Arc<dyn Platform>, index: usize) -> Result<Self> {
+        Runtime::on_platform(platform, Options::new(), &Environment::process())?.open(index)
+    }
+
+    /// Like [`open`](Self::open), with exactly these options: the environment plays no part.
+    pub fn open_with(platform: Arc<dyn Platform>, index: usize, options: Options) -> Result<Self> {
+        Runtime::on_platform(platform, options, &Environment::empty())?.open(index)
+    }
+}
