@@ -1,1 +1,14 @@
 //! A GPU runtime for NVIDIA, AMD or no GPU, from one binary.
+
+mod default;
+
+pub use default::{init, open, registry, runtime};
+#[cfg(feature = "cuda")]
+pub use strex_cuda as cuda;
+pub use strex_device::*;
+#[cfg(feature = "host")]
+pub use strex_host as host;
+#[cfg(feature = "rocm")]
+pub use strex_rocm as rocm;
+#[cfg(feature = "sim")]
+pub use strex_sim as sim;

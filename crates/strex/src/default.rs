@@ -1,0 +1,61 @@
+//! The built-in platforms, and the one runtime that the whole process shares.
+
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use strex_device::{Device, Environment, Options, Registry, Result, Runtime};
+
+static RUNTIME: OnceLock<Runtime> = OnceLock::new();
+
+/// The platforms that this build has, in order of preference: CUDA, ROCm, the CPU, and the
+/// simulator, which is used only on request. Each loads on first use.
+pub fn registry() -> Registry {
+    let registry = Registry::new();
+    registry
+}
+
+/// Opens a device of the process's [`runtime`]: a CUDA card, else a ROCm card, else the CPU.
+/// `STREX_PLATFORM=cuda|rocm|host|sim` insists on one. Every call gives a handle to the same device.
+///
+/// # Errors
+///
+/// If there is no such device, with the reason for each platform and card that was passed over.
+pub fn open(index: usize) -> Result<Device> {
+    runtime()?.open(index)
+}
+
+/// The process's runtime. Unless [`init`] came first, the first call makes it with the default
+/// options and the environment as it is then.
+pub fn runtime() -> Result<&'static Runtime> {
+    RUNTIME.get().map_or_else(|| get_or_make(Options::new()), Ok)
+}
+
+/// Makes the process's runtime with these options, which the environment overrides.
+///
+/// ```
+/// use strex::Options;
+///
+/// let runtime = strex::init(Options::new().memory_fraction(0.25))?;
+/// println!("{}", runtime.settings().get("memory_fraction").unwrap());
+/// # Ok::<(), strex::Error>(())
+/// ```
+///
+/// # Errors
+///
+/// As [`Runtime::new`], or if the runtime exists already and has other settings. Libraries that
+/// need their own settings make their own `Runtime` from [`registry`].
+pub fn init(options: Options) -> Result<&'static Runtime> {
+    let runtime = get_or_make(options.clone())?;
+    runtime.confirm(options, &Environment::process())?;
+    Ok(runtime)
+}
+
+/// Makes the runtime once, so that its warnings appear once. A failure is not kept.
+fn get_or_make(options: Options) -> Result<&'static Runtime> {
+    static MAKING: Mutex<()> = Mutex::new(());
+    let _only_maker = MAKING.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(runtime) = RUNTIME.get() {
+        return Ok(runtime);
+    }
+    let runtime = Runtime::new(registry(), options, &Environment::process())?;
+    Ok(RUNTIME.get_or_init(|| runtime))
+}
