@@ -1,1 +1,13 @@
-//! GPU slots, skips, tolerances and the conformance suite of strex.
+#![doc = include_str!("../README.md")]
+
+mod close;
+mod gpu;
+mod skip;
+#[cfg(target_os = "linux")]
+pub mod slots;
+
+pub use close::{Mismatch, Tolerance, assert_close};
+pub use gpu::{Gpu, gpu_available};
+#[doc(hidden)]
+pub use skip::{Skipped, skipped};
+pub use strex_desc::{Architecture, Family};
