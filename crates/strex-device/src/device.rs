@@ -1,48 +1,176 @@
-//! An open device.
+//! An open device: its identity, its memory figures, and what its streams and buffers share.
 
 use std::fmt;
 use std::sync::Arc;
 
+use strex_event::{Hub, Timeline};
+use strex_platform::{DeviceInfo, MemoryInfo, Priority, Result, process};
+
+use crate::memory::{Card, PinnedPool, Pool};
 use crate::setup::Config;
-use crate::{DeviceInfo, Result, Settings};
+use crate::work::Work;
+use crate::{MemoryStats, Settings, scope};
 
 /// An open device. Clones are handles to the same one.
+///
+/// Its streams, buffers and kernels each keep it open. Dropping the last of them waits for the work
+/// that is still queued, and gives all memory back.
 #[derive(Clone)]
-pub struct Device(Arc<Config>);
+pub struct Device(Arc<Shared>);
+
+/// The fields drop in this order, so work ends before its memory goes.
+struct Shared {
+    work: Work,
+    pool: Pool,
+    pinned: Arc<PinnedPool>,
+    hub: Arc<Hub>,
+    card: Arc<Card>,
+    config: Config,
+}
 
 impl Device {
     pub(crate) fn new(config: Config) -> Result<Self> {
-        Ok(Self(Arc::new(config)))
+        // SAFETY: the registry opened the executor on this platform.
+        let hub = unsafe { Hub::new(config.platform.clone(), config.executor.clone()) };
+        let card = Card::of(&config);
+        Ok(Self(Arc::new(Shared {
+            work: Work::new(Timeline::new(&hub, Priority::Normal)?),
+            pool: Pool::new(&config, &hub, &card)?,
+            pinned: PinnedPool::of(&config),
+            hub,
+            card,
+            config,
+        })))
     }
 
     /// `/device:GPU:N`, under any prefix.
     pub fn name(&self) -> &str {
-        &self.0.name
+        &self.0.config.name
     }
 
-    /// The platform's name.
+    /// The platform's name, such as `cuda`.
     pub fn platform_name(&self) -> &str {
-        self.0.platform.name()
+        self.0.config.platform.name()
+    }
+
+    /// The card's number on its platform, as the vendor's libraries count.
+    pub fn ordinal(&self) -> usize {
+        self.0.config.ordinal
     }
 
     /// The card's description and fixed properties.
+    #[inline]
     pub fn info(&self) -> &DeviceInfo {
-        &self.0.info
+        &self.0.config.info
     }
 
     /// The card's NUMA node, if the system names one.
     pub fn numa_node(&self) -> Option<u32> {
-        self.0.numa_node
-    }
-
-    /// The most bytes that the allocator holds.
-    pub fn memory_limit(&self) -> u64 {
-        self.0.limit
+        self.0.config.numa_node
     }
 
     /// The settings in force.
     pub fn settings(&self) -> &Settings {
-        &self.0.settings
+        &self.0.config.settings
+    }
+
+    /// The most bytes that the allocator holds.
+    pub fn memory_limit(&self) -> u64 {
+        self.0.config.limit
+    }
+
+    /// The card's free and total memory, as the driver sees it now.
+    pub fn memory_info(&self) -> Result<MemoryInfo> {
+        self.hub().call(|executor| executor.memory_info())
+    }
+
+    /// The allocator's figures. This asks no driver.
+    ///
+    /// A dropped buffer is *pending* until its work is known to be complete. If that work is on
+    /// another stream than the one that allocated it, it also counts towards the peaks until then.
+    pub fn memory_stats(&self) -> MemoryStats {
+        process::check().map_or_else(|_| MemoryStats::default(), |()| self.pool().stats())
+    }
+
+    /// The figures of the pinned pool, which the platform's devices on this NUMA node share.
+    pub fn pinned_stats(&self) -> MemoryStats {
+        process::check().map_or_else(|_| MemoryStats::default(), |()| self.pinned_pool().stats())
+    }
+
+    /// Lowers the peaks in [`memory_stats`](Self::memory_stats) to the present figures.
+    pub fn reset_peaks(&self) {
+        if process::check().is_ok() {
+            self.pool().reset_peaks();
+        }
+    }
+
+    /// Gives free memory back to the driver, and says how many bytes of device memory that was.
+    ///
+    /// It first waits for the work on dropped buffers.
+    pub fn trim(&self) -> Result<u64> {
+        self.hub().check()?;
+        let bytes = self.pool().trim()?;
+        self.pinned_pool().trim()?;
+        self.work().reap();
+        Ok(bytes)
+    }
+
+    /// Blocks until the work queued so far on every stream is complete, as
+    /// [`Stream::synchronize`](crate::Stream::synchronize) does for one.
+    pub fn synchronize(&self) -> Result<()> {
+        self.hub().check()?;
+        scope::forbid_raw()?;
+        self.work().synchronize()
+    }
+
+    /// Runs `body`, and labels this thread's allocations meanwhile if the device records a trace.
+    #[inline]
+    pub fn with_label<R>(&self, label: &str, body: impl FnOnce() -> R) -> R {
+        if self.pool().is_recording() { scope::labelled(label, body) } else { body() }
+    }
+
+    #[inline]
+    pub(crate) fn is_same_card(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0.card, &other.0.card)
+    }
+
+    pub(crate) fn config(&self) -> &Config {
+        &self.0.config
+    }
+
+    #[inline]
+    pub(crate) fn hub(&self) -> &Arc<Hub> {
+        &self.0.hub
+    }
+
+    #[inline]
+    pub(crate) fn work(&self) -> &Work {
+        &self.0.work
+    }
+
+    #[inline]
+    pub(crate) fn pool(&self) -> &Pool {
+        &self.0.pool
+    }
+
+    pub(crate) fn pinned_pool(&self) -> &PinnedPool {
+        &self.0.pinned
+    }
+}
+
+impl PartialEq for Device {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Device {}
+
+/// Prints the name, the platform and the description.
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} on {} ({})", self.name(), self.platform_name(), self.info().description)
     }
 }
 

@@ -3,7 +3,9 @@
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use strex_platform::{Error, ErrorKind, EventHandle, EventKind, Executor, Platform, Result, process};
+use strex_platform::{
+    Error, ErrorKind, EventHandle, EventKind, Executor, Platform, Result, process,
+};
 
 /// What the timelines of one device share: its executor, a pool of events, and its fault.
 #[derive(Debug)]

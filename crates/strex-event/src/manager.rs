@@ -49,11 +49,17 @@ impl Manager {
         if let Some(callbacks) = &*started {
             return Ok(callbacks.clone());
         }
-        let callbacks = Arc::new(Callbacks { queue: Queue::new(), unfinished: AtomicUsize::new(0) });
+        let callbacks =
+            Arc::new(Callbacks { queue: Queue::new(), unfinished: AtomicUsize::new(0) });
         let theirs = callbacks.clone();
-        thread::Builder::new().name("strex-events".into()).spawn(move || theirs.serve()).map_err(|error| {
-            Error::new(ErrorKind::Driver, format!("cannot start a thread for callbacks: {error}"))
-        })?;
+        thread::Builder::new().name("strex-events".into()).spawn(move || theirs.serve()).map_err(
+            |error| {
+                Error::new(
+                    ErrorKind::Driver,
+                    format!("cannot start a thread for callbacks: {error}"),
+                )
+            },
+        )?;
         Ok(started.insert(callbacks).clone())
     }
 
@@ -70,7 +76,11 @@ impl Timeline {
     ///
     /// If this fails, the callback is dropped unrun. A panic in it is logged and goes no further.
     /// Callbacks that are pending when the process exits never run.
-    pub fn then(self: &Arc<Self>, stamp: Stamp, callback: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
+    pub fn then(
+        self: &Arc<Self>,
+        stamp: Stamp,
+        callback: impl FnOnce(Result<()>) + Send + 'static,
+    ) -> Result<()> {
         process::check()?;
         if stamp.timeline() != self.id() {
             return Err(Error::new(ErrorKind::InvalidArgument, "the stamp is another timeline's"));
@@ -87,7 +97,12 @@ impl Timeline {
     /// run. From inside a callback it waits for the work alone.
     pub fn synchronize(self: &Arc<Self>, stamp: Stamp) -> Result<()> {
         stamp.wait()?;
-        let busy = self.manager.0.lock().as_ref().is_some_and(|callbacks| callbacks.unfinished.load(Acquire) > 0);
+        let busy = self
+            .manager
+            .0
+            .lock()
+            .as_ref()
+            .is_some_and(|callbacks| callbacks.unfinished.load(Acquire) > 0);
         if busy && !IS_MANAGER.get() {
             let (unrun, ran) = mpsc::channel::<()>();
             self.then(stamp, move |_| drop(unrun))?;
@@ -100,7 +115,9 @@ impl Timeline {
 impl Callbacks {
     fn serve(&self) {
         IS_MANAGER.set(true);
-        while let Some((timeline, stamp)) = self.queue.wait(|entry| (entry.timeline.clone(), entry.stamp)) {
+        while let Some((timeline, stamp)) =
+            self.queue.wait(|entry| (entry.timeline.clone(), entry.stamp))
+        {
             let outcome = process::delay_exit(|| await_oldest_mark(&timeline, stamp));
             drop(timeline);
             if process::check().is_err() {

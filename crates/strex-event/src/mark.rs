@@ -47,7 +47,9 @@ impl Drop for Mark {
             self.hub.recycle(self.event);
         } else {
             // SAFETY: the mark owns the event, and is going away.
-            release("destroying an event", || unsafe { self.hub.executor().destroy_event(self.event) });
+            release("destroying an event", || unsafe {
+                self.hub.executor().destroy_event(self.event)
+            });
         }
     }
 }

@@ -40,7 +40,10 @@ pub(crate) fn claim(make: impl FnOnce(Stamp) -> Timeline) -> Result<Arc<Timeline
         Some(slot) => slot,
         None => {
             let slot = u16::try_from(table.timelines.len()).map_err(|_| {
-                Error::new(ErrorKind::Unsupported, format!("a process can have {SLOTS} streams at once"))
+                Error::new(
+                    ErrorKind::Unsupported,
+                    format!("a process can have {SLOTS} streams at once"),
+                )
             })?;
             table.timelines.push(Weak::new());
             complete(Stamp::origin(slot));

@@ -58,7 +58,9 @@ impl Stamp {
 
     /// Blocks until the operation can touch no memory: it is complete, or its device is lost.
     pub fn outlast(self) -> Result<()> {
-        self.wait().or_else(|error| if error.kind() == ErrorKind::DeviceLost { Ok(()) } else { Err(error) })
+        self.wait().or_else(
+            |error| if error.kind() == ErrorKind::DeviceLost { Ok(()) } else { Err(error) },
+        )
     }
 }
 
@@ -94,7 +96,9 @@ impl Stamps {
     /// Its stamps.
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = Stamp> + '_ {
-        self.first.into_iter().chain(self.rest.as_deref().map_or(&[][..], |rest| rest).iter().copied())
+        self.first
+            .into_iter()
+            .chain(self.rest.as_deref().map_or(&[][..], |rest| rest).iter().copied())
     }
 
     /// Whether it holds this stamp, or a later one of the same timeline.

@@ -110,6 +110,11 @@ impl Timeline {
         Stamp::from_bits(self.last.load(Acquire))
     }
 
+    /// The stamp of all work so far. On an adopted stream it is a new one, for the foreign work.
+    pub fn tail(&self) -> Stamp {
+        if self.adopted { self.advance() } else { self.last() }
+    }
+
     /// Makes later work here follow these operations, and says whether that took a wait.
     ///
     /// The wait is on the device, unless the stamp is another platform's.
@@ -122,7 +127,10 @@ impl Timeline {
         process::check()?;
         let mut waited = false;
         for stamp in stamps.iter() {
-            if stamp.timeline() == self.id || stamp.is_complete() || self.state.lock().clock.covers(stamp) {
+            if stamp.timeline() == self.id
+                || stamp.is_complete()
+                || self.state.lock().clock.covers(stamp)
+            {
                 continue;
             }
             let Some(producer) = slots::pending(stamp) else { continue };
@@ -131,7 +139,8 @@ impl Timeline {
             } else if let Some(mark) = producer.covering(stamp)? {
                 // SAFETY: the event is this platform's and lives as long as `mark`, and a timeline's
                 // stream is never captured.
-                self.hub.call(|executor| unsafe { executor.wait_event(self.handle, mark.event) })?;
+                self.hub
+                    .call(|executor| unsafe { executor.wait_event(self.handle, mark.event) })?;
                 let clock = &mut self.state.lock().clock;
                 clock.insert(mark.stamp);
                 clock.join(&mark.clock);
@@ -150,8 +159,9 @@ impl Timeline {
         let own = (!clock.is_empty()).then(|| self.advance());
         move |stamps| {
             stamps.prune();
-            if let Some(own) = own.filter(|own| stamps.iter().all(|s| s.timeline() == own.timeline() || clock.covers(s)))
-                && !stamps.is_within(own.timeline())
+            if let Some(own) = own.filter(|own| {
+                stamps.iter().all(|s| s.timeline() == own.timeline() || clock.covers(s))
+            }) && !stamps.is_within(own.timeline())
             {
                 *stamps = own.into();
             }
@@ -205,7 +215,11 @@ impl Timeline {
         self.find(stamp, |marks| marks.partition_point(|mark| mark.stamp.bits() < stamp.bits()))
     }
 
-    fn find(&self, stamp: Stamp, index: impl FnOnce(&VecDeque<Arc<Mark>>) -> usize) -> Result<Option<Arc<Mark>>> {
+    fn find(
+        &self,
+        stamp: Stamp,
+        index: impl FnOnce(&VecDeque<Arc<Mark>>) -> usize,
+    ) -> Result<Option<Arc<Mark>>> {
         let mut state = self.state.lock();
         while state.marks.front().is_some_and(|mark| mark.stamp.is_complete()) {
             state.marks.pop_front();
@@ -267,6 +281,9 @@ fn destroy(hub: &Hub, stream: StreamHandle) {
 
 impl fmt::Debug for Timeline {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Timeline").field("handle", &self.handle).field("last", &self.last()).finish()
+        f.debug_struct("Timeline")
+            .field("handle", &self.handle)
+            .field("last", &self.last())
+            .finish()
     }
 }

@@ -28,6 +28,8 @@ pub(crate) struct Config {
     pub(crate) limit_hint: String,
     pub(crate) pinned_limit: u64,
     pub(crate) allocator: strex_bfc::Options,
+    /// How long an allocation waits for other threads' frees.
+    pub(crate) free_wait: Duration,
     /// The file to record to, which no other device in this process has.
     pub(crate) record: Option<PathBuf>,
     pub(crate) settings: Arc<Settings>,
@@ -45,7 +47,6 @@ impl Config {
             .limit(limit.bytes)
             .growth(settings.allow_growth())
             .garbage_collection(settings.garbage_collection())
-            .wait(Duration::from_millis(settings.options.free_wait_ms.unwrap_or(0)))
             .policy(match settings.allocator_policy() {
                 AllocatorPolicy::Tight => Policy::Tight,
                 AllocatorPolicy::Tensorflow => Policy::TensorFlow,
@@ -65,6 +66,7 @@ impl Config {
             limit_hint: limit.hint,
             pinned_limit: settings.pinned_limit(),
             allocator,
+            free_wait: Duration::from_millis(settings.options.free_wait_ms.unwrap_or(0)),
             record: settings.options.record.as_deref().map(unused_name),
             settings: settings.clone(),
         })

@@ -1,0 +1,233 @@
+//! What a kernel can be given, and what work can declare that it uses.
+
+// The lists in the sealed traits' signatures cannot be named outside this crate.
+#![allow(private_interfaces)]
+
+use bytemuck::Pod;
+use smallvec::SmallVec;
+use strex_platform::{Argument, Result};
+
+use crate::operation::UseList;
+use crate::storage::Use;
+use crate::view::Span;
+use crate::{Buffer, View, ViewMut, invalid};
+
+/// A launch's values, which point into the caller's arguments, and its buffers.
+#[derive(Default)]
+pub(crate) struct ArgumentList<'a> {
+    pub(crate) arguments: SmallVec<[Argument; 12]>,
+    pub(crate) uses: UseList<'a>,
+}
+
+impl<'a> ArgumentList<'a> {
+    #[inline]
+    fn push_buffer(&mut self, span: &'a Span, used: Use<'a>) {
+        self.arguments.push(Argument::of(&span.address).with_extent(span.bytes as u64));
+        self.uses.push(used);
+    }
+
+    pub(crate) fn check_sizes(&self, sizes: &[usize]) -> Result<()> {
+        let (given, wanted) = (self.arguments.len(), sizes.len());
+        if given != wanted {
+            return Err(invalid(format_args!(
+                "it takes {wanted} arguments, but was given {given}"
+            )));
+        }
+        let Some(index) =
+            self.arguments.iter().zip(sizes).position(|(argument, &size)| argument.size != size)
+        else {
+            return Ok(());
+        };
+        let (number, given, wanted) = (index + 1, self.arguments[index].size, sizes[index]);
+        Err(invalid(format_args!(
+            "argument {number} has {given} bytes, but its parameter has {wanted}"
+        )))
+    }
+}
+
+pub(crate) mod sealed {
+    use super::{ArgumentList, UseList};
+
+    pub trait Argument {
+        fn push<'a>(&'a self, list: &mut ArgumentList<'a>);
+    }
+
+    pub trait Arguments {
+        fn bind<'a>(&'a self, list: &mut ArgumentList<'a>);
+    }
+
+    pub trait Uses {
+        fn declare<'a>(&'a self, list: &mut UseList<'a>);
+    }
+}
+
+/// One argument of a kernel.
+///
+/// | Rust | Kernel |
+/// |---|---|
+/// | A number, or any [`Pod`] struct | The same, by value |
+/// | `&Buffer<T>` or [`View`] | `const T*` |
+/// | `&mut Buffer<T>` or [`ViewMut`] | `T*` |
+/// | [`Null`] | A null pointer |
+/// | [`Indirect`] | No parameter |
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be an argument of a kernel",
+    note = "pass a number, a `Pod` struct, `&buffer`, `&mut buffer` or a view; upload host data first"
+)]
+pub trait KernelArgument: sealed::Argument {}
+
+/// A kernel's arguments: a tuple of up to 20 [`KernelArgument`]s or, for a list that is made at run
+/// time, a `&[&dyn KernelArgument]`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a tuple of kernel arguments",
+    note = "a single argument is written `(x,)`"
+)]
+pub trait KernelArguments: sealed::Arguments {}
+
+/// Buffers that work declares: `&Buffer` or a [`View`] to read, `&mut Buffer` or a [`ViewMut`] to
+/// write, or a tuple, `Vec` or `Option` of those.
+pub trait Uses: sealed::Uses {
+    /// Their device pointers, in the same shape.
+    type Pointers;
+
+    /// Their device pointers.
+    fn pointers(&self) -> Self::Pointers;
+}
+
+/// A null pointer, as a kernel's argument.
+#[derive(Clone, Copy, Debug)]
+pub struct Null;
+
+/// Among a kernel's arguments, declares buffers that it reaches through a table of addresses or a
+/// struct. It is no parameter itself.
+#[derive(Clone, Copy, Debug)]
+pub struct Indirect<U>(pub U);
+
+#[diagnostic::do_not_recommend]
+impl<T: Pod> KernelArgument for T {}
+impl<T: Pod> sealed::Argument for T {
+    #[inline]
+    fn push<'a>(&'a self, list: &mut ArgumentList<'a>) {
+        list.arguments.push(Argument::of(self));
+    }
+}
+
+impl KernelArgument for Null {}
+impl sealed::Argument for Null {
+    fn push<'a>(&'a self, list: &mut ArgumentList<'a>) {
+        list.arguments.push(Argument::of::<u64>(&0).with_extent(0));
+    }
+}
+
+impl<U: Uses> KernelArgument for Indirect<U> {}
+impl<U: Uses> sealed::Argument for Indirect<U> {
+    fn push<'a>(&'a self, list: &mut ArgumentList<'a>) {
+        self.0.declare(&mut list.uses);
+    }
+}
+
+macro_rules! buffers {
+    ($($type:ty => $pointer:ty, $write:literal, |$this:ident| $parts:expr;)*) => {$(
+        impl<T: Pod> KernelArgument for $type {}
+        impl<T: Pod> sealed::Argument for $type {
+            #[inline]
+            fn push<'a>(&'a self, list: &mut ArgumentList<'a>) {
+                let $this = self;
+                let (storage, span) = $parts;
+                list.push_buffer(span, Use { storage, write: $write });
+            }
+        }
+
+        impl<T: Pod> Uses for $type {
+            type Pointers = $pointer;
+
+            fn pointers(&self) -> $pointer {
+                self.address() as $pointer
+            }
+        }
+        impl<T: Pod> sealed::Uses for $type {
+            fn declare<'a>(&'a self, list: &mut UseList<'a>) {
+                let $this = self;
+                list.push(Use { storage: $parts.0, write: $write });
+            }
+        }
+    )*};
+}
+
+buffers! {
+    &Buffer<T> => *const T, false, |buffer| (&buffer.storage, &buffer.span);
+    &mut Buffer<T> => *mut T, true, |buffer| (&buffer.storage, &buffer.span);
+    View<'_, T> => *const T, false, |view| (view.storage, &view.span);
+    ViewMut<'_, T> => *mut T, true, |view| (view.0.storage, &view.0.span);
+    &mut ViewMut<'_, T> => *mut T, true, |view| (view.0.storage, &view.0.span);
+}
+
+impl KernelArguments for &[&dyn KernelArgument] {}
+impl sealed::Arguments for &[&dyn KernelArgument] {
+    fn bind<'a>(&'a self, list: &mut ArgumentList<'a>) {
+        self.iter().for_each(|argument| argument.push(list));
+    }
+}
+
+impl<U: Uses> Uses for Vec<U> {
+    type Pointers = Vec<U::Pointers>;
+
+    fn pointers(&self) -> Self::Pointers {
+        self.iter().map(U::pointers).collect()
+    }
+}
+impl<U: Uses> sealed::Uses for Vec<U> {
+    fn declare<'a>(&'a self, list: &mut UseList<'a>) {
+        self.iter().for_each(|uses| uses.declare(list));
+    }
+}
+
+impl<U: Uses> Uses for Option<U> {
+    type Pointers = Option<U::Pointers>;
+
+    fn pointers(&self) -> Self::Pointers {
+        self.as_ref().map(U::pointers)
+    }
+}
+impl<U: Uses> sealed::Uses for Option<U> {
+    fn declare<'a>(&'a self, list: &mut UseList<'a>) {
+        self.iter().for_each(|uses| uses.declare(list));
+    }
+}
+
+macro_rules! tuple {
+    ($($name:ident)*) => {
+        impl<$($name: KernelArgument),*> KernelArguments for ($($name,)*) {}
+        #[allow(non_snake_case, unused_variables)]
+        impl<$($name: KernelArgument),*> sealed::Arguments for ($($name,)*) {
+            #[inline]
+            fn bind<'a>(&'a self, list: &mut ArgumentList<'a>) {
+                let ($($name,)*) = self;
+                $($name.push(list);)*
+            }
+        }
+
+        #[allow(non_snake_case, clippy::unused_unit)]
+        impl<$($name: Uses),*> Uses for ($($name,)*) {
+            type Pointers = ($($name::Pointers,)*);
+
+            fn pointers(&self) -> Self::Pointers {
+                let ($($name,)*) = self;
+                ($($name.pointers(),)*)
+            }
+        }
+        #[allow(non_snake_case, unused_variables)]
+        impl<$($name: Uses),*> sealed::Uses for ($($name,)*) {
+            fn declare<'a>(&'a self, list: &mut UseList<'a>) {
+                let ($($name,)*) = self;
+                $($name.declare(list);)*
+            }
+        }
+    };
+}
+
+macro_rules! tuples {
+    () => { tuple!(); };
+    ($head:ident $($tail:ident)*) => { tuple!($head $($tail)*); tuples!($($tail)*); };
+}
+tuples!(A B C D E F G H I J K L M N O P Q R S T);

@@ -1,0 +1,112 @@
+//! Typed device memory.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::RangeBounds;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use strex_platform::Result;
+
+use crate::storage::{Backing, Storage};
+use crate::view::Span;
+use crate::{Device, View, ViewMut, invalid};
+
+/// An array in a device's memory.
+///
+/// Use it on any stream of its card, from any thread, and drop it at any time. An operation that
+/// takes `&Buffer` reads it, one that takes `&mut Buffer` writes it, and each waits on the device
+/// for the earlier ones that it conflicts with. A new buffer is aligned to 256 bytes.
+pub struct Buffer<T> {
+    pub(crate) storage: Arc<Storage>,
+    pub(crate) span: Span,
+    element: PhantomData<fn() -> T>,
+}
+
+impl<T: Pod> Buffer<T> {
+    #[inline]
+    pub(crate) fn new(storage: Arc<Storage>, span: Span) -> Self {
+        Self { storage, span, element: PhantomData }
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.span.len::<T>()
+    }
+
+    /// Whether there is no element.
+    pub fn is_empty(&self) -> bool {
+        self.span.bytes == 0
+    }
+
+    /// The device address of the first element.
+    ///
+    /// Work that reaches the buffer this way must still declare it, with
+    /// [`Indirect`](crate::Indirect) or [`Stream::raw`](crate::Stream::raw).
+    pub fn address(&self) -> u64 {
+        self.span.address
+    }
+
+    /// The device that holds it.
+    pub fn device(&self) -> &Device {
+        &self.storage.device
+    }
+
+    /// A range of elements to read.
+    pub fn view(&self, range: impl RangeBounds<usize>) -> Result<View<'_, T>> {
+        View::from(self).view(range)
+    }
+
+    /// A range of elements to write.
+    pub fn view_mut(&mut self, range: impl RangeBounds<usize>) -> Result<ViewMut<'_, T>> {
+        self.shared_mut().view_mut(range)
+    }
+
+    /// The whole buffer, to write through a shared handle such as a reference-counted tensor's.
+    ///
+    /// This cannot race: operations on the buffer take effect in the order in which they were queued.
+    pub fn shared_mut(&self) -> ViewMut<'_, T> {
+        ViewMut::new(&self.storage, self.span)
+    }
+
+    /// The same memory with another element type, whose size and alignment must fit.
+    ///
+    /// To keep the buffer when they may not, cast a view of it.
+    pub fn cast<U: Pod>(self) -> Result<Buffer<U>> {
+        Ok(Buffer::new(self.storage, self.span.cast::<U>()?))
+    }
+
+    /// Splits the elements from `at` on into a buffer of their own.
+    ///
+    /// Views of one buffer are ordered as if they overlapped; the two halves are not, so two streams
+    /// can write them at once. The memory is freed when both are dropped. A buffer that a
+    /// [`Graph`](crate::Graph) uses cannot be split.
+    pub fn split_off(&mut self, at: usize) -> Result<Self> {
+        let (head, tail) = (self.span.slice::<T>(..at)?, self.span.slice::<T>(at..)?);
+        let whole = Arc::get_mut(&mut self.storage)
+            .ok_or_else(|| invalid("a buffer cannot be split while a graph uses it"))?;
+        let access = whole.access.get_mut().clone();
+        let whole = self.storage.whole().clone();
+        let part = |span| {
+            Self::new(
+                Storage::new(&whole.device, Backing::Part(whole.clone()), access.clone()),
+                span,
+            )
+        };
+        *self = part(head);
+        Ok(part(tail))
+    }
+}
+
+impl<T: Pod> fmt::Debug for Buffer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let element = std::any::type_name::<T>();
+        write!(
+            f,
+            "Buffer<{element}>[{}] at {:#x} on {}",
+            self.len(),
+            self.address(),
+            self.device().name()
+        )
+    }
+}

@@ -1,0 +1,199 @@
+//! Copies and fills between buffers.
+
+use bytemuck::Pod;
+use strex_platform::{Direction, Result, Transfer};
+
+use crate::view::Span;
+use crate::{Buffer, Stream, View, ViewMut, invalid};
+
+/// The shape of a pitched copy, in elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rows {
+    count: usize,
+    width: usize,
+    destination_pitch: usize,
+    source_pitch: usize,
+}
+
+impl Rows {
+    /// `count` rows of `width` elements, packed on both sides.
+    pub fn new(count: usize, width: usize) -> Self {
+        Self { count, width, destination_pitch: width, source_pitch: width }
+    }
+
+    /// Sets the elements from the start of one written row to the next.
+    #[must_use]
+    pub fn destination_pitch(self, destination_pitch: usize) -> Self {
+        Self { destination_pitch, ..self }
+    }
+
+    /// Sets the elements from the start of one read row to the next.
+    #[must_use]
+    pub fn source_pitch(self, source_pitch: usize) -> Self {
+        Self { source_pitch, ..self }
+    }
+
+    /// The part of `side` that the rows lie in. There is at least one.
+    fn within<'a, T: Pod>(
+        self,
+        side: View<'a, T>,
+        pitch: usize,
+        name: &str,
+    ) -> Result<View<'a, T>> {
+        let Self { count, width, .. } = self;
+        let end = (count - 1).checked_mul(pitch).and_then(|last| last.checked_add(width));
+        let fitted = end.filter(|_| pitch >= width).and_then(|end| side.view(..end).ok());
+        fitted.ok_or_else(|| {
+            let len = side.len();
+            invalid(format_args!("{count} rows of {width} at a pitch of {pitch} do not fit the {name}'s {len} elements"))
+        })
+    }
+}
+
+impl Stream {
+    /// Queues a copy between two buffers or views of one length.
+    ///
+    /// Either side may be pinned host memory, or on any other device. Between cards without peer
+    /// access the data goes through pinned memory; between platforms the call blocks.
+    pub fn copy<'a, T: Pod>(
+        &self,
+        destination: impl Into<ViewMut<'a, T>>,
+        source: impl Into<View<'a, T>>,
+    ) -> Result<()> {
+        let (destination, source) = (destination.into().0, source.into());
+        check_lengths(destination.len(), source.len())?;
+        let (destination, source) = (destination.bytes(), source.bytes());
+        if source.is_empty() {
+            return Ok(());
+        }
+        match self.direction(destination, source) {
+            Some(direction) => {
+                let transfer = Transfer::new(
+                    direction,
+                    destination.address(),
+                    source.address(),
+                    source.len() as u64,
+                );
+                self.transfer(destination, source, &transfer)
+            }
+            None => self.copy_across(destination, source),
+        }
+    }
+
+    /// Queues a copy of rows that need not be packed, within this card or to or from pinned memory.
+    pub fn copy_rows<'a, T: Pod>(
+        &self,
+        destination: impl Into<ViewMut<'a, T>>,
+        source: impl Into<View<'a, T>>,
+        rows: Rows,
+    ) -> Result<()> {
+        if rows.count == 0 || rows.width == 0 {
+            return Ok(());
+        }
+        let destination =
+            rows.within(destination.into().0, rows.destination_pitch, "destination")?.bytes();
+        let source = rows.within(source.into(), rows.source_pitch, "source")?.bytes();
+        let direction = self.direction(destination, source).ok_or_else(|| {
+            invalid("a pitched copy is within the stream's card, or between it and pinned memory")
+        })?;
+        let bytes = |elements: usize| (elements * size_of::<T>()) as u64;
+        let mut transfer =
+            Transfer::new(direction, destination.address(), source.address(), bytes(rows.width));
+        if rows.count > 1 {
+            transfer = transfer.pitched(
+                rows.count as u64,
+                bytes(rows.destination_pitch),
+                bytes(rows.source_pitch),
+            );
+        }
+        self.transfer(destination, source, &transfer)
+    }
+
+    /// The direction, if this stream's driver can make the copy by itself.
+    fn direction(&self, destination: View<'_, u8>, source: View<'_, u8>) -> Option<Direction> {
+        let here = |side: View<'_, u8>| self.reaches(&side.used(false));
+        let host = |side: View<'_, u8>| {
+            side.storage.is_pinned && side.storage.device.hub().is_sibling_of(self.device.hub())
+        };
+        match (here(destination), here(source)) {
+            (true, true) => Some(Direction::DeviceToDevice),
+            (true, false) => host(source).then_some(Direction::HostToDevice),
+            (false, true) => host(destination).then_some(Direction::DeviceToHost),
+            (false, false) => None,
+        }
+    }
+
+    /// Queues a transfer that lies within the two views, in the direction that `direction` gave.
+    fn transfer(
+        &self,
+        destination: View<'_, u8>,
+        source: View<'_, u8>,
+        transfer: &Transfer,
+    ) -> Result<()> {
+        if transfer.direction != Direction::DeviceToDevice {
+            // A replay could race with the host's slices of a pinned buffer.
+            self.check_live()?;
+        }
+        let starts_in =
+            |a: Span, b: Span| (b.address..b.address + b.bytes as u64).contains(&a.address);
+        if starts_in(destination.span, source.span) || starts_in(source.span, destination.span) {
+            return Err(invalid("the source and the destination of a copy overlap"));
+        }
+        self.submit(&mut [destination.used(true), source.used(false)], true, |executor, stream| {
+            // SAFETY: the sides are in bounds, apart and of the right kinds, and `submit` orders them.
+            unsafe { executor.copy(stream, transfer) }
+        })
+    }
+
+    /// Queues setting every element to `value`.
+    pub fn fill<'a, T: Pod>(&self, destination: impl Into<ViewMut<'a, T>>, value: T) -> Result<()> {
+        self.fill_bytes(destination.into().0.bytes(), bytemuck::bytes_of(&value))
+    }
+
+    fn fill_bytes(&self, destination: View<'_, u8>, value: &[u8]) -> Result<()> {
+        let Span { address, bytes } = destination.span;
+        let mut uses = [destination.used(true)];
+        self.check_reach(&uses)?;
+        if bytes == 0 {
+            return Ok(());
+        }
+        let repeats = |&size: &usize| {
+            address.is_multiple_of(size as u64)
+                && value.len().is_multiple_of(size)
+                && value.chunks(size).all(|part| part == &value[..size])
+        };
+        if let Some(size) = [4, 2, 1].into_iter().find(repeats) {
+            return self.submit(&mut uses, false, |executor, stream| {
+                // SAFETY: the range is the view's, aligned to the pattern, and `submit` orders it.
+                unsafe { executor.fill(stream, address, &value[..size], (bytes / size) as u64) }
+            });
+        }
+        // Drivers repeat at most four bytes, so upload a short run and keep doubling it.
+        let run = value.repeat((4096 / value.len()).clamp(1, bytes / value.len()));
+        let part = |offset, most| {
+            ViewMut::<u8>::new(destination.storage, destination.span.part(offset, most))
+        };
+        self.upload_into(part(0, run.len()), &run)?;
+        let mut filled = run.len();
+        while filled < bytes {
+            let next = filled.min(bytes - filled);
+            self.copy(part(filled, next), part(0, next).0)?;
+            filled += next;
+        }
+        Ok(())
+    }
+
+    /// Allocates a buffer, and queues filling it with zeros.
+    pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        let mut buffer = self.alloc(len)?;
+        self.fill(&mut buffer, T::zeroed())?;
+        Ok(buffer)
+    }
+}
+
+pub(crate) fn check_lengths(destination: usize, source: usize) -> Result<()> {
+    if destination != source {
+        return Err(invalid(format_args!("cannot copy {source} elements into {destination}")));
+    }
+    Ok(())
+}

@@ -1,0 +1,218 @@
+//! Modules, kernels and launches.
+
+use std::fmt;
+use std::sync::Arc;
+
+use strex_event::{Hub, release};
+use strex_platform::{
+    Block, Error, ErrorKind, Function, Grid, ModuleHandle, Result, RustKernel, RustParameters,
+    process,
+};
+
+use crate::arguments::ArgumentList;
+use crate::{Device, KernelArguments, Stream, invalid, scope};
+
+/// Code in the driver, which is unloaded when nothing holds it.
+#[derive(Debug)]
+pub(crate) struct Loaded {
+    handle: ModuleHandle,
+    hub: Arc<Hub>,
+}
+
+impl Drop for Loaded {
+    fn drop(&mut self) {
+        // SAFETY: a module's drop, and every graph's, hold this until their work is complete.
+        release("unloading a module", || unsafe { self.hub.executor().unload_module(self.handle) });
+    }
+}
+
+#[derive(Debug)]
+struct Code {
+    loaded: Arc<Loaded>,
+    device: Device,
+}
+
+impl Drop for Code {
+    fn drop(&mut self) {
+        // Launches do not stamp their module. It waits for all of the device's work instead.
+        if process::check().is_ok() {
+            let work = self.device.work();
+            work.retire(work.all(), self.loaded.clone());
+        }
+    }
+}
+
+/// Kernels that are loaded on one device. It may be dropped while they run.
+#[derive(Clone, Debug)]
+pub struct Module(Arc<Code>);
+
+/// A kernel, ready for [`Stream::launch`] on its device. It keeps its module loaded.
+#[derive(Clone)]
+pub struct Kernel(Arc<Entry>);
+
+struct Entry {
+    name: String,
+    function: Function,
+    code: Arc<Code>,
+}
+
+impl Device {
+    /// Compiles and loads CUDA C++ with `extern "C"` kernels: by NVRTC, by hipRTC, or on the CPU by
+    /// the system's C++ compiler. The result is cached on disk.
+    ///
+    /// A compile error carries the compiler's log.
+    pub fn compile(&self, source: &str) -> Result<Module> {
+        self.compile_with(source, &[])
+    }
+
+    /// As [`compile`](Self::compile), with compiler options such as `-DTILE=16`.
+    pub fn compile_with(&self, source: &str, options: &[&str]) -> Result<Module> {
+        let image = self.hub().call(|executor| match executor.compiler() {
+            Some(compiler) => compiler.compile(source, options),
+            None => Err(Error::new(
+                ErrorKind::Unsupported,
+                format!("{} has no compiler", self.platform_name()),
+            )),
+        })?;
+        // SAFETY: the device's own compiler made the image.
+        unsafe { self.load(&image) }
+    }
+
+    /// Loads precompiled code: PTX, a cubin, a fatbin or an AMD code object.
+    ///
+    /// # Safety
+    ///
+    /// The image is whole and well formed: drivers trust the sizes inside it.
+    pub unsafe fn load(&self, image: &[u8]) -> Result<Module> {
+        // SAFETY: the caller vouches for the image.
+        self.hub()
+            .call(|executor| unsafe { executor.load_module(image) })
+            .map(|handle| self.module(handle))
+    }
+
+    /// Makes a kernel of a Rust function, on the CPU or the simulator.
+    ///
+    /// The function runs once for each block, with a tuple of the launch's arguments, in which a
+    /// buffer is a raw pointer. It must not call strex. A panic in it is a device fault.
+    pub fn rust_kernel<P: RustParameters>(
+        &self,
+        name: &str,
+        function: impl Fn(Block, P) + Send + Sync + 'static,
+    ) -> Result<Kernel> {
+        let handle =
+            self.hub().call(|executor| executor.load_rust_kernel(RustKernel::new(function)))?;
+        self.module(handle).kernel(name)
+    }
+
+    fn module(&self, handle: ModuleHandle) -> Module {
+        self.work().reap();
+        Module(Arc::new(Code {
+            loaded: Arc::new(Loaded { handle, hub: self.hub().clone() }),
+            device: self.clone(),
+        }))
+    }
+}
+
+impl Module {
+    /// The kernel of that name.
+    pub fn kernel(&self, name: &str) -> Result<Kernel> {
+        let Code { loaded, device } = &*self.0;
+        // SAFETY: `loaded` keeps the module.
+        let function =
+            device.hub().call(|executor| unsafe { executor.function(loaded.handle, name) })?;
+        Ok(Kernel(Arc::new(Entry { name: name.to_owned(), function, code: self.0.clone() })))
+    }
+}
+
+impl Kernel {
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Its function, for work on `stream`. A capture there keeps the module.
+    #[inline]
+    pub(crate) fn function_for(&self, stream: &Stream) -> Result<&Function> {
+        let Code { loaded, device } = &*self.0.code;
+        if *device != stream.device {
+            let (there, here) = (device.name(), stream.device.name());
+            return Err(invalid(format_args!(
+                "it was loaded on {there}, but the stream is on another device, {here}"
+            )));
+        }
+        scope::with_recording(|recording| recording.keep(stream, loaded));
+        Ok(&self.0.function)
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Kernel {} on {}", self.name(), self.0.code.device.name())
+    }
+}
+
+impl Stream {
+    /// Queues a kernel, behind the work that its buffers wait for.
+    ///
+    /// `arguments` is a tuple of plain values, buffers to read (`&x`), buffers to write (`&mut y`)
+    /// and views; see [`KernelArgument`](crate::KernelArgument). A wrong count or size is an error
+    /// wherever the driver tells the kernel's signature. A grid without blocks does nothing.
+    ///
+    /// # Safety
+    ///
+    /// The arguments have the types of the kernel's parameters. The kernel has no race of its own,
+    /// stays within the buffers and views that it is given, and writes only the mutable ones. In a
+    /// [`capture`](Self::capture), that holds for every replay.
+    #[inline]
+    pub unsafe fn launch(
+        &self,
+        kernel: &Kernel,
+        grid: Grid,
+        arguments: impl KernelArguments,
+    ) -> Result<()> {
+        let mut list = ArgumentList::default();
+        arguments.bind(&mut list);
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.launch_list(kernel, &grid, &mut list) }
+            .map_err(|error| error.context(format_args!("launching `{}`", kernel.name())))
+    }
+
+    unsafe fn launch_list<'a>(
+        &'a self,
+        kernel: &Kernel,
+        grid: &Grid,
+        list: &mut ArgumentList<'a>,
+    ) -> Result<()> {
+        let function = kernel.function_for(self)?;
+        if let Some(sizes) = &function.parameter_sizes {
+            list.check_sizes(sizes)?;
+        }
+        self.check_reach(&list.uses)?;
+        self.check_block(grid)?;
+        if grid.blocks.contains(&0) {
+            return self.device.hub().check();
+        }
+        self.submit(&mut list.uses, false, |executor, stream| {
+            // SAFETY: the caller vouches for the kernel, and `submit` orders its buffers.
+            unsafe { executor.launch(stream, function.handle, grid, &list.arguments) }
+        })
+    }
+
+    fn check_block(&self, grid: &Grid) -> Result<()> {
+        let info = self.device.info();
+        let threads = grid.threads.iter().fold(1u32, |threads, &side| threads.saturating_mul(side));
+        if threads == 0 || threads > info.max_threads_per_block {
+            let (shape, most) = (grid.threads, info.max_threads_per_block);
+            return Err(invalid(format_args!(
+                "a block of {shape:?} threads is not within 1 to {most}"
+            )));
+        }
+        if grid.shared_bytes > info.max_shared_bytes {
+            let (bytes, most) = (grid.shared_bytes, info.max_shared_bytes);
+            return Err(invalid(format_args!(
+                "{bytes} bytes of shared memory are more than a block's {most}"
+            )));
+        }
+        Ok(())
+    }
+}

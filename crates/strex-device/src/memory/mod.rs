@@ -1,0 +1,53 @@
+//! The allocators of device memory and of pinned memory.
+//!
+//! Neither polls nor waits for a device while it holds a lock, and neither gives memory back to the
+//! driver before the work that used it is complete.
+
+mod pinned;
+mod pool;
+mod quarantine;
+mod source;
+
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use strex_bfc::OutOfMemory;
+use strex_platform::{Error, ErrorKind, Platform};
+
+pub(crate) use pinned::PinnedPool;
+pub(crate) use pool::Pool;
+pub(crate) use source::Card;
+
+fn out_of_memory(place: &str, report: OutOfMemory, hint: &str) -> Error {
+    Error::new(ErrorKind::OutOfMemory, format_args!("{place}: {report}. {hint}"))
+        .with_detail(report)
+}
+
+/// Values that the whole process shares, one for each platform and key, while anyone holds them.
+struct PerPlatform<K, V>(Mutex<Vec<Entry<K, V>>>);
+
+struct Entry<K, V> {
+    /// Keeps the address from going to another platform.
+    platform: Weak<dyn Platform>,
+    key: K,
+    value: Weak<V>,
+}
+
+impl<K: PartialEq, V> PerPlatform<K, V> {
+    const fn new() -> Self {
+        Self(Mutex::new(Vec::new()))
+    }
+
+    fn get(&self, platform: &Arc<dyn Platform>, key: K, make: impl FnOnce() -> V) -> Arc<V> {
+        let platform = Arc::downgrade(platform);
+        let mut entries = self.0.lock();
+        entries.retain(|entry| entry.value.strong_count() > 0);
+        let mut same =
+            entries.iter().filter(|entry| entry.platform.ptr_eq(&platform) && entry.key == key);
+        same.find_map(|entry| entry.value.upgrade()).unwrap_or_else(|| {
+            let value = Arc::new(make());
+            entries.push(Entry { platform, key, value: Arc::downgrade(&value) });
+            value
+        })
+    }
+}

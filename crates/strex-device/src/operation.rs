@@ -1,0 +1,121 @@
+//! The one path by which work reaches a stream: lock its buffers, follow their stamps, queue, stamp.
+//!
+//! Buffers are locked in the order of their addresses, and stay locked until they are stamped. A
+//! timeline's lock is taken only inside that, and one at a time.
+
+use std::sync::Arc;
+
+use parking_lot::MutexGuard;
+use smallvec::SmallVec;
+use strex_platform::{Executor, Result, StreamHandle};
+
+use crate::storage::{Access, Use};
+use crate::{Stream, invalid, scope};
+
+/// An operation's buffers. Most have too few to need the heap.
+pub(crate) type UseList<'a> = SmallVec<[Use<'a>; 8]>;
+
+/// Work that may now be queued. Dropping this numbers it, whatever became of it.
+pub(crate) struct Operation<'a> {
+    stream: &'a Stream,
+    /// Where to queue the work.
+    pub(crate) handle: StreamHandle,
+    /// Whether another stream is likely to wait for just this work, or for the buffers it read.
+    pub(crate) deserves_mark: bool,
+    locked: SmallVec<[(MutexGuard<'a, Access>, bool); 8]>,
+}
+
+impl Stream {
+    /// Runs `queue` after the waits that `uses` need, and stamps them.
+    #[inline]
+    pub(crate) fn submit<'a>(
+        &'a self,
+        uses: &mut [Use<'a>],
+        is_copy: bool,
+        queue: impl FnOnce(&dyn Executor, StreamHandle) -> Result<()>,
+    ) -> Result<()> {
+        let mut operation = Operation::new(self);
+        operation.deserves_mark = is_copy;
+        operation.prepare(uses)?;
+        self.device.hub().call(|executor| queue(executor, operation.handle))
+    }
+}
+
+impl<'a> Operation<'a> {
+    #[inline]
+    pub(crate) fn new(stream: &'a Stream) -> Self {
+        Self {
+            stream,
+            handle: stream.timeline.handle(),
+            deserves_mark: false,
+            locked: SmallVec::new(),
+        }
+    }
+
+    /// Locks the buffers, and queues the waits that they need. In a capture it only lists them.
+    pub(crate) fn prepare(&mut self, uses: &mut [Use<'a>]) -> Result<()> {
+        let stream = self.stream;
+        stream.device.hub().check()?;
+        scope::forbid_raw()?;
+        if let Some(handle) =
+            scope::with_recording(|recording| recording.admit(stream, uses).transpose())
+        {
+            self.handle = handle?;
+            return Ok(());
+        }
+        uses.sort_unstable_by_key(|used| Arc::as_ptr(used.storage));
+        for same in uses.chunk_by(|a, b| Arc::ptr_eq(a.storage, b.storage)) {
+            let write = same.iter().any(|used| used.write);
+            let access = same[0].storage.access.lock();
+            // If this fails, the buffers so far are stamped with an empty operation that does follow
+            // their stamps, and this one is left as it was.
+            self.deserves_mark |= stream.timeline.follow(access.before(write))?;
+            self.locked.push((access, write));
+        }
+        Ok(())
+    }
+
+    /// Whether the work is being recorded instead of run.
+    #[inline]
+    pub(crate) fn is_captured(&self) -> bool {
+        self.handle != self.stream.timeline.handle()
+    }
+}
+
+impl Drop for Operation<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.is_captured() {
+            return;
+        }
+        let stamp = self.stream.timeline.advance();
+        while let Some((mut access, write)) = self.locked.pop() {
+            access.stamp(write, stamp);
+        }
+        // A mark that is recorded only when it is needed lands behind all the work queued since.
+        if self.deserves_mark && self.stream.device.work().has_several_streams() {
+            // It is an optimisation: the work is queued, and a fault reaches the next call anyway.
+            self.stream.timeline.mark().ok();
+        }
+    }
+}
+
+impl Stream {
+    /// Fails unless a kernel or a library on this stream can address the memory.
+    #[inline]
+    pub(crate) fn check_reach(&self, uses: &[Use<'_>]) -> Result<()> {
+        let Some(Use { storage, .. }) = uses.iter().find(|used| !self.reaches(used)) else {
+            return Ok(());
+        };
+        let place = if storage.is_pinned { "pinned host memory" } else { storage.device.name() };
+        Err(invalid(format_args!(
+            "a buffer is in {place}, but the stream is on {}; copy it first",
+            self.device.name()
+        )))
+    }
+
+    #[inline]
+    pub(crate) fn reaches(&self, used: &Use<'_>) -> bool {
+        !used.storage.is_pinned && used.storage.device.is_same_card(&self.device)
+    }
+}

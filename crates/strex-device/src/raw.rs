@@ -1,0 +1,137 @@
+//! Working with foreign code: handing out raw handles, and taking in foreign memory.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use strex_platform::{ContextHandle, FunctionHandle, Result, StreamHandle};
+
+use crate::operation::{Operation, UseList};
+use crate::storage::{Backing, Storage};
+use crate::view::Span;
+use crate::{Buffer, Kernel, Stream, Uses, View, invalid, scope};
+
+/// The driver's handles, inside [`Stream::raw`].
+pub struct Raw<'a> {
+    stream: &'a Stream,
+    context: ContextHandle,
+    /// These must outlive the numbering of the scope's work.
+    kernels: RefCell<Vec<Kernel>>,
+    scratch: RefCell<Vec<Arc<Storage>>>,
+    // It is finished, in `drop`, before the two lists go.
+    operation: Option<Operation<'a>>,
+    handle: StreamHandle,
+}
+
+impl Stream {
+    /// Runs foreign code, such as a call to cuBLAS or NCCL, as one tracked operation.
+    ///
+    /// `uses` declares the buffers that its work reads and writes. Their waits are queued and the
+    /// device is made current; then `body` gets the handles and the buffers' pointers, and must queue
+    /// its work on [`Raw::stream`] before it returns. Inside it, strex can allocate but cannot queue
+    /// work or wait, and other threads' work on those buffers waits for it to return.
+    pub fn raw<U: Uses, R>(
+        &self,
+        uses: U,
+        body: impl FnOnce(&Raw<'_>, U::Pointers) -> R,
+    ) -> Result<R> {
+        let mut list = UseList::new();
+        uses.declare(&mut list);
+        self.check_reach(&list)?;
+        let mut operation = Operation::new(self);
+        operation.prepare(&mut list)?;
+        let context = self.device.hub().call(|executor| executor.make_current())?;
+        let (handle, operation) = (operation.handle, Some(operation));
+        let raw = Raw {
+            stream: self,
+            context,
+            kernels: RefCell::default(),
+            scratch: RefCell::default(),
+            operation,
+            handle,
+        };
+        Ok(scope::in_raw(|| body(&raw, uses.pointers())))
+    }
+
+    /// Notes that foreign work which is already queued here uses a buffer. Later uses of the buffer,
+    /// and of its memory once it is dropped, follow that work. This queues nothing.
+    pub fn record_use<'a, T: Pod>(&self, buffer: impl Into<View<'a, T>>) -> Result<()> {
+        self.check_live()?;
+        buffer.into().storage.access.lock().join(&self.timeline.advance().into());
+        Ok(())
+    }
+
+    /// Uses device memory that foreign code owns, and never frees it.
+    ///
+    /// Work on the buffer follows what is queued here so far. Once it is dropped, later work here
+    /// follows all of its uses, so its owner can go on as if they had been on this stream.
+    ///
+    /// # Safety
+    ///
+    /// `len` elements at `address` are memory of this card that no other buffer holds. Until the
+    /// buffer, its parts and every graph that uses it are dropped, and the work here at that time is
+    /// complete, the memory stays allocated, and foreign work on it is declared by
+    /// [`raw`](Self::raw) or [`record_use`](Self::record_use).
+    pub unsafe fn adopt_buffer<T: Pod>(&self, address: u64, len: usize) -> Result<Buffer<T>> {
+        self.device.hub().check()?;
+        let span = Span { address, bytes: Span::bytes_for::<T>(len)? }.cast::<T>()?;
+        if address.checked_add(span.bytes as u64).is_none() || (address == 0 && len > 0) {
+            return Err(invalid(format_args!("there cannot be {len} elements at {address:#x}")));
+        }
+        let before = strex_event::Stamps::from(self.timeline.advance());
+        Ok(Buffer::new(
+            Storage::new(&self.device, Backing::Foreign(Box::new(self.clone())), before.into()),
+            span,
+        ))
+    }
+}
+
+impl Raw<'_> {
+    /// The device's context, which is current on this thread.
+    pub fn context(&self) -> ContextHandle {
+        self.context
+    }
+
+    /// The stream to queue the work on. In a capture, it is the one that records.
+    pub fn stream(&self) -> StreamHandle {
+        self.handle
+    }
+
+    /// A kernel's handle, for a launch that strex does not offer. Its module stays loaded until the
+    /// scope's work is complete.
+    pub fn function(&self, kernel: &Kernel) -> Result<FunctionHandle> {
+        let handle = kernel.function_for(self.stream)?.handle;
+        self.kernels.borrow_mut().push(kernel.clone());
+        Ok(handle)
+    }
+
+    /// Allocates a library's workspace, which is freed behind the scope's work.
+    pub fn scratch<T: Pod>(&self, len: usize) -> Result<*mut T> {
+        let buffer = self.stream.alloc::<T>(len)?;
+        if !self.stream.is_capturing() {
+            self.stream.timeline.follow(buffer.storage.access.lock().before(true))?;
+        }
+        let pointer = buffer.address() as *mut T;
+        self.scratch.borrow_mut().push(buffer.storage);
+        Ok(pointer)
+    }
+}
+
+impl Drop for Raw<'_> {
+    fn drop(&mut self) {
+        if self.operation.take().is_some_and(|operation| !operation.is_captured()) {
+            let stamp = self.stream.timeline.last();
+            self.scratch
+                .get_mut()
+                .iter()
+                .for_each(|storage| storage.access.lock().stamp(true, stamp));
+        }
+    }
+}
+
+impl fmt::Debug for Raw<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Raw").field("context", &self.context).field("stream", &self.handle).finish()
+    }
+}

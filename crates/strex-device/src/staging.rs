@@ -1,0 +1,198 @@
+//! Moving data between the host's ordinary memory and buffers, through the pinned pool.
+//!
+//! The device never touches a borrowed slice: an upload is staged before it returns, and a download
+//! is read out of its staging once it is complete.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytemuck::Pod;
+use strex_platform::{Direction, Error, ErrorKind, Result, Transfer};
+
+use crate::copy::check_lengths;
+use crate::pinned::await_host_turn;
+use crate::{Buffer, Mark, MarkFuture, PinnedBuffer, Stream, View, ViewMut};
+
+impl Stream {
+    /// Allocates a buffer, and queues copying `data` into it. `data` is free again at once.
+    pub fn upload<T: Pod>(&self, data: &[T]) -> Result<Buffer<T>> {
+        let mut buffer = self.alloc(data.len())?;
+        self.upload_into(&mut buffer, data)?;
+        Ok(buffer)
+    }
+
+    /// Queues copying `data` into a buffer or view of its length. `data` is free again at once.
+    ///
+    /// In a capture, every replay uploads the data as it is now.
+    pub fn upload_into<'a, T: Pod>(
+        &self,
+        destination: impl Into<ViewMut<'a, T>>,
+        data: &[T],
+    ) -> Result<()> {
+        let destination = destination.into().0;
+        check_lengths(destination.len(), data.len())?;
+        self.upload_bytes(destination.bytes(), bytemuck::cast_slice(data))
+    }
+
+    fn upload_bytes(&self, destination: View<'_, u8>, data: &[u8]) -> Result<()> {
+        if destination.storage.is_pinned {
+            let first = await_host_turn(destination, true)?;
+            // SAFETY: a pinned destination is borrowed exclusively, so `data` is elsewhere, and no
+            // work on it is pending.
+            unsafe { first.copy_from_nonoverlapping(data.as_ptr(), data.len()) };
+            return Ok(());
+        }
+        self.check_reach(&[destination.used(true)])?;
+        let step = self.device.pinned_pool().chunk();
+        for (index, chunk) in data.chunks(step).enumerate() {
+            let mut staged = self.device.alloc_pinned(chunk.len())?;
+            staged.write()?.copy_from_slice(chunk);
+            let (source, address) =
+                (View::from(&staged), destination.address() + (index * step) as u64);
+            let transfer = Transfer::new(
+                Direction::HostToDevice,
+                address,
+                source.address(),
+                chunk.len() as u64,
+            );
+            self.submit(
+                &mut [destination.used(true), source.used(false)],
+                true,
+                |executor, stream| {
+                    // SAFETY: both sides are in bounds and ordered by `submit`, and the host never
+                    // touches the staging again, so a graph may keep it.
+                    unsafe { executor.copy(stream, &transfer) }
+                },
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Copies a buffer or view to the host, and blocks until it is there.
+    pub fn download<'a, T: Pod>(&self, source: impl Into<View<'a, T>>) -> Result<Vec<T>> {
+        let source = source.into();
+        let mut data = host_vec(source.len())?;
+        data.resize(source.len(), T::zeroed());
+        self.download_into(&mut data, source)?;
+        Ok(data)
+    }
+
+    /// Copies a buffer or view into a slice of its length, and blocks until it is there.
+    pub fn download_into<'a, T: Pod>(
+        &self,
+        data: &mut [T],
+        source: impl Into<View<'a, T>>,
+    ) -> Result<()> {
+        let source = source.into();
+        check_lengths(data.len(), source.len())?;
+        self.download_bytes(bytemuck::cast_slice_mut(data), source.bytes())
+    }
+
+    fn download_bytes(&self, data: &mut [u8], source: View<'_, u8>) -> Result<()> {
+        self.check_live()?;
+        if source.storage.is_pinned {
+            let first = await_host_turn(source, false)?;
+            // SAFETY: a pinned source is borrowed, so `data` is elsewhere, and no write is pending.
+            unsafe { first.copy_to_nonoverlapping(data.as_mut_ptr(), data.len()) };
+            return Ok(());
+        }
+        self.check_reach(&[source.used(false)])?;
+        let read_out = |(chunk, staged): (&mut [u8], PinnedBuffer<u8>)| {
+            staged.read().map(|bytes| chunk.copy_from_slice(bytes))
+        };
+        // The device copies one chunk while the host reads out the one before.
+        let mut in_flight = None;
+        let step = self.device.pinned_pool().chunk();
+        for (index, chunk) in data.chunks_mut(step).enumerate() {
+            let mut staged = self.device.alloc_pinned(chunk.len())?;
+            self.copy(
+                &mut staged,
+                View::new(source.storage, source.span.part(index * step, step)),
+            )?;
+            self.timeline.mark()?;
+            in_flight.replace((chunk, staged)).map_or(Ok(()), read_out)?;
+        }
+        in_flight.map_or(Ok(()), read_out)
+    }
+
+    /// Queues copying a buffer or view to the host, and gives a way to get the data later.
+    pub fn download_async<'a, T: Pod>(
+        &self,
+        source: impl Into<View<'a, T>>,
+    ) -> Result<Download<T>> {
+        let source = source.into();
+        let mut staged = self.device.alloc_pinned(source.len())?;
+        self.copy(&mut staged, source)?;
+        Ok(Download { staged, mark: self.mark()? })
+    }
+}
+
+fn host_vec<T>(len: usize) -> Result<Vec<T>> {
+    let mut data = Vec::new();
+    let refused = |_| {
+        Error::new(
+            ErrorKind::OutOfMemory,
+            format!("the host has no room to download {len} elements"),
+        )
+    };
+    data.try_reserve_exact(len).map_err(refused)?;
+    Ok(data)
+}
+
+fn read_out<T: Pod>(staged: &PinnedBuffer<T>) -> Result<Vec<T>> {
+    let mut data = host_vec(staged.len())?;
+    data.extend_from_slice(staged.read()?);
+    Ok(data)
+}
+
+/// Data on its way to the host. Block on it, `.await` it on any executor, or hand it to a callback.
+#[derive(Debug)]
+#[must_use = "the data is lost unless it is waited for, awaited or given to a callback"]
+pub struct Download<T: Pod> {
+    staged: PinnedBuffer<T>,
+    mark: Mark,
+}
+
+impl<T: Pod> Download<T> {
+    /// Blocks until the data is there.
+    pub fn wait(self) -> Result<Vec<T>> {
+        self.mark.wait()?;
+        read_out(&self.staged)
+    }
+
+    /// Runs `callback` with the data, or the device's error, as [`Stream::then`] does.
+    pub fn then(self, callback: impl FnOnce(Result<Vec<T>>) + Send + 'static) -> Result<()> {
+        let Self { staged, mark } = self;
+        mark.then(move |outcome| {
+            let data = outcome.and_then(|()| read_out(&staged));
+            drop(staged);
+            callback(data);
+        })
+    }
+}
+
+/// The future of a [`Download`].
+#[derive(Debug)]
+#[must_use = "a future does nothing until it is awaited"]
+pub struct DownloadFuture<T: Pod> {
+    staged: PinnedBuffer<T>,
+    mark: MarkFuture,
+}
+
+impl<T: Pod> IntoFuture for Download<T> {
+    type Output = Result<Vec<T>>;
+    type IntoFuture = DownloadFuture<T>;
+
+    fn into_future(self) -> DownloadFuture<T> {
+        DownloadFuture { staged: self.staged, mark: self.mark.into_future() }
+    }
+}
+
+impl<T: Pod> Future for DownloadFuture<T> {
+    type Output = Result<Vec<T>>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        ready!(Pin::new(&mut self.mark).poll(context))?;
+        Poll::Ready(read_out(&self.staged))
+    }
+}

@@ -1,0 +1,154 @@
+//! Streams: making them, allocating for them, and waiting on them.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use strex_event::{Stamp, Timeline};
+use strex_platform::{Priority, Result, StreamHandle, process};
+
+use crate::storage::{Access, Backing, Storage};
+use crate::view::Span;
+use crate::{Buffer, Device, invalid, scope};
+
+/// A queue of work on a device. Its work runs in order, and apart from the host.
+///
+/// Work on different streams is ordered only by the buffers that it shares, and needs no manual
+/// call. Clones are the same stream, and any thread may use one. Dropping a stream does not wait.
+#[derive(Clone)]
+pub struct Stream {
+    pub(crate) timeline: Arc<Timeline>,
+    /// Zero for the device's main stream, and then in order of creation.
+    pub(crate) index: u32,
+    /// The main stream has none, since it lasts as long as the device.
+    _lease: Option<Arc<Lease>>,
+    pub(crate) device: Device,
+}
+
+/// Retires a stream when its last clone is dropped.
+struct Lease {
+    timeline: Arc<Timeline>,
+    device: Device,
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if process::check().is_ok() {
+            self.device.work().remove(&self.timeline);
+        }
+    }
+}
+
+impl Device {
+    /// The device's main stream: the same one at every call.
+    pub fn stream(&self) -> Stream {
+        Stream { timeline: self.work().main.clone(), index: 0, _lease: None, device: self.clone() }
+    }
+
+    /// Creates a stream.
+    pub fn new_stream(&self) -> Result<Stream> {
+        self.new_stream_with_priority(Priority::Normal)
+    }
+
+    /// Creates a stream whose work the device prefers, or defers.
+    pub fn new_stream_with_priority(&self, priority: Priority) -> Result<Stream> {
+        Ok(self.lease(Timeline::new(self.hub(), priority)?))
+    }
+
+    /// Uses a stream that foreign code owns, and never destroys it.
+    ///
+    /// Marks, callbacks and `synchronize` cover the foreign work on it too. CUDA's per-thread stream
+    /// is refused, since it is a different queue on each thread.
+    ///
+    /// # Safety
+    ///
+    /// The handle is a stream of this device's driver. It stays alive, and is not captured by foreign
+    /// code, until the result, its clones and the buffers adopted on it are dropped.
+    pub unsafe fn adopt_stream(&self, handle: StreamHandle) -> Result<Stream> {
+        // SAFETY: the caller keeps the stream for the lease, whose end marks all numbered work.
+        Ok(self.lease(unsafe { Timeline::adopt(self.hub(), handle) }?))
+    }
+
+    fn lease(&self, timeline: Arc<Timeline>) -> Stream {
+        let index = self.work().add(&timeline);
+        let lease = Arc::new(Lease { timeline: timeline.clone(), device: self.clone() });
+        Stream { timeline, index, _lease: Some(lease), device: self.clone() }
+    }
+}
+
+impl Stream {
+    /// Its device.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// The driver's handle. Work that is queued on it outside [`raw`](Self::raw) is not tracked.
+    pub fn handle(&self) -> StreamHandle {
+        self.timeline.handle()
+    }
+
+    /// Allocates a buffer, with unspecified contents, for use first on this stream.
+    ///
+    /// When memory is short this waits for work whose buffers were dropped. If it still runs out, the
+    /// error's [`detail`](crate::Error::detail) is an [`OutOfMemory`](crate::OutOfMemory).
+    pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        self.alloc_bytes(Span::bytes_for::<T>(len)?)
+            .map(|(storage, span)| Buffer::new(storage, span))
+    }
+
+    fn alloc_bytes(&self, bytes: usize) -> Result<(Arc<Storage>, Span)> {
+        self.device.hub().check()?;
+        if bytes == 0 {
+            return Ok((Storage::new(&self.device, Backing::None, Access::default()), Span::EMPTY));
+        }
+        if let Some(reused) = scope::with_recording(|recording| recording.reuse(self, bytes)) {
+            return Ok(reused);
+        }
+        let (block, inherited) = self.device.pool().allocate(self, bytes as u64)?;
+        let span = Span { address: block.address(), bytes };
+        let backing = Backing::Pool { block, bytes: bytes as u64, home: self.timeline.id() };
+        let storage = Storage::new(&self.device, backing, inherited.into());
+        scope::with_recording(|recording| recording.own(self, &storage, span));
+        Ok((storage, span))
+    }
+
+    /// Blocks until the work queued so far is complete, and its callbacks have run.
+    ///
+    /// Inside a callback it waits for the work alone.
+    pub fn synchronize(&self) -> Result<()> {
+        self.timeline.synchronize(self.tail()?)
+    }
+
+    /// The stamp of all work so far, foreign work included.
+    pub(crate) fn tail(&self) -> Result<Stamp> {
+        self.check_live()?;
+        Ok(self.timeline.tail())
+    }
+
+    /// Fails if what this thread queues here is not yet, or will never be, a numbered operation.
+    pub(crate) fn check_live(&self) -> Result<()> {
+        self.device.hub().check()?;
+        scope::forbid_raw()?;
+        if self.is_capturing() {
+            return Err(invalid(
+                "a capture holds only allocations, uploads, copies within the card, fills, launches and \
+                 raw scopes; its work has not run, so do this before or after a replay",
+            ));
+        }
+        Ok(())
+    }
+}
+
+impl PartialEq for Stream {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.timeline, &other.timeline)
+    }
+}
+
+impl Eq for Stream {}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Stream {} of {}", self.index, self.device.name())
+    }
+}
