@@ -139,8 +139,7 @@ impl Timeline {
             } else if let Some(mark) = producer.covering(stamp)? {
                 // SAFETY: the event is this platform's and lives as long as `mark`, and a timeline's
                 // stream is never captured.
-                self.hub
-                    .call(|executor| unsafe { executor.wait_event(self.handle, mark.event) })?;
+                self.hub.call(|driver| unsafe { driver.wait_event(self.handle, mark.event) })?;
                 let clock = &mut self.state.lock().clock;
                 clock.insert(mark.stamp);
                 clock.join(&mark.clock);
@@ -242,9 +241,8 @@ impl Timeline {
         let event = spare.map_or_else(|| self.hub.new_event(), Ok)?;
         let stamp = self.last();
         // SAFETY: the event is new or from the pool, so it is not pending and nobody else has it.
-        self.hub
-            .call(|executor| unsafe { executor.record_event(event, self.handle) })
-            .inspect_err(|_| self.hub.recycle(event))?;
+        let recorded = self.hub.call(|driver| unsafe { driver.record_event(event, self.handle) });
+        recorded.inspect_err(|_| self.hub.recycle(event))?;
         let mark = Mark { stamp, clock: state.clock.clone(), event, hub: self.hub.clone() };
         let mark = Arc::new(mark);
         state.marks.push_back(mark.clone());
