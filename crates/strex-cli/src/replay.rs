@@ -91,15 +91,14 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
         let min_fit = replay.min_fit();
         drop(bar);
         match min_fit {
-            Some(bytes) => eprintln!(
-                "The trace completes under a limit of {} ({bytes} bytes){}.",
-                rounded_up(bytes),
-                if failure.report().memory() == strex_trace::Memory::Regions {
-                    " with --memory regions --growth off"
-                } else {
-                    ""
-                },
-            ),
+            Some(bytes) => {
+                let regions = failure.report().memory() == strex_trace::Memory::Regions;
+                let flags = if regions { " --memory regions --growth off" } else { "" };
+                eprintln!(
+                    "The trace completes with --limit {bytes}{flags} ({}).",
+                    rounded_up(bytes)
+                );
+            }
             None => eprintln!("No limit is large enough for this trace."),
         }
     }

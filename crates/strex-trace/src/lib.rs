@@ -6,6 +6,8 @@ mod record;
 mod read;
 #[cfg(feature = "replay")]
 mod replay;
+#[cfg(feature = "report")]
+mod report;
 #[cfg(feature = "snapshot")]
 mod snapshot;
 #[cfg(feature = "replay")]
@@ -18,6 +20,8 @@ pub use read::{ReadError, Reader};
 pub use record::Recorder;
 #[cfg(feature = "replay")]
 pub use replay::{Failure, Place, Placement, Replay, rounded_up};
+#[cfg(feature = "report")]
+pub use report::Report;
 #[cfg(feature = "replay")]
 pub use strex_bfc::{Memory, Policy};
 #[cfg(feature = "replay")]

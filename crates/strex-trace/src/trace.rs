@@ -190,6 +190,10 @@ impl Interner {
         }
         self.last
     }
+
+    pub(crate) fn into_texts(self) -> Vec<Arc<str>> {
+        self.texts
+    }
 }
 
 /// A request as a reader describes it. `stream` and `label` come from the builder's interners.
@@ -245,7 +249,7 @@ impl Builder {
     }
 
     pub(crate) fn finish(self) -> Trace {
-        Trace { streams: self.streams.texts, labels: self.labels.texts, ..self.trace }
+        Trace { streams: self.streams.into_texts(), labels: self.labels.into_texts(), ..self.trace }
     }
 
     fn push(&mut self, new: NewRequest<'_>) -> u32 {

@@ -212,7 +212,10 @@ impl Device {
         let mut live = HashMap::new();
         for (&address, &block) in &blocks {
             let id = format!("{address:#x}");
-            let request = writer.request(&id, block)?;
+            let mut request = writer.request(&id, block)?;
+            if request.label == 0 {
+                request.label = writer.builder.labels.number("allocated before the history began");
+            }
             live.insert(address, writer.builder.alloc(request));
         }
         let bytes = |count: i128| saturate(count.max(0) as u128);

@@ -2,12 +2,34 @@
 
 mod fuzz;
 mod record;
+mod replay;
+mod report;
 mod snapshot;
 mod text;
 
 use std::io::Write;
 
-use strex_trace::{Event, Reader, Trace};
+use strex_trace::{Event, Memory, Policy, Reader, Trace};
+
+const CHOICES: [(Policy, Memory); 4] = [
+    (Policy::Tight, Memory::Pages),
+    (Policy::Tight, Memory::Regions),
+    (Policy::TensorFlow, Memory::Pages),
+    (Policy::TensorFlow, Memory::Regions),
+];
+
+/// Sizes of every order of magnitude up to 32 MiB, freed in random order.
+fn random_trace(seed: u64, events: u32) -> String {
+    let (mut random, mut live) = (fastrand::Rng::with_seed(seed), Vec::new());
+    let line = |id| {
+        if live.len() > random.usize(..40) {
+            return format!("f {}\n", live.swap_remove(random.usize(..live.len())));
+        }
+        live.push(id);
+        format!("a {id} {}\n", 1 + (random.u64(..32 << 20) >> random.u32(..16)))
+    };
+    (0..events).map(line).collect()
+}
 
 fn read(bytes: impl AsRef<[u8]>) -> Trace {
     Reader::new().read(bytes.as_ref()).unwrap()
