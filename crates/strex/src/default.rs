@@ -10,6 +10,10 @@ static RUNTIME: OnceLock<Runtime> = OnceLock::new();
 /// simulator, which is used only on request. Each loads on first use.
 pub fn registry() -> Registry {
     let registry = Registry::new();
+    #[cfg(feature = "cuda")]
+    let registry = registry.with("cuda", strex_cuda::platform);
+    #[cfg(feature = "rocm")]
+    let registry = registry.with("rocm", strex_rocm::platform);
     registry
 }
 
@@ -58,4 +62,21 @@ fn get_or_make(options: Options) -> Result<&'static Runtime> {
     }
     let runtime = Runtime::new(registry(), options, &Environment::process())?;
     Ok(RUNTIME.get_or_init(|| runtime))
+}
+
+#[cfg(all(test, feature = "sim"))]
+mod tests {
+    use super::*;
+
+    /// One test, since the runtime is made once for the process.
+    #[test]
+    fn the_first_options_that_are_valid_hold_and_others_are_an_error() {
+        let options = Options::new().platform("sim").name_prefix("/job:first");
+        assert!(init(options.clone().memory_fraction(2.0)).is_err());
+        let device = init(options.clone()).unwrap().open(0).unwrap();
+        assert_eq!(open(0).unwrap(), device);
+        assert_eq!(init(options.clone()).unwrap().open(0).unwrap(), device);
+        let late = init(options.name_prefix("/job:second")).unwrap_err().to_string();
+        assert!(late.contains("name_prefix = /job:first (code) is in force"), "{late}");
+    }
 }
