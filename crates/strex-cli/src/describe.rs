@@ -46,6 +46,10 @@ impl<'a> From<&'a Found> for Row<'a> {
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
+    // Pasted text may start with a dash, but is never one word.
+    if let Some(word) = args.text.as_ref().and_then(|text| text.to_str()) {
+        ensure!(!word.starts_with("--") || word.contains(' '), "there is no option {word}");
+    }
     let (bytes, advice) = match args.text.filter(|text| text != "-") {
         Some(text) => (text.into_encoded_bytes(), "for a file, use `strex describe < FILE`"),
         None => (standard_input()?, "the input is read as UTF-8"),

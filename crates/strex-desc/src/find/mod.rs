@@ -60,7 +60,8 @@ impl Found {
     fn new(index: Option<usize>, name: Option<&str>, fields: &str) -> Self {
         Self {
             index,
-            name: name.map(str::to_owned),
+            // Web pages turn spaces into other kinds.
+            name: name.map(|name| name.replace(char::is_whitespace, " ")),
             pci_bus_id: value(fields, "pci bus id").and_then(scan::bus_id).map(str::to_owned),
             architecture: scan::architecture(fields).unwrap_or_default(),
         }

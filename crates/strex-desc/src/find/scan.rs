@@ -9,7 +9,7 @@ use crate::{Architecture, Capability, decimal};
 const QUOTES: [char; 3] = ['"', '\'', '\\'];
 
 /// The keys that can follow a name with no comma before them.
-const AFTER_NAME: &[&str] = &["pci bus id", "compute capability", "major :", "rocm amd", "amdgpu"];
+const AFTER_NAME: &[&str] = &["pci bus id", "compute capability", "major :", "rocm amd", "amdgpu isa"];
 
 /// What follows `key`, if `text` starts with it.
 pub(super) fn strip<'a>(mut text: &'a str, key: &str) -> Option<&'a str> {

@@ -129,7 +129,7 @@ fn letter_case_and_spacing_do_not_matter() {
     for text in [
         "Device: 1, Name: NVIDIA L4, PCI Bus ID: 0000:4b:00.0, Compute Capability: 8.9",
         "device:1,name:NVIDIA L4,pci bus id:0000:4b:00.0,compute capability:8.9",
-        "device : 1 ,\tname :  NVIDIA L4 , pci\u{a0}bus id : 0000:4b:00.0 , compute  capability : 8.9.",
+        "device : 1 ,\tname :  NVIDIA\u{a0}L4 , pci\u{a0}bus id : 0000:4b:00.0 , compute  capability : 8.9.",
     ] {
         assert_eq!(lines(text), [L4], "{text}");
     }
