@@ -5,7 +5,7 @@
 #define STREX_PRELUDE
 
 #if defined(STREX_HOST)
-#define STREX_WAVE_CALL(name, ...) __##name##_sync(~0ull, __VA_ARGS__)
+#define STREX_WAVE_CALL(name, ...) __##name##_sync(~__strex::Mask(), __VA_ARGS__)
 #elif defined(__HIPCC_RTC__) || defined(__HIP__)
 #define STREX_ROCM 1
 #define STREX_WAVE_CALL(name, ...) __##name(__VA_ARGS__)

@@ -1,0 +1,193 @@
+//! Running a launch, and spreading its blocks over the cores when that pays.
+//!
+//! The stream's own thread always works on its launch, and helpers only take blocks that are left.
+//! So a launch never waits for a helper that is busy with another stream's.
+
+use std::collections::VecDeque;
+use std::ffi::c_void;
+use std::num::NonZero;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::{Arc, LazyLock, Once};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+use smallvec::SmallVec;
+use strex_platform::{Argument, Grid, Result};
+
+use crate::health::Health;
+use crate::program::Kernel;
+
+/// Work that is shorter than this is over before a woken helper could make up for its waking.
+const WORTH_SHARING: Duration = Duration::from_micros(100);
+
+/// Enough that threads finish close together, and a fault elsewhere stops a long kernel soon.
+const CHUNKS_PER_CORE: u64 = 16;
+
+pub(crate) static CORES: LazyLock<usize> =
+    LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get));
+
+/// One entry for each helper that a job could use.
+static OFFERS: Mutex<VecDeque<Arc<Job>>> = Mutex::new(VecDeque::new());
+static OFFERED: Condvar = Condvar::new();
+
+/// The seconds that a block took in a kernel's last launch, as an `f32`; zero before the first.
+#[derive(Debug, Default)]
+pub(crate) struct Cost(AtomicU32);
+
+/// A checked launch, with its own copy of the arguments.
+#[derive(Debug)]
+pub(crate) struct Launch {
+    kernel: Kernel,
+    grid: Grid,
+    blocks: u64,
+    /// The values, back to back. A struct's padding is not initialised.
+    values: SmallVec<[std::mem::MaybeUninit<u8>; 96]>,
+}
+
+impl Launch {
+    /// # Safety
+    ///
+    /// Each argument is readable for its size.
+    pub(crate) unsafe fn new(kernel: &Kernel, grid: &Grid, arguments: &[Argument]) -> Result<Self> {
+        let blocks = kernel.check(grid, arguments.len())?;
+        let mut values = SmallVec::new();
+        for (index, (argument, parameter)) in arguments.iter().zip(kernel.parameters()).enumerate()
+        {
+            let (given, size) = (argument.size, parameter.size());
+            if given != size {
+                let problem = format!("argument {} has {given} bytes, not {size}", index + 1);
+                return Err(kernel.refusal(&problem));
+            }
+            // SAFETY: the caller vouches for the bytes.
+            values.extend_from_slice(unsafe {
+                std::slice::from_raw_parts(argument.value.cast(), size)
+            });
+        }
+        Ok(Self { kernel: kernel.clone(), grid: *grid, blocks, values })
+    }
+
+    /// Runs the launch to its end, or to a fault, which goes to `health`.
+    ///
+    /// # Safety
+    ///
+    /// The kernel is sound for its arguments now.
+    pub(crate) unsafe fn run(self: &Arc<Self>, health: &Arc<Health>) {
+        if self.blocks == 1 || *CORES == 1 {
+            // SAFETY: the caller's promise is the same.
+            return unsafe { self.run_blocks(0, self.blocks, health) };
+        }
+        let cost = &self.kernel.cost().0;
+        let expected = f32::from_bits(cost.load(Relaxed)) * self.blocks as f32;
+        let is_short = expected > 0.0 && expected < WORTH_SHARING.as_secs_f32();
+        let start = Instant::now();
+        // The cost may depend on the arguments, so a first part tests the guess that it is short.
+        let mut done = if is_short { (self.blocks / 8).max(1) } else { 0 };
+        // SAFETY: the caller's promise is the same, and `share` returns when no block is running.
+        let spent = unsafe {
+            self.run_blocks(0, done, health);
+            if is_short && start.elapsed() < WORTH_SHARING / 2 {
+                self.run_blocks(done, self.blocks, health);
+                done = self.blocks;
+                start.elapsed()
+            } else {
+                let (own, finished) = self.share(done, health);
+                done += own;
+                finished - start
+            }
+        };
+        if done > 0 {
+            cost.store((spent.as_secs_f32() / done as f32).to_bits(), Relaxed);
+        }
+    }
+
+    /// Runs the blocks from `first` on with help. Says how many this thread ran, and until when.
+    unsafe fn share(self: &Arc<Self>, first: u64, health: &Arc<Health>) -> (u64, Instant) {
+        static START: Once = Once::new();
+        START.call_once(|| {
+            for _ in 1..*CORES {
+                // With fewer helpers, launches only take longer.
+                let _ = std::thread::Builder::new().name("strex-blocks".into()).spawn(help);
+            }
+        });
+        let job = Arc::new(Job {
+            launch: self.clone(),
+            health: health.clone(),
+            next: AtomicU64::new(first),
+            left: Mutex::new(self.blocks - first),
+            finished: Condvar::new(),
+        });
+        let helpers = (self.blocks - first - 1).min(*CORES as u64 - 1) as usize;
+        OFFERS.lock().extend(std::iter::repeat_n(&job, helpers).cloned());
+        OFFERED.notify_one();
+        let own = (job.work(), Instant::now());
+        OFFERS.lock().retain(|offer| !Arc::ptr_eq(offer, &job));
+        job.finished.wait_while(&mut job.left.lock(), |left| *left > 0);
+        own
+    }
+
+    unsafe fn run_blocks(&self, first: u64, end: u64, health: &Health) {
+        if first == end || health.has_faulted() {
+            return;
+        }
+        let mut values = SmallVec::<[*const c_void; 16]>::new();
+        let mut next = self.values.as_ptr();
+        for parameter in self.kernel.parameters() {
+            values.push(next.cast());
+            next = next.wrapping_add(parameter.size());
+        }
+        // SAFETY: `new` checked the launch, and the caller vouches for the kernel.
+        if let Err(error) = unsafe { self.kernel.run_blocks(&self.grid, &values, first..end) } {
+            health.fail(error);
+        }
+    }
+}
+
+/// A launch whose blocks any thread may claim. Its stream waits until none is left.
+struct Job {
+    launch: Arc<Launch>,
+    health: Arc<Health>,
+    next: AtomicU64,
+    /// The blocks that have not finished.
+    left: Mutex<u64>,
+    finished: Condvar,
+}
+
+impl Job {
+    /// Runs blocks until all are claimed, and counts those that it ran.
+    fn work(&self) -> u64 {
+        let blocks = self.launch.blocks;
+        let chunk = blocks.div_ceil(*CORES as u64 * CHUNKS_PER_CORE);
+        let mut ran = 0;
+        while let first = self.next.fetch_add(chunk, Relaxed)
+            && first < blocks
+        {
+            let end = blocks.min(first + chunk);
+            // SAFETY: the stream stays in `Launch::run` until these blocks are counted.
+            unsafe { self.launch.run_blocks(first, end, &self.health) };
+            ran += end - first;
+        }
+        let mut left = self.left.lock();
+        *left -= ran;
+        if *left == 0 {
+            self.finished.notify_one();
+        }
+        ran
+    }
+}
+
+fn help() {
+    loop {
+        let mut offers = OFFERS.lock();
+        OFFERED.wait_while(&mut offers, |offers| offers.is_empty());
+        let (job, more) = (offers.pop_front(), offers.len());
+        drop(offers);
+        // Each helper wakes two more, so that the stream's thread pays for one.
+        for _ in 0..more.min(2) {
+            OFFERED.notify_one();
+        }
+        if let Some(job) = job {
+            job.work();
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! Running the system's C++ compiler: preprocess, [translate](source::translate), then build.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::OnceLock;
+
+use strex_driver::cache::{Cache, Key};
+use strex_driver::prelude;
+use strex_platform::{Error, ErrorKind, Result};
+
+use super::{MAX_SHARED_BYTES, coroutine, image, source};
+
+const HEADERS: [(&str, &str); 3] = [
+    ("strex_runtime.h", include_str!("include/runtime.h")),
+    ("strex_device.h", include_str!("include/device.h")),
+    ("strex_math.h", include_str!("include/math.h")),
+];
+
+/// What a source may include. The empty ones name what is always there.
+const INCLUDABLE: [(&str, &str); 6] = [
+    ("cuda_fp16.h", include_str!("include/half.h")),
+    ("cuda_bf16.h", "#include <cuda_fp16.h>\n"),
+    ("cuda_runtime.h", ""),
+    ("device_launch_parameters.h", ""),
+    ("assert.h", ""),
+    ("cassert", ""),
+];
+
+/// No flag changes a result: nothing is contracted or reassociated, on any CPU.
+const FLAGS: [&str; 14] = [
+    "-std=c++17",
+    "-O3",
+    "-ffp-contract=off",
+    "-fno-math-errno",
+    "-fno-trapping-math",
+    "-fno-strict-aliasing",
+    "-fsigned-char",
+    "-fno-exceptions",
+    "-fno-stack-protector",
+    "-fno-builtin-printf",
+    "-fvisibility=hidden",
+    "-fPIC",
+    "-U_FORTIFY_SOURCE",
+    "-pipe",
+];
+
+/// Without start files a library has no initialiser of its own, so any that it has is the source's.
+const LINK_FLAGS: [&str; 5] =
+    ["-shared", "-nostartfiles", "-Wl,-z,defs", "-Wl,-Bsymbolic", "-Wl,--as-needed"];
+
+/// Options that only tune the code for a GPU, without their dashes and values.
+const IGNORED: &str = "O O0 O1 O2 O3 Ofast G g w arch gpu-architecture offload-arch default-device \
+    device-as-default-execution-space device-debug dopt extra-device-vectorization fast-math \
+    ffast-math ffp-contract fmad ftz generate-line-info lineinfo maxrregcount munsafe-fp-atomics \
+    prec-div prec-sqrt ptxas-options Xptxas restrict use_fast_math disable-warnings";
+
+/// Compiles CUDA C++ to an image for [`Program::load`](super::Program::load), through the cache.
+///
+/// The compiler is `CXX`, or else `c++`. The options may be `-D`, `-U`, `-I` and `-std`; those that
+/// only tune a GPU's code are ignored. The wave width is 32 or 64.
+pub fn compile(source: &str, options: &[&str], wave_width: u32) -> Result<Vec<u8>> {
+    if !coroutine::IS_SUPPORTED {
+        let message = "the CPU runs C++ kernels only on Linux, on x86-64 and AArch64";
+        return Err(Error::new(ErrorKind::Unsupported, message));
+    }
+    if ![32, 64].contains(&wave_width) {
+        let message = format!("a wave has 32 or 64 threads, not {wave_width}");
+        return Err(Error::new(ErrorKind::InvalidArgument, message));
+    }
+    let mut text = format!(
+        "#define STREX_WAVE_WIDTH {wave_width}\n#define STREX_MAX_SHARED_BYTES {MAX_SHARED_BYTES}\n"
+    );
+    text.extend(HEADERS.map(|(name, header)| format!("#line 1 \"{name}\"\n{header}")));
+    text += &prelude::prepend(source, wave_width)?;
+
+    let options = translate_options(options)?;
+    let frame_limit = format!("-Wframe-larger-than={}", coroutine::STACK_BYTES / 2);
+    let mut flags = [&FLAGS[..], image::cpu_flags(), &[&frame_limit]].concat();
+    flags.extend(options.iter().map(String::as_str));
+
+    let compiler = Compiler::system()?;
+    // The code that shapes an image is part of the key, so no change to it can meet a stale entry.
+    let recipe = [include_str!("compiler.rs"), include_str!("source.rs"), INCLUDABLE[0].1].concat();
+    let key = Key {
+        compiler: &format!("{compiler:?}{recipe}"),
+        target: &image::header(),
+        options: &flags,
+        source: &text,
+    };
+    Cache::from_env().get_or_compile(&key, || image::wrap(&compiler.build(source, &text, &flags)?))
+}
+
+fn translate_options(options: &[&str]) -> Result<Vec<String>> {
+    let mut flags = Vec::new();
+    let mut options = options.iter().map(|option| option.trim()).filter(|o| !o.is_empty());
+    while let Some(option) = options.next() {
+        let (name, value) = option.split_once('=').unwrap_or((option, ""));
+        let flag = match name.trim_start_matches('-') {
+            _ if !option.starts_with('-') => None,
+            _ if ["-D", "-U", "-I"].contains(&option) => {
+                options.next().map(|v| [option, v].concat())
+            }
+            _ if ["-D", "-U", "-I"].iter().any(|start| option.starts_with(start)) => {
+                Some([&option[..2], option[2..].trim_start()].concat())
+            }
+            "define-macro" => Some(format!("-D{value}")),
+            "undefine-macro" => Some(format!("-U{value}")),
+            "include-path" => Some(format!("-I{value}")),
+            // The headers need C++17, which accepts the earlier dialects' kernels.
+            "std" if ["c++03", "c++11", "c++14"].contains(&value) => continue,
+            "std" => Some(format!("-std={value}")),
+            name if IGNORED.split(' ').any(|ignored| ignored == name) => continue,
+            _ => None,
+        };
+        flags.push(flag.filter(|flag| flag.len() > 2 && !flag.contains('\0')).ok_or_else(
+            || {
+                let message = format!(
+                    "the CPU's compiler cannot take the option {option:?}; it takes -DNAME=VALUE, \
+                 -UNAME, -IFOLDER and -std=c++NN"
+                );
+                Error::new(ErrorKind::Compile, message)
+            },
+        )?);
+    }
+    Ok(flags)
+}
+
+#[derive(Debug)]
+struct Compiler {
+    program: PathBuf,
+    arguments: Vec<OsString>,
+    version: String,
+}
+
+impl Compiler {
+    fn system() -> Result<&'static Self> {
+        static FOUND: OnceLock<Compiler> = OnceLock::new();
+        if let Some(compiler) = FOUND.get() {
+            return Ok(compiler);
+        }
+        let setting = std::env::var("CXX").unwrap_or_default();
+        // As in make, the setting may hold a wrapper or flags.
+        let is_path = Path::new(setting.trim()).is_file();
+        let mut words = setting.trim().split(|c: char| !is_path && c.is_whitespace());
+        let program = match words.next().unwrap_or_default() {
+            "" => "c++".into(),
+            path if path.contains('/') => std::path::absolute(path).unwrap_or(path.into()),
+            name => name.into(),
+        };
+        let arguments = words.filter(|word| !word.is_empty()).map(Into::into).collect();
+        let mut compiler = Self { program, arguments, version: String::new() };
+        compiler.version = compiler.run(|command| command.arg("--version"))?.0;
+        Ok(FOUND.get_or_init(|| compiler))
+    }
+
+    /// Gives the compiler's output and its log.
+    fn run(&self, set_up: impl FnOnce(&mut Command) -> &mut Command) -> Result<(String, String)> {
+        let program = self.program.display();
+        let mut command = Command::new(&self.program);
+        let output = set_up(command.args(&self.arguments).env("LC_ALL", "C")).output();
+        let output = output.map_err(|error| {
+            let message = format!(
+                "cannot run the C++ compiler `{program}`, which kernels need on the CPU: {error}; \
+                 install g++ or clang++, or name one in CXX"
+            );
+            Error::new(ErrorKind::Unsupported, message)
+        })?;
+        let log = String::from_utf8_lossy(&output.stderr).into_owned();
+        if !output.status.success() {
+            let message = format!("`{program}` failed ({}):\n{}", output.status, log.trim_end());
+            return Err(Error::new(ErrorKind::Compile, message));
+        }
+        Ok((String::from_utf8_lossy(&output.stdout).into_owned(), log))
+    }
+
+    fn build(&self, source: &str, text: &str, flags: &[&str]) -> Result<Vec<u8>> {
+        let scratch = tempfile::tempdir().map_err(super::scratch_error)?;
+        let folder = std::path::absolute(scratch.path()).map_err(super::scratch_error)?;
+        let write = |name: &str, text: &str| {
+            fs::write(folder.join(name), text).map_err(super::scratch_error)
+        };
+        INCLUDABLE.iter().try_for_each(|(name, header)| write(name, header))?;
+        write("whole.cc", text)?;
+        // This step stays in the caller's folder, which `-I` paths are relative to.
+        let (preprocessed, _) = self.run(|command| {
+            command.arg("-I").arg(&folder).args(flags).arg("-E").arg(folder.join("whole.cc"))
+        })?;
+        write("plain.ii", &source::translate(&preprocessed))?;
+        // The log quotes lines from the file that the line markers name.
+        write(prelude::FILE_NAME, source)?;
+        let (_, log) = self.run(|command| {
+            command
+                .current_dir(&folder)
+                .args(flags)
+                .args(LINK_FLAGS)
+                .args(["plain.ii", "-o", "out"])
+        })?;
+        if log.contains("[-Wframe-larger-than") {
+            let limit = coroutine::STACK_BYTES / 2048;
+            let message = format!("a thread's variables can take at most {limit} KiB:\n{log}");
+            return Err(Error::new(ErrorKind::Compile, message));
+        }
+        fs::read(folder.join("out")).map_err(super::scratch_error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn options_are_taken_in_either_vendors_spelling() {
+        let options = [
+            " -DA=1",
+            "-D",
+            "B",
+            "",
+            "--define-macro=C=2",
+            "-I a b",
+            "--use_fast_math",
+            "--std=c++20",
+        ];
+        let flags = ["-DA=1", "-DB", "-DC=2", "-Ia b", "-std=c++20"];
+        assert_eq!(translate_options(&options).unwrap(), flags);
+    }
+
+    #[test]
+    fn any_other_option_is_named_in_an_error() {
+        for option in ["-Wl,-init=k", "-o", "file.cc", "-D", "--include-path=", "O3"] {
+            assert!(translate_options(&[option]).unwrap_err().to_string().contains(option));
+        }
+    }
+}

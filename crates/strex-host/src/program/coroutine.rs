@@ -1,0 +1,91 @@
+//! The stacks that a block's threads run on, and the two functions that switch between them.
+//!
+//! A context is a stack pointer, with the callee-saved registers and the return address behind it.
+//! Only C++ frames ever live on these stacks, so one can be abandoned at any point.
+
+use std::cell::Cell;
+use std::ffi::c_void;
+
+use strex_platform::Result;
+
+use crate::memory::Mapping;
+
+pub(super) const IS_SUPPORTED: bool =
+    cfg!(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")));
+
+pub(super) const STACK_BYTES: usize = 256 << 10;
+
+/// The odd page and the odd cache lines spread the stacks' tops over the sets of the TLB and caches.
+pub(super) const STRIDE: usize = STACK_BYTES + 4096 + 320;
+
+/// There is one guard, below the last stack. One for each would exhaust the process's mappings.
+const GUARD_BYTES: usize = 1 << 20;
+
+/// Calls `work` with the top of the first of `count` stacks, each [`STRIDE`] below the one before.
+pub(super) fn with_stacks<T>(count: usize, work: impl FnOnce(*mut u8) -> T) -> Result<T> {
+    thread_local!(static KEPT: Cell<Option<Mapping>> = const { Cell::new(None) });
+    let bytes = (count * STRIDE).next_multiple_of(GUARD_BYTES) + GUARD_BYTES;
+    let kept = KEPT.try_with(Cell::take).ok().flatten().filter(|stacks| stacks.len() >= bytes);
+    let stacks = kept.map_or_else(|| Mapping::stacks(bytes, GUARD_BYTES), Ok)?;
+    let result = work(stacks.end());
+    // A thread that is ending just unmaps them.
+    let _ = KEPT.try_with(|kept| kept.set(Some(stacks)));
+    Ok(result)
+}
+
+#[cfg(target_arch = "x86_64")]
+macro_rules! switch {
+    (save) => {
+        "push rbp; push rbx; push r12; push r13; push r14; push r15; mov [rdi], rsp; mov rsp, rsi"
+    };
+    // A jump, because `ret` would be predicted to go back to the context that was just left.
+    (restore) => {
+        "pop r15; pop r14; pop r13; pop r12; pop rbx; pop rbp; pop rax; jmp rax"
+    };
+    (enter) => {
+        "xor ebp, ebp; push rbp; jmp rdx"
+    };
+}
+
+#[cfg(target_arch = "aarch64")]
+macro_rules! switch {
+    (save) => {
+        "stp x29, x30, [sp, #-160]!\n stp x19, x20, [sp, #16]\n stp x21, x22, [sp, #32]
+         stp x23, x24, [sp, #48]\n stp x25, x26, [sp, #64]\n stp x27, x28, [sp, #80]
+         stp d8, d9, [sp, #96]\n stp d10, d11, [sp, #112]\n stp d12, d13, [sp, #128]
+         stp d14, d15, [sp, #144]\n mov x9, sp\n str x9, [x0]\n mov sp, x1"
+    };
+    (restore) => {
+        "ldp x19, x20, [sp, #16]\n ldp x21, x22, [sp, #32]\n ldp x23, x24, [sp, #48]
+         ldp x25, x26, [sp, #64]\n ldp x27, x28, [sp, #80]\n ldp d8, d9, [sp, #96]
+         ldp d10, d11, [sp, #112]\n ldp d12, d13, [sp, #128]\n ldp d14, d15, [sp, #144]
+         ldp x29, x30, [sp], #160\n ret"
+    };
+    (enter) => {
+        "mov x29, xzr\n mov x30, xzr\n mov x16, x2\n br x16"
+    };
+}
+
+// Nothing compiles for any other CPU, so nothing calls these there.
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+macro_rules! switch {
+    ($step:ident) => {
+        ""
+    };
+}
+
+/// Saves the running context, and continues another.
+#[unsafe(naked)]
+pub(super) unsafe extern "C" fn resume(save: *mut *mut c_void, context: *mut c_void) {
+    std::arch::naked_asm!(switch!(save), switch!(restore))
+}
+
+/// Saves the running context, and calls a function that never returns on an empty stack.
+#[unsafe(naked)]
+pub(super) unsafe extern "C" fn start(
+    save: *mut *mut c_void,
+    top: *mut u8,
+    function: *const c_void,
+) {
+    std::arch::naked_asm!(switch!(save), switch!(enter))
+}

@@ -1,0 +1,80 @@
+//! The format of a compiled image: a line that names the format and the CPU, then a shared library.
+//!
+//! A library gets that line only if it has nothing that the loader would run.
+
+use strex_platform::{Error, ErrorKind, Result};
+
+/// Raise it with any change to `Entry` or `Call`.
+const VERSION: u32 = 1;
+const MAGIC: &str = "strex-host ";
+
+/// The instruction sets that this CPU has beyond its architecture's first, and kernels gain from.
+pub(super) fn cpu_flags() -> &'static [&'static str] {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
+        return &["-mavx2", "-mfma"];
+    }
+    &[]
+}
+
+pub(super) fn header() -> String {
+    format!("{MAGIC}{VERSION} {}{}\n", std::env::consts::ARCH, cpu_flags().concat())
+}
+
+pub(super) fn wrap(library: &[u8]) -> Result<Vec<u8>> {
+    let message = match runs_code_when_loaded(library) {
+        Some(false) => return Ok([header().as_bytes(), library].concat()),
+        Some(true) => {
+            "the source has code that would run when it is loaded or unloaded, which a device does \
+             not allow: give each global variable a constant initialiser and no destructor"
+        }
+        None => "the C++ compiler did not make a 64-bit ELF library",
+    };
+    Err(Error::new(ErrorKind::Compile, message))
+}
+
+/// The library inside an image.
+pub(super) fn unwrap(image: &[u8]) -> Result<&[u8]> {
+    let header = header();
+    image.strip_prefix(header.as_bytes()).ok_or_else(|| {
+        let line = image.split(|&byte| byte == b'\n').next().unwrap_or_default();
+        let start = String::from_utf8_lossy(&line[..line.len().min(48)]);
+        let message = if start.starts_with(MAGIC) {
+            format!("the image is for `{start}`, but this is `{}`; compile it again", header.trim())
+        } else {
+            "the image was not compiled for the CPU, which cannot load PTX, a cubin or an AMD code \
+             object; compile the kernel's source on this device"
+                .into()
+        };
+        Error::new(ErrorKind::InvalidArgument, message)
+    })
+}
+
+/// Whether an ELF library has an initialiser, a finaliser or an indirect function's resolver.
+fn runs_code_when_loaded(elf: &[u8]) -> Option<bool> {
+    const SHT_SYMTAB: usize = 2;
+    const SHT_DYNAMIC: usize = 6;
+    const STT_GNU_IFUNC: u8 = 10;
+    /// `DT_INIT`, `DT_FINI`, `DT_INIT_ARRAY`, `DT_FINI_ARRAY` and `DT_PREINIT_ARRAY`.
+    const TAGS: [usize; 5] = [12, 13, 25, 26, 32];
+
+    let number = |bytes: &[u8], at: usize, size: usize| {
+        Some(bytes.get(at..at + size)?.iter().rfold(0, |sum, &byte| sum << 8 | usize::from(byte)))
+    };
+    elf.strip_prefix(b"\x7fELF\x02\x01")?;
+    let sections = elf.get(number(elf, 0x28, 8)?..)?.chunks_exact(64).take(number(elf, 0x3c, 2)?);
+    let mut found = false;
+    for section in sections {
+        let contents = || elf.get(number(section, 24, 8)?..)?.get(..number(section, 32, 8)?);
+        found |= match number(section, 4, 4)? {
+            SHT_DYNAMIC => contents()?
+                .chunks_exact(16)
+                .any(|entry| number(entry, 0, 8).is_some_and(|tag| TAGS.contains(&tag))),
+            SHT_SYMTAB => contents()?
+                .chunks_exact(24)
+                .any(|symbol| symbol[4] & 15 == STT_GNU_IFUNC && number(symbol, 6, 2) != Some(0)),
+            _ => false,
+        };
+    }
+    Some(found)
+}

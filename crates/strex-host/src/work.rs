@@ -1,0 +1,79 @@
+//! The operations that touch memory, which are also those that a capture records.
+
+use std::mem::MaybeUninit;
+use std::sync::Arc;
+
+use strex_platform::{Error, ErrorKind, Result, Transfer};
+
+use crate::health::Health;
+use crate::pool::Launch;
+
+#[derive(Debug)]
+pub(crate) enum Work {
+    Copy(Transfer),
+    /// The pattern is repeated to four bytes.
+    Fill {
+        address: u64,
+        bytes: usize,
+        pattern: [u8; 4],
+    },
+    Launch(Arc<Launch>),
+    Graph(Arc<Vec<Work>>),
+}
+
+impl Work {
+    pub(crate) fn fill(address: u64, pattern: &[u8], count: u64) -> Result<Self> {
+        let bytes = count as usize * pattern.len();
+        let pattern = match *pattern {
+            [a] => [a; 4],
+            [a, b] => [a, b, a, b],
+            [a, b, c, d] => [a, b, c, d],
+            _ => {
+                let message =
+                    format!("a fill's pattern has 1, 2 or 4 bytes, not {}", pattern.len());
+                return Err(Error::new(ErrorKind::InvalidArgument, message));
+            }
+        };
+        Ok(Self::Fill { address, bytes, pattern })
+    }
+
+    /// # Safety
+    ///
+    /// The contract of the call that queued the work holds now.
+    pub(crate) unsafe fn run(&self, health: &Arc<Health>) {
+        match self {
+            Self::Copy(transfer) => {
+                let bytes = transfer.row_bytes as usize;
+                for (to, from) in transfer.row_addresses() {
+                    // SAFETY: both rows are in bounds, and share no byte.
+                    unsafe {
+                        std::ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, bytes)
+                    };
+                }
+            }
+            &Self::Fill { address, bytes, pattern } => {
+                // SAFETY: the range is in bounds, and nothing else uses it.
+                fill(unsafe { std::slice::from_raw_parts_mut(address as *mut _, bytes) }, pattern);
+            }
+            // SAFETY: the caller's promise is the same.
+            Self::Launch(launch) => unsafe { launch.run(health) },
+            Self::Graph(graph) => {
+                for work in graph.iter().take_while(|_| !health.has_faulted()) {
+                    // SAFETY: the promise for a graph covers each of its operations.
+                    unsafe { work.run(health) };
+                }
+            }
+        }
+    }
+}
+
+/// Doubles the filled part up to a size that stays in the cache, so it is fast in a debug build too.
+fn fill(memory: &mut [MaybeUninit<u8>], pattern: [u8; 4]) {
+    let mut filled = memory.len().min(4);
+    memory[..filled].copy_from_slice(&pattern.map(MaybeUninit::new)[..filled]);
+    while filled < memory.len() {
+        let step = filled.min(memory.len() - filled).min(16 << 10);
+        memory.copy_within(..step, filled);
+        filled += step;
+    }
+}
