@@ -74,6 +74,7 @@ unsafe impl Vendor for Cuda {
     const PAGING: api::PagingNames = sys::PAGING;
     const GRAPHS: api::GraphNames = sys::GRAPHS;
     const PAGES_BY_DEFAULT: bool = true;
+    const EVENTS_NEED_STREAMS: bool = false;
     const REMEDY: &str =
         "to use an NVIDIA GPU, install a driver for CUDA 12 or later (release 525 on)";
 
@@ -253,7 +254,11 @@ unsafe impl Vendor for Cuda {
         unsafe {
             self.calls.cuFuncGetAttribute(&mut fixed_bytes, fixed, function)?;
             let rest = (device.max_shared_bytes as c_int - fixed_bytes).max(0);
-            self.calls.cuFuncSetAttribute(function, limit, rest)?;
+            match self.calls.cuFuncSetAttribute(function, limit, rest) {
+                // The kernel keeps the default limit, and a launch beyond that is refused.
+                Err(failure) if failure.status == api::INVALID_VALUE => {}
+                other => other?,
+            }
         }
         let Some(reflection) = &self.reflection else { return Ok(None) };
         let (mut sizes, mut offset, mut size) = (Vec::new(), 0, 0);

@@ -59,6 +59,7 @@ unsafe impl Vendor for Hip {
     const GRAPHS: api::GraphNames = sys::GRAPHS;
     // AMD calls its virtual memory beta.
     const PAGES_BY_DEFAULT: bool = false;
+    const EVENTS_NEED_STREAMS: bool = true;
     const REMEDY: &str =
         "to use an AMD GPU, install ROCm 6 or later, or set ROCM_PATH to its folder";
 

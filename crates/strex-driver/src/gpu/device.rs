@@ -17,6 +17,7 @@ use strex_platform::{
 use super::api::Core;
 use super::driver::Driver;
 use super::pages::Pages;
+use super::retire::References;
 use super::{Context, DeviceId, Vendor};
 use crate::Outcome;
 
@@ -75,6 +76,8 @@ pub(super) struct Device<V: Vendor> {
     pub(super) pages: Option<Pages<V>>,
     /// Each loaded module's image: HIP does not copy it.
     pub(super) images: Mutex<HashMap<ModuleHandle, Vec<u128>>>,
+    /// Kept only if the vendor's events need their streams.
+    pub(super) references: Option<Mutex<References>>,
 }
 
 impl<V: Vendor> Device<V> {
@@ -84,7 +87,9 @@ impl<V: Vendor> Device<V> {
             driver.error(failure).context(format_args!("opening {} device {ordinal}", V::NAME))
         })?;
         let binding = Binding { driver, id, context };
-        Ok(Self { pages: Pages::new(&binding), binding, info, images: Mutex::default() })
+        let (pages, references) =
+            (Pages::new(&binding), V::EVENTS_NEED_STREAMS.then(Mutex::default));
+        Ok(Self { binding, info, pages, images: Mutex::default(), references })
     }
 
     pub(super) fn vendor(&self) -> &V {

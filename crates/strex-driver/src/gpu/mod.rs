@@ -10,6 +10,7 @@ mod memory;
 mod modules;
 mod pages;
 mod peer;
+mod retire;
 pub mod rtc;
 mod streams;
 
@@ -50,6 +51,8 @@ pub unsafe trait Vendor: Debug + Send + Sync + 'static {
     const GRAPHS: api::GraphNames;
     /// Whether virtual memory is dependable enough to be the allocator's default.
     const PAGES_BY_DEFAULT: bool;
+    /// Whether an event is usable only while the stream of its last record exists.
+    const EVENTS_NEED_STREAMS: bool;
     /// What to do about a library that is broken.
     const REMEDY: &str;
 

@@ -3,6 +3,7 @@
 use std::ffi::c_void;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use strex_platform::{
     Direction, Error, ErrorKind, EventHandle, EventKind, Events, Priority, Result, StreamHandle,
     Streams, Transfer,
@@ -38,6 +39,19 @@ unsafe fn copy_run(
             Direction::HostToDevice => core.upload(to, from as *const c_void, bytes, stream),
             Direction::DeviceToHost => core.download(to as *mut c_void, from, bytes, stream),
             Direction::DeviceToDevice => core.copy(to, from, bytes, stream),
+        }
+    }
+}
+
+impl<V: Vendor> Device<V> {
+    /// Destroys the retired streams that no event refers to any more.
+    fn sweep(&self, core: &Core) {
+        let unused = self.references.as_ref().map(|references| references.lock().take_unused());
+        for stream in unused.into_iter().flatten() {
+            // SAFETY: the stream's owner gave it up, and it is taken only once.
+            if let Err(failure) = unsafe { core.destroy_stream(stream) } {
+                tracing::warn!(%failure, "a retired stream stays allocated");
+            }
         }
     }
 }
@@ -80,8 +94,14 @@ impl<V: Vendor> Streams for Device<V> {
     }
 
     unsafe fn destroy_stream(&self, stream: StreamHandle) -> Result<()> {
-        // SAFETY: the caller gives up a live stream.
-        self.binding.release("a stream", |core| unsafe { core.destroy_stream(stream) })
+        self.binding.release("a stream", |core| {
+            self.sweep(core);
+            if self.references.as_ref().is_some_and(|references| references.lock().retire(stream)) {
+                return Ok(());
+            }
+            // SAFETY: the caller gives up a live stream.
+            unsafe { core.destroy_stream(stream) }
+        })
     }
 
     unsafe fn synchronize_stream(&self, stream: StreamHandle) -> Result<()> {
@@ -149,13 +169,26 @@ impl<V: Vendor> Events for Device<V> {
     }
 
     unsafe fn destroy_event(&self, event: EventHandle) -> Result<()> {
-        // SAFETY: the caller gives up a live event.
-        self.binding.release("an event", |core| unsafe { core.destroy_event(event) })
+        self.binding.release("an event", |core| {
+            // Locked across the call, since another thread may get the same handle after it.
+            let references = self.references.as_ref().map(Mutex::lock);
+            // SAFETY: the caller gives up a live event.
+            let destroyed = unsafe { core.destroy_event(event) };
+            references.into_iter().for_each(|mut references| references.forget(event));
+            self.sweep(core);
+            destroyed
+        })
     }
 
     unsafe fn record_event(&self, event: EventHandle, stream: StreamHandle) -> Result<()> {
+        // Null names the same queue, and HIP crashes in a later wait if it keeps the other name.
+        let stream = if stream.0 == api::STREAM_LEGACY { StreamHandle(0) } else { stream };
         // SAFETY: the caller gives a live stream, and an event that is not pending.
-        self.binding.run(|core| unsafe { core.record_event(event, stream) })
+        self.binding.run(|core| unsafe { core.record_event(event, stream) })?;
+        if let Some(references) = &self.references {
+            references.lock().record(event, stream);
+        }
+        Ok(())
     }
 
     unsafe fn wait_event(&self, stream: StreamHandle, event: EventHandle) -> Result<()> {
