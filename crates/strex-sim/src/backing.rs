@@ -1,0 +1,93 @@
+//! Sparse host memory: address space that costs nothing until it is written.
+
+use std::ptr;
+
+/// A multiple of the host's page size, wherever strex runs.
+const HOST_PAGE: u64 = 64 << 10;
+
+/// How much of fresh memory is filled with junk, to expose code that expects zeros.
+const JUNK_BYTES: u64 = 64 << 10;
+
+/// All ones: NaN as a float of any width, and -1 as an integer.
+const JUNK: u8 = 0xff;
+
+const PROTECTION: i32 = libc::PROT_READ | libc::PROT_WRITE;
+const FLAGS: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+
+/// A range that is readable and writable for as long as this lives, whatever the model says of it.
+///
+/// Unused space follows it, so no two ranges touch.
+pub(crate) struct Backing {
+    base: u64,
+    length: usize,
+    pub(crate) start: u64,
+    pub(crate) end: u64,
+}
+
+impl Backing {
+    /// `None` if the host has no room. `alignment` is a power of two.
+    pub(crate) fn new(bytes: u64, alignment: u64) -> Option<Self> {
+        let length = usize::try_from(bytes.checked_add(alignment)?).ok()?;
+        // SAFETY: a new anonymous mapping, at an address that the system picks, disturbs nothing.
+        let base = unsafe { libc::mmap(ptr::null_mut(), length, PROTECTION, FLAGS, -1, 0) };
+        (base != libc::MAP_FAILED).then(|| {
+            let base = base.expose_provenance() as u64;
+            let start = base.next_multiple_of(alignment);
+            Self { base, length, start, end: start + bytes }
+        })
+    }
+
+    /// Fills the start of a fresh part with junk.
+    pub(crate) fn soil(&self, start: u64, end: u64) {
+        assert!(self.start <= start && start <= end && end <= self.end);
+        // SAFETY: the part is inside the mapping, and is not handed out yet.
+        unsafe { pointer(start).write_bytes(JUNK, (end - start).min(JUNK_BYTES) as usize) }
+    }
+
+    /// Gives the host's memory behind a released part back.
+    pub(crate) fn discard(&self, start: u64, end: u64) {
+        assert!(self.start <= start && start <= end && end <= self.end);
+        // SAFETY: the part is inside the mapping, and its contents are dead.
+        unsafe { drop_pages(start, end) };
+    }
+}
+
+impl Drop for Backing {
+    fn drop(&mut self) {
+        // SAFETY: this is the mapping that `new` made.
+        unsafe { libc::munmap(pointer(self.base).cast(), self.length) };
+    }
+}
+
+pub(crate) fn pointer(address: u64) -> *mut u8 {
+    ptr::with_exposed_provenance_mut(address as usize)
+}
+
+/// Writes zeros. A large range stays sparse.
+///
+/// # Safety
+///
+/// The range is inside a live [`Backing`], and nothing else is using it.
+pub(crate) unsafe fn zero(start: u64, end: u64) {
+    // SAFETY: all three parts are inside the caller's range.
+    unsafe {
+        let dropped = if end - start >= 1 << 20 { drop_pages(start, end) } else { None };
+        let (from, to) = dropped.unwrap_or((end, end));
+        pointer(start).write_bytes(0, (from - start) as usize);
+        pointer(to).write_bytes(0, (end - to) as usize);
+    }
+}
+
+/// Replaces the whole pages of a range with untouched ones, and says which those were.
+///
+/// # Safety
+///
+/// As for [`zero`].
+unsafe fn drop_pages(start: u64, end: u64) -> Option<(u64, u64)> {
+    let (from, to) = (start.next_multiple_of(HOST_PAGE), end - end % HOST_PAGE);
+    let length = to.checked_sub(from).filter(|&length| length != 0)? as usize;
+    let flags = FLAGS | libc::MAP_FIXED;
+    // SAFETY: the pages belong to the caller's mapping, and keep their protection.
+    let mapped = unsafe { libc::mmap(pointer(from).cast(), length, PROTECTION, flags, -1, 0) };
+    (mapped != libc::MAP_FAILED).then_some((from, to))
+}

@@ -1,0 +1,149 @@
+//! Modules, their kernels, and graphs.
+//!
+//! The table of modules holds the last reference to a kernel, because a module that work or a graph
+//! uses is never unloaded. So a Rust kernel's captures are never dropped under the machine's lock.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+
+use strex_host::program::{Kernel, Program};
+use strex_platform::{FunctionHandle, GraphHandle, ModuleHandle, StreamHandle};
+
+use crate::queue::Frontier;
+use crate::state::State;
+use crate::violation::{Outcome, violate};
+use crate::work::{Name, Span, Spans, Work};
+
+pub(crate) struct Module {
+    pub(crate) device: usize,
+    program: Program,
+    functions: Vec<FunctionHandle>,
+    /// Each stream's last launch from it.
+    pub(crate) uses: Frontier,
+}
+
+pub(crate) struct Function {
+    pub(crate) device: usize,
+    pub(crate) module: ModuleHandle,
+    pub(crate) name: Arc<str>,
+    pub(crate) kernel: Kernel,
+}
+
+/// Captured work.
+#[derive(Default)]
+pub(crate) struct Graph {
+    pub(crate) nodes: Vec<Work>,
+    /// What the nodes touch, each with its node. A finished graph has each span once.
+    pub(crate) spans: Vec<(Name, Span)>,
+    modules: BTreeSet<ModuleHandle>,
+}
+
+impl Graph {
+    pub(crate) fn push(&mut self, work: Work, spans: Spans) {
+        if let Work::Launch { function, .. } = &work {
+            self.modules.insert(function.module);
+        }
+        self.spans.extend(spans.into_iter().map(|span| (work.name(), span)));
+        self.nodes.push(work);
+    }
+}
+
+pub(crate) struct Executable {
+    pub(crate) device: usize,
+    pub(crate) graph: Arc<Graph>,
+    /// Each stream's last launch of it.
+    pub(crate) uses: Frontier,
+}
+
+impl State {
+    pub(crate) fn load(&mut self, device: usize, program: Program) -> ModuleHandle {
+        let handle = ModuleHandle(self.new_handle());
+        let (functions, uses) = Default::default();
+        self.modules.insert(handle, Module { device, program, functions, uses });
+        handle
+    }
+
+    /// Gives the module, for the caller to drop outside the lock.
+    pub(crate) fn unload(&mut self, device: usize, handle: ModuleHandle) -> Outcome<Option<Module>> {
+        let module = self.module(device, handle)?;
+        self.check_idle(&module.uses, "module", handle.0)?;
+        let captures = self.queues.streams.values().filter_map(|stream| stream.capture.as_ref());
+        let mut graphs = self.graphs.values().map(|executable| &*executable.graph).chain(captures);
+        if graphs.any(|graph| graph.modules.contains(&handle)) {
+            violate!(ReleasedInUse, "a live graph launches a kernel of module {:#x}", handle.0);
+        }
+        let module = self.modules.remove(&handle);
+        for function in module.iter().flat_map(|module| &module.functions) {
+            self.functions.remove(function);
+        }
+        Ok(module)
+    }
+
+    pub(crate) fn find_function(
+        &mut self,
+        device: usize,
+        module: ModuleHandle,
+        name: &str,
+    ) -> Outcome<strex_platform::Function> {
+        self.log.note(|record| record.kernel = Some(name.into()));
+        let found = self.module(device, module)?;
+        let kernel = found.program.kernel(name)?;
+        let sizes = kernel.parameters().iter().map(|parameter| parameter.size()).collect();
+        let known = found.functions.iter().copied().find(|old| *self.functions[old].name == *name);
+        let handle = known.unwrap_or_else(|| {
+            let handle = FunctionHandle(self.new_handle());
+            self.functions.insert(handle, Function { device, module, name: name.into(), kernel }.into());
+            self.modules.entry(module).and_modify(|module| module.functions.push(handle));
+            handle
+        });
+        Ok(strex_platform::Function::new(handle, Some(sizes)))
+    }
+
+    pub(crate) fn begin_capture(&mut self, device: usize, stream: StreamHandle) -> Outcome {
+        self.queues.running(device, stream)?.capture = Some(Graph::default());
+        Ok(())
+    }
+
+    pub(crate) fn end_capture(&mut self, device: usize, stream: StreamHandle) -> Outcome<GraphHandle> {
+        let Some(mut graph) = self.queues.live(device, stream)?.capture.take() else {
+            violate!(Capture, "stream {:#x} is not being captured", stream.0);
+        };
+        let mut seen = HashSet::new();
+        graph.spans.retain(|(_, span)| seen.insert(span.clone()));
+        let handle = GraphHandle(self.new_handle());
+        let executable = Executable { device, graph: graph.into(), uses: Frontier::default() };
+        self.graphs.insert(handle, executable);
+        Ok(handle)
+    }
+
+    pub(crate) fn destroy_graph(&mut self, device: usize, handle: GraphHandle) -> Outcome {
+        self.check_idle(&self.executable(device, handle)?.uses, "graph", handle.0)?;
+        self.graphs.remove(&handle);
+        Ok(())
+    }
+
+    pub(crate) fn executable(&self, device: usize, handle: GraphHandle) -> Outcome<&Executable> {
+        match self.graphs.get(&handle) {
+            Some(executable) if executable.device == device => Ok(executable),
+            _ => violate!(BadHandle, "{:#x} is not a live graph of device {device}", handle.0),
+        }
+    }
+
+    fn module(&self, device: usize, handle: ModuleHandle) -> Outcome<&Module> {
+        match self.modules.get(&handle) {
+            Some(module) if module.device == device => Ok(module),
+            _ => violate!(BadHandle, "{:#x} is not a loaded module of device {device}", handle.0),
+        }
+    }
+
+    fn check_idle(&self, uses: &Frontier, what: &str, handle: usize) -> Outcome {
+        if let Some(position) = uses.first_unknown(&self.queues) {
+            let stream = position.stream.0;
+            violate!(
+                ReleasedInUse,
+                "the last launch of {what} {handle:#x} on stream {stream:#x} is not known to be complete"
+            );
+        }
+        Ok(())
+    }
+}

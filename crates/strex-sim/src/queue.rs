@@ -1,0 +1,202 @@
+//! Streams, and the order between their operations.
+//!
+//! Three counts describe a stream: `known <= done() <= queued`. What has really run (`done`) is the
+//! scheduler's business. The checks look only at `known`, which is what the host has been told by a
+//! query or a synchronize, so their verdict on a sequence of calls and answers is the same under every
+//! schedule. A stream that is missing from the table was destroyed, and all its work is known complete.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use strex_platform::{Priority, StreamHandle};
+
+use crate::code::Graph;
+use crate::time::Nanos;
+use crate::violation::{Outcome, violate};
+use crate::work::{Origin, Work};
+
+/// The end of a stream's first `count` operations.
+#[derive(Clone, Copy)]
+pub(crate) struct Position {
+    pub(crate) stream: StreamHandle,
+    pub(crate) count: u64,
+}
+
+/// Positions in distinct streams.
+#[derive(Clone, Default)]
+pub(crate) struct Frontier(SmallVec<[Position; 4]>);
+
+impl Frontier {
+    /// Adds a position, and drops those that are known to be complete.
+    pub(crate) fn add(&mut self, position: Position, queues: &Queues) {
+        match self.0.iter_mut().find(|old| old.stream == position.stream) {
+            Some(old) => old.count = old.count.max(position.count),
+            None => {
+                self.0.push(position);
+                self.0.retain(|position| !queues.is_known(*position));
+            }
+        }
+    }
+
+    pub(crate) fn first_unknown(&self, queues: &Queues) -> Option<Position> {
+        self.0.iter().copied().find(|&position| !queues.is_known(position))
+    }
+}
+
+/// A position, with all that it follows and the virtual time at which it is reached.
+#[derive(Clone)]
+pub(crate) struct Point {
+    pub(crate) position: Position,
+    follows: Frontier,
+    pub(crate) time: Nanos,
+}
+
+pub(crate) enum Operation {
+    Work(Work, Origin),
+    Replay(Arc<Graph>, Origin),
+    Wait(Position),
+    Record,
+}
+
+#[derive(Default)]
+pub(crate) struct Stream {
+    pub(crate) device: usize,
+    pub(crate) priority: Priority,
+    pub(crate) operations: VecDeque<Operation>,
+    pub(crate) queued: u64,
+    known: u64,
+    /// The count at its last operation that touches memory.
+    worked: u64,
+    /// What its next operation follows, in other streams.
+    follows: Frontier,
+    /// When its last operation ends.
+    pub(crate) time: Nanos,
+    pub(crate) is_held: bool,
+    pub(crate) is_destroyed: bool,
+    pub(crate) capture: Option<Graph>,
+}
+
+impl Stream {
+    fn done(&self) -> u64 {
+        self.queued - self.operations.len() as u64
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Queues {
+    pub(crate) streams: BTreeMap<StreamHandle, Stream>,
+    /// How many operations were ever queued.
+    pub(crate) total: u64,
+}
+
+impl Queues {
+    pub(crate) fn create(&mut self, handle: StreamHandle, device: usize, priority: Priority) {
+        self.streams.insert(handle, Stream { device, priority, ..Stream::default() });
+    }
+
+    /// A stream that a call on the device may name.
+    pub(crate) fn live(&mut self, device: usize, handle: StreamHandle) -> Outcome<&mut Stream> {
+        match self.streams.get_mut(&handle) {
+            Some(stream) if stream.device == device && !stream.is_destroyed => Ok(stream),
+            _ => violate!(BadHandle, "{:#x} is not a live stream of device {device}", handle.0),
+        }
+    }
+
+    /// A live stream that is not being captured.
+    pub(crate) fn running(&mut self, device: usize, handle: StreamHandle) -> Outcome<&mut Stream> {
+        let stream = self.live(device, handle)?;
+        if stream.capture.is_some() {
+            violate!(Capture, "stream {:#x} is being captured", handle.0);
+        }
+        Ok(stream)
+    }
+
+    pub(crate) fn destroy(&mut self, device: usize, handle: StreamHandle) -> Outcome {
+        self.running(device, handle)?.is_destroyed = true;
+        self.retire(handle);
+        Ok(())
+    }
+
+    /// Removes a destroyed stream that can no longer matter.
+    pub(crate) fn retire(&mut self, handle: StreamHandle) {
+        if self.streams.get(&handle).is_some_and(|stream| {
+            stream.is_destroyed && stream.operations.is_empty() && stream.known >= stream.worked
+        }) {
+            self.streams.remove(&handle);
+        }
+    }
+
+    /// Queues an operation that ends at `time` or, if that is later, with the one before it.
+    pub(crate) fn push(&mut self, handle: StreamHandle, operation: Operation, time: Nanos) -> Position {
+        let stream = self.streams.get_mut(&handle).expect("the caller checked the stream");
+        stream.queued += 1;
+        if matches!(operation, Operation::Work(..) | Operation::Replay(..)) {
+            stream.worked = stream.queued;
+        }
+        stream.time = stream.time.max(time);
+        stream.operations.push_back(operation);
+        self.total += 1;
+        Position { stream: handle, count: stream.queued }
+    }
+
+    pub(crate) fn push_wait(&mut self, handle: StreamHandle, point: &Point) {
+        let mut follows = self.streams[&handle].follows.clone();
+        let positions = point.follows.0.iter().chain([&point.position]);
+        positions.filter(|other| other.stream != handle).for_each(|&other| follows.add(other, self));
+        self.push(handle, Operation::Wait(point.position), point.time);
+        self.streams.entry(handle).and_modify(|stream| stream.follows = follows);
+    }
+
+    /// The end of all that is queued on a stream in the table.
+    pub(crate) fn end(&self, handle: StreamHandle) -> Point {
+        let stream = &self.streams[&handle];
+        let position = Position { stream: handle, count: stream.queued };
+        Point { position, follows: stream.follows.clone(), time: stream.time }
+    }
+
+    pub(crate) fn is_done(&self, position: Position) -> bool {
+        self.streams.get(&position.stream).is_none_or(|stream| stream.done() >= position.count)
+    }
+
+    pub(crate) fn is_known(&self, position: Position) -> bool {
+        self.streams.get(&position.stream).is_none_or(|stream| stream.known >= position.count)
+    }
+
+    /// Whether the next operation of a stream in the table happens after the position.
+    pub(crate) fn follows(&self, handle: StreamHandle, earlier: Position) -> bool {
+        let covers = |own: &Position| own.stream == earlier.stream && own.count >= earlier.count;
+        earlier.stream == handle
+            || self.streams[&handle].follows.0.iter().any(covers)
+            || self.is_known(earlier)
+    }
+
+    /// Notes that the host was told that the point is reached.
+    pub(crate) fn learn(&mut self, point: &Point) {
+        for position in point.follows.0.iter().chain([&point.position]) {
+            if let Some(stream) = self.streams.get_mut(&position.stream) {
+                stream.known = stream.known.max(position.count);
+                self.retire(position.stream);
+            }
+        }
+    }
+
+    /// Cancels a device's work, and gives the other devices that were waiting for some of it.
+    pub(crate) fn cancel(&mut self, device: usize) -> Vec<usize> {
+        let is_stranded = |operation: &Operation| match *operation {
+            Operation::Wait(on) => !self.is_done(on) && self.streams[&on.stream].device == device,
+            _ => false,
+        };
+        let others = self.streams.values().filter(|stream| stream.device != device);
+        let stranded = others.filter(|stream| stream.operations.iter().any(is_stranded));
+        let stranded = stranded.map(|stream| stream.device).collect();
+        self.streams.retain(|_, stream| {
+            if stream.device == device {
+                stream.operations.clear();
+                (stream.known, stream.capture) = (stream.queued, None);
+            }
+            !(stream.device == device && stream.is_destroyed)
+        });
+        stranded
+    }
+}

@@ -1,0 +1,218 @@
+//! Queueing work: checking what it touches, looking for races, and giving it its virtual time.
+//!
+//! An operation that fails a check is not queued and leaves no trace. A replay is one operation with
+//! all the accesses of its nodes, which are checked again at each launch.
+
+use strex_platform::{
+    Argument, Direction, FunctionHandle, GraphHandle, Grid, Result, StreamHandle,
+    Transfer,
+};
+
+use crate::ViolationKind;
+use crate::card::invalid;
+use crate::queue::{Operation, Position};
+use crate::shadow::{Access, verb};
+use crate::state::State;
+use crate::time::{Nanos, transfer_time};
+use crate::violation::{Outcome, Refusal, violate};
+use crate::work::{Name, Origin, Route, Span, Spans, Work, fingerprint};
+
+impl State {
+    pub(crate) fn copy(&mut self, device: usize, stream: StreamHandle, transfer: Transfer, route: Route) -> Outcome {
+        if let Route::FromPeer(peer) = route
+            && !self.devices[device].peers.contains(&peer)
+        {
+            violate!(BadCall, "device {device} has not enabled access to device {peer}");
+        }
+        let (work, spans) = Work::copy(device, transfer, route, |all| self.space.find(all).map(drop))?;
+        self.submit(device, stream, work, spans)
+    }
+
+    pub(crate) fn enable_peer(&mut self, device: usize, peer: usize) -> Result<bool> {
+        let (own, other) = (&self.devices[device].card, &self.device(peer)?.card);
+        let is_linked =
+            peer != device && own.peer_access && other.peer_access && own.is_amd() == other.is_amd();
+        if is_linked {
+            self.devices[device].peers.insert(peer);
+        }
+        Ok(is_linked)
+    }
+
+    /// # Safety
+    ///
+    /// Each argument's value is readable for its size.
+    pub(crate) unsafe fn launch(
+        &mut self,
+        device: usize,
+        stream: StreamHandle,
+        handle: FunctionHandle,
+        grid: &Grid,
+        arguments: &[Argument],
+    ) -> Outcome {
+        let Some(function) = self.functions.get(&handle).filter(|found| found.device == device) else {
+            violate!(BadHandle, "{:#x} is not a loaded kernel of device {device}", handle.0);
+        };
+        self.log.note(|record| record.kernel = Some(function.name.clone()));
+        self.check_grid(device, grid)?;
+        // SAFETY: the caller vouches for the values.
+        let (work, spans) = unsafe { Work::launch(function.clone(), *grid, arguments)? };
+        self.submit(device, stream, work, spans)
+    }
+
+    pub(crate) fn submit(&mut self, device: usize, stream: StreamHandle, mut work: Work, spans: Spans) -> Outcome {
+        let name = work.name();
+        let origin = Origin { name: name.clone(), stream, call: self.log.latest(), graph: None };
+        let named = spans.iter().map(|span| (&name, span));
+        self.check_spans(device, &origin, named.clone())?;
+        if let Some(graph) = &mut self.queues.live(device, stream)?.capture {
+            graph.push(work, spans);
+            return Ok(());
+        }
+        let Some(start) = self.check_order(device, &origin, named.clone()) else { return Ok(()) };
+        let end = self.book(device, &work, start);
+        let module = match &mut work {
+            Work::Launch { function, .. } => Some(function.module),
+            Work::Copy { transfer, route: Route::Local(Direction::HostToDevice), fingerprint } => {
+                *fingerprint = self.source_fingerprint(transfer);
+                None
+            }
+            _ => None,
+        };
+        let position = self.queues.push(stream, Operation::Work(work, origin.clone()), end);
+        if let Some(module) = module.and_then(|module| self.modules.get_mut(&module)) {
+            module.uses.add(position, &self.queues);
+        }
+        self.commit(position, &origin, named, end);
+        Ok(())
+    }
+
+    pub(crate) fn launch_graph(&mut self, device: usize, handle: GraphHandle, stream: StreamHandle) -> Outcome {
+        self.queues.running(device, stream)?;
+        let graph = self.executable(device, handle)?.graph.clone();
+        let origin = Origin { name: Name::Replay, stream, call: self.log.latest(), graph: Some(handle) };
+        let named = graph.spans.iter().map(|(name, span)| (name, span));
+        self.check_spans(device, &origin, named.clone())?;
+        let Some(start) = self.check_order(device, &origin, named.clone()) else { return Ok(()) };
+        let end = graph.nodes.iter().fold(start, |start, node| self.book(device, node, start));
+        let position = self.queues.push(stream, Operation::Replay(graph.clone(), origin.clone()), end);
+        self.graphs.entry(handle).and_modify(|graph| graph.uses.add(position, &self.queues));
+        self.commit(position, &origin, named, end);
+        Ok(())
+    }
+
+    fn check_spans<'a>(
+        &mut self,
+        device: usize,
+        origin: &Origin,
+        mut spans: impl Iterator<Item = (&'a Name, &'a Span)>,
+    ) -> Outcome {
+        spans.try_for_each(|(name, span)| match self.check_span(device, span) {
+            Err(Refusal::Violation(kind, problem)) => {
+                Err(Refusal::Violation(kind, format!("{}: {problem}", origin.of(name))))
+            }
+            other => other,
+        })
+    }
+
+    /// Gives the earliest virtual time at which the operation can start, or reports a race.
+    ///
+    /// It starts after the accesses that it conflicts with, even where only a query orders the two.
+    fn check_order<'a>(
+        &mut self,
+        device: usize,
+        origin: &Origin,
+        spans: impl Iterator<Item = (&'a Name, &'a Span)>,
+    ) -> Option<Nanos> {
+        let mut start = self.queues.streams[&origin.stream].time.max(*self.time.host());
+        for (name, Span { range, writes, .. }) in spans {
+            let follows = |earlier| self.queues.follows(origin.stream, earlier);
+            match self.shadow.check(range, *writes, follows) {
+                Ok(ready) => start = start.max(ready),
+                Err(conflict) => {
+                    let (this, verb) = (origin.of(name), verb(*writes));
+                    let message = format!("race: {this} {verb} {range:#x?}, with no order after {conflict}");
+                    self.report(device, ViolationKind::Race, &message);
+                    return None;
+                }
+            }
+        }
+        Some(start)
+    }
+
+    fn commit<'a>(
+        &mut self,
+        position: Position,
+        origin: &Origin,
+        spans: impl Iterator<Item = (&'a Name, &'a Span)>,
+        end: Nanos,
+    ) {
+        let is_known = |position| self.queues.is_known(position);
+        for (name, span) in spans {
+            let access = Access { position, origin: origin.of(name) };
+            if span.writes {
+                self.shadow.write(&span.range, access, end);
+            } else {
+                self.shadow.read(&span.range, &access, end, is_known);
+            }
+        }
+        self.shadow.sweep(is_known);
+        self.time.makespan = self.time.makespan.max(end);
+        self.limit_queue(position.stream);
+    }
+
+    /// Gives the virtual time at which the work ends.
+    fn book(&mut self, device: usize, work: &Work, start: Nanos) -> Nanos {
+        let device = &mut self.devices[device];
+        let (bytes, engine) = match work {
+            Work::Launch { function, .. } => {
+                return start.saturating_add(self.time.kernel(&function.name));
+            }
+            Work::Fill { range, .. } => (range.end - range.start, None),
+            Work::Copy { transfer, route, .. } => {
+                let engine = match route {
+                    Route::Local(Direction::HostToDevice) => Some(&mut device.uploads),
+                    Route::Local(Direction::DeviceToHost) => Some(&mut device.downloads),
+                    Route::Local(Direction::DeviceToDevice) => None,
+                    Route::FromPeer(_) => Some(&mut device.peer_copies),
+                };
+                (transfer.rows * transfer.row_bytes, engine)
+            }
+        };
+        match engine {
+            Some(engine) => engine.book(start, transfer_time(bytes, device.card.link_bandwidth)),
+            None => start.saturating_add(transfer_time(bytes, device.card.memory_bandwidth)),
+        }
+    }
+
+    /// The fingerprint of a checked upload's source, unless a device may still write there.
+    fn source_fingerprint(&mut self, transfer: &Transfer) -> Option<u64> {
+        let bytes = (transfer.rows - 1) * transfer.source_pitch + transfer.row_bytes;
+        let source = transfer.source..transfer.source + bytes;
+        self.space.find(&source).ok().filter(|region| !region.has_unseen_writes)?;
+        self.shadow.check(&source, false, |position| self.queues.is_known(position)).ok()?;
+        // SAFETY: `find` showed that the source is inside a live region.
+        Some(unsafe { fingerprint(transfer) })
+    }
+
+    /// Refuses what a driver refuses.
+    fn check_grid(&self, device: usize, grid: &Grid) -> Outcome {
+        let Grid { blocks, threads, shared_bytes, .. } = *grid;
+        if blocks.contains(&0) || threads.contains(&0) {
+            violate!(BadCall, "a grid of {blocks:?} blocks of {threads:?} threads is empty");
+        }
+        let device = &self.devices[device];
+        let (most_threads, most_shared) = (device.info.max_threads_per_block, device.info.max_shared_bytes);
+        let problem = if threads.into_iter().fold(1, u32::saturating_mul) > most_threads {
+            format!("a block has at most {most_threads} threads, not {threads:?}")
+        } else if shared_bytes > most_shared {
+            format!("a block has at most {most_shared} bytes of shared memory, not {shared_bytes}")
+        } else if blocks[0] > i32::MAX as u32 || blocks[1].max(blocks[2]) > u16::MAX.into() {
+            format!("a grid has at most [2147483647, 65535, 65535] blocks, not {blocks:?}")
+        } else if device.card.is_amd() && blocks[0].checked_mul(threads[0]).is_none() {
+            format!("{} blocks of {} threads are 2^32 threads or more", blocks[0], threads[0])
+        } else {
+            return Ok(());
+        };
+        Err(invalid(problem).into())
+    }
+}
