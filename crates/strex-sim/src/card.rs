@@ -245,7 +245,11 @@ pub(crate) fn parse_list(text: &str) -> Result<Vec<Card>> {
         return Ok(cards);
     }
     let number = |text: &str| text.trim().parse::<usize>().ok();
-    for entry in split(text)? {
+    let entries = split(text)?;
+    if entries.is_empty() {
+        return Err(invalid("the list has no card; write `none` for a machine without any"));
+    }
+    for entry in entries {
         let after = entry.rsplit_once('*').and_then(|(card, n)| Some((card, number(n)?)));
         let before = entry.split_once('*').and_then(|(n, card)| Some((card, number(n)?)));
         let (card, count) = after.or(before).unwrap_or((entry, 1));
