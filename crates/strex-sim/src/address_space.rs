@@ -105,7 +105,8 @@ impl AddressSpace {
             }
             return Ok(region);
         }
-        let holds = |region: &Region| (region.backing.start..region.backing.end).contains(&range.start);
+        let holds =
+            |region: &Region| (region.backing.start..region.backing.end).contains(&range.start);
         if let Some((region, call)) = self.freed.iter().find(|(region, _)| holds(region)) {
             let region = region.describe();
             violate!(UseAfterFree, "{range:#x?} is in {region}, which call {call} released");

@@ -52,7 +52,8 @@ impl Platform for SimPlatform {
             device.contexts_opened += 1;
             Ok((device.card.page_size, device.card.is_amd(), device.info.wave_width))
         };
-        let (page_size, is_amd, wave_width) = state::call(&self.0, Record::new(Call::Open, ordinal), open)?;
+        let (page_size, is_amd, wave_width) =
+            state::call(&self.0, Record::new(Call::Open, ordinal), open)?;
         let machine = self.0.clone();
         Ok(Arc::new(SimDevice { machine, ordinal, page_size, is_amd, wave_width }))
     }
@@ -72,12 +73,18 @@ impl SimDevice {
     }
 
     /// Makes a call whose body gets the state and this device's ordinal.
-    fn call<T>(&self, record: Record, body: impl FnOnce(&mut Guard<'_>, usize) -> Outcome<T>) -> Result<T> {
+    fn call<T>(
+        &self,
+        record: Record,
+        body: impl FnOnce(&mut Guard<'_>, usize) -> Outcome<T>,
+    ) -> Result<T> {
         state::call(&self.machine, record, |state| body(state, self.ordinal))
     }
 
     fn acquire(&self, call: Call, kind: Kind, bytes: u64) -> Result<u64> {
-        self.call(self.record(call).sized(bytes), |state, device| state.acquire(device, kind, bytes))
+        self.call(self.record(call).sized(bytes), |state, device| {
+            state.acquire(device, kind, bytes)
+        })
     }
 
     fn release(&self, call: Call, kind: Kind, address: u64, bytes: u64) -> Result<()> {
@@ -193,7 +200,8 @@ impl Streams for SimDevice {
 
     unsafe fn check_foreign_stream(&self, stream: StreamHandle) -> Result<()> {
         self.call(self.record(Call::CheckForeignStream).on(stream), |state, device| {
-            let refusal = |_| invalid(format!("{:#x} is not a stream of device {device}", stream.0));
+            let refusal =
+                |_| invalid(format!("{:#x} is not a stream of device {device}", stream.0));
             Ok(state.queues.live(device, stream).map(drop).map_err(refusal)?)
         })
     }
@@ -219,7 +227,13 @@ impl Streams for SimDevice {
         self.call(record, |state, device| state.copy(device, stream, *transfer, route))
     }
 
-    unsafe fn fill(&self, stream: StreamHandle, address: u64, pattern: &[u8], count: u64) -> Result<()> {
+    unsafe fn fill(
+        &self,
+        stream: StreamHandle,
+        address: u64,
+        pattern: &[u8],
+        count: u64,
+    ) -> Result<()> {
         let bytes = count.saturating_mul(pattern.len() as u64);
         self.call(self.record(Call::Fill).on(stream).at(address, bytes), |state, device| {
             let (work, spans) = Work::fill(device, address, pattern, count)?;
@@ -230,7 +244,9 @@ impl Streams for SimDevice {
 
 impl Events for SimDevice {
     fn create_event(&self, kind: EventKind) -> Result<EventHandle> {
-        self.call(self.record(Call::CreateEvent), |state, device| Ok(state.create_event(device, kind)))
+        self.call(self.record(Call::CreateEvent), |state, device| {
+            Ok(state.create_event(device, kind))
+        })
     }
 
     unsafe fn destroy_event(&self, event: EventHandle) -> Result<()> {
@@ -251,7 +267,9 @@ impl Events for SimDevice {
     }
 
     unsafe fn query_event(&self, event: EventHandle) -> Result<bool> {
-        self.call(self.record(Call::QueryEvent).of(event.0), |state, device| state.query(device, event))
+        self.call(self.record(Call::QueryEvent).of(event.0), |state, device| {
+            state.query(device, event)
+        })
     }
 
     unsafe fn synchronize_event(&self, event: EventHandle) -> Result<()> {
@@ -288,7 +306,9 @@ impl Modules for SimDevice {
     }
 
     unsafe fn function(&self, module: ModuleHandle, name: &str) -> Result<Function> {
-        self.call(self.record(Call::Function), |state, device| state.find_function(device, module, name))
+        self.call(self.record(Call::Function), |state, device| {
+            state.find_function(device, module, name)
+        })
     }
 
     unsafe fn launch(
@@ -343,7 +363,9 @@ impl Peer for SimDevice {
     ) -> Result<()> {
         let record = self.record(Call::CopyFromPeer).on(stream).of(peer).at(destination, bytes);
         let transfer = Transfer::new(Direction::DeviceToDevice, destination, source, bytes);
-        self.call(record, |state, device| state.copy(device, stream, transfer, Route::FromPeer(peer)))
+        self.call(record, |state, device| {
+            state.copy(device, stream, transfer, Route::FromPeer(peer))
+        })
     }
 }
 

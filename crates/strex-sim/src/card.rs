@@ -218,7 +218,8 @@ impl FromStr for Card {
             None => (text, Some("")),
             Some((profile, rest)) => (profile.trim(), rest.strip_suffix(')')),
         };
-        let settings = settings.ok_or_else(|| invalid(format!("{text:?} does not end with `)`")))?;
+        let settings =
+            settings.ok_or_else(|| invalid(format!("{text:?} does not end with `)`")))?;
         let card = match profile.to_ascii_lowercase().replace([' ', '-', '_'], "").as_str() {
             "h100" => Self::h100(),
             "t4" => Self::t4(),

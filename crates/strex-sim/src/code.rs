@@ -64,7 +64,11 @@ impl State {
     }
 
     /// Gives the module, for the caller to drop outside the lock.
-    pub(crate) fn unload(&mut self, device: usize, handle: ModuleHandle) -> Outcome<Option<Module>> {
+    pub(crate) fn unload(
+        &mut self,
+        device: usize,
+        handle: ModuleHandle,
+    ) -> Outcome<Option<Module>> {
         let module = self.module(device, handle)?;
         self.check_idle(&module.uses, "module", handle.0)?;
         let captures = self.queues.streams.values().filter_map(|stream| stream.capture.as_ref());
@@ -92,7 +96,8 @@ impl State {
         let known = found.functions.iter().copied().find(|old| *self.functions[old].name == *name);
         let handle = known.unwrap_or_else(|| {
             let handle = FunctionHandle(self.new_handle());
-            self.functions.insert(handle, Function { device, module, name: name.into(), kernel }.into());
+            self.functions
+                .insert(handle, Function { device, module, name: name.into(), kernel }.into());
             self.modules.entry(module).and_modify(|module| module.functions.push(handle));
             handle
         });
@@ -104,7 +109,11 @@ impl State {
         Ok(())
     }
 
-    pub(crate) fn end_capture(&mut self, device: usize, stream: StreamHandle) -> Outcome<GraphHandle> {
+    pub(crate) fn end_capture(
+        &mut self,
+        device: usize,
+        stream: StreamHandle,
+    ) -> Outcome<GraphHandle> {
         let Some(mut graph) = self.queues.live(device, stream)?.capture.take() else {
             violate!(Capture, "stream {:#x} is not being captured", stream.0);
         };

@@ -42,7 +42,12 @@ impl State {
         Ok(())
     }
 
-    pub(crate) fn record(&mut self, device: usize, handle: EventHandle, stream: StreamHandle) -> Outcome {
+    pub(crate) fn record(
+        &mut self,
+        device: usize,
+        handle: EventHandle,
+        stream: StreamHandle,
+    ) -> Outcome {
         let is_captured = self.queues.live(device, stream)?.capture.is_some();
         let kind = self.complete_event(device, handle)?.kind;
         let point = (!is_captured).then(|| {
@@ -55,7 +60,12 @@ impl State {
         Ok(())
     }
 
-    pub(crate) fn wait(&mut self, device: usize, stream: StreamHandle, handle: EventHandle) -> Outcome {
+    pub(crate) fn wait(
+        &mut self,
+        device: usize,
+        stream: StreamHandle,
+        handle: EventHandle,
+    ) -> Outcome {
         self.queues.running(device, stream)?;
         let owner = self.events.get(&handle).map_or(device, |event| event.device);
         let Some(point) = self.point(owner, handle)? else { return Ok(()) };
@@ -90,7 +100,12 @@ impl State {
         Ok(is_done)
     }
 
-    pub(crate) fn elapsed(&self, device: usize, start: EventHandle, end: EventHandle) -> Outcome<Duration> {
+    pub(crate) fn elapsed(
+        &self,
+        device: usize,
+        start: EventHandle,
+        end: EventHandle,
+    ) -> Outcome<Duration> {
         let time = |handle: EventHandle| match self.complete_event(device, handle)? {
             Event { kind: EventKind::Timing, point: Some(point), .. } => Ok(point.time),
             _ => violate!(BadCall, "{:#x} is not a recorded timing event", handle.0),
@@ -113,7 +128,10 @@ impl State {
             && !self.queues.is_known(position)
         {
             let (event, stream) = (handle.0, position.stream.0);
-            violate!(PendingEvent, "event {event:#x}, on stream {stream:#x}, is not known to be complete");
+            violate!(
+                PendingEvent,
+                "event {event:#x}, on stream {stream:#x}, is not known to be complete"
+            );
         }
         Ok(event)
     }

@@ -91,7 +91,8 @@ impl State {
 
     pub(crate) fn unmap(&mut self, device: usize, start: u64, bytes: u64) -> Outcome {
         let range = range(start, bytes)?;
-        if self.region(device, Kind::Reservation, &range)?.mappings.get(&start) != Some(&range.end) {
+        if self.region(device, Kind::Reservation, &range)?.mappings.get(&start) != Some(&range.end)
+        {
             violate!(BadCall, "{range:#x?} is not exactly one mapping");
         }
         self.forget_uses(&range)?;
@@ -113,7 +114,8 @@ impl State {
         };
         let is_pinned = region.kind == Kind::Pinned;
         let owner = region.device;
-        let is_reachable = || is_pinned || owner == device || self.devices[device].peers.contains(&owner);
+        let is_reachable =
+            || is_pinned || owner == device || self.devices[device].peers.contains(&owner);
         let needed = match span.place {
             Place::Pinned if !is_pinned => Some("pinned memory".to_owned()),
             Place::Device(wanted) if is_pinned || owner != wanted => {
@@ -156,7 +158,9 @@ impl State {
     fn whole_pages(&self, device: usize, start: u64, bytes: u64) -> Result<u64> {
         let page = self.devices[device].card.page_size.unwrap_or(ALIGNMENT);
         if (start | bytes) % page != 0 {
-            return Err(invalid(format!("{bytes} bytes at {start:#x} are not pages of {page} bytes")));
+            return Err(invalid(format!(
+                "{bytes} bytes at {start:#x} are not pages of {page} bytes"
+            )));
         }
         Ok(page)
     }

@@ -128,7 +128,12 @@ impl Queues {
     }
 
     /// Queues an operation that ends at `time` or, if that is later, with the one before it.
-    pub(crate) fn push(&mut self, handle: StreamHandle, operation: Operation, time: Nanos) -> Position {
+    pub(crate) fn push(
+        &mut self,
+        handle: StreamHandle,
+        operation: Operation,
+        time: Nanos,
+    ) -> Position {
         let stream = self.streams.get_mut(&handle).expect("the caller checked the stream");
         stream.queued += 1;
         if matches!(operation, Operation::Work(..) | Operation::Replay(..)) {
@@ -143,7 +148,9 @@ impl Queues {
     pub(crate) fn push_wait(&mut self, handle: StreamHandle, point: &Point) {
         let mut follows = self.streams[&handle].follows.clone();
         let positions = point.follows.0.iter().chain([&point.position]);
-        positions.filter(|other| other.stream != handle).for_each(|&other| follows.add(other, self));
+        positions
+            .filter(|other| other.stream != handle)
+            .for_each(|&other| follows.add(other, self));
         self.push(handle, Operation::Wait(point.position), point.time);
         self.streams.entry(handle).and_modify(|stream| stream.follows = follows);
     }

@@ -40,7 +40,9 @@ impl FromStr for Schedule {
     fn from_str(text: &str) -> Result<Self> {
         let named = |schedule: &Self| schedule.to_string().eq_ignore_ascii_case(clean(text));
         let found = [Self::Random, Self::Late, Self::Eager].into_iter().find(named);
-        found.ok_or_else(|| invalid(format!("{text:?} is not a schedule: use random, late or eager")))
+        found.ok_or_else(|| {
+            invalid(format!("{text:?} is not a schedule: use random, late or eager"))
+        })
     }
 }
 
@@ -177,7 +179,8 @@ impl State {
             && unsafe { fingerprint(transfer) } != *queued
         {
             let source = transfer.source;
-            let message = format!("the host changed the source at {source:#x} of {origin} before it ran");
+            let message =
+                format!("the host changed the source at {source:#x} of {origin} before it ran");
             return Err(Mishap::SourceChanged(message));
         }
         Ok(())

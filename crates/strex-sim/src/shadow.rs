@@ -117,7 +117,10 @@ impl Shadow {
         while at < range.end {
             let next = self.segments.range(at..range.end).next();
             let end = next.map_or(range.end, |(&start, _)| start);
-            at = add(self.segments.entry(at).or_insert_with(|| Segment { end, ..Segment::default() }));
+            at = add(self
+                .segments
+                .entry(at)
+                .or_insert_with(|| Segment { end, ..Segment::default() }));
         }
     }
 

@@ -70,7 +70,8 @@ impl Sim {
     pub fn hold(&self, stream: StreamHandle) {
         let mut state = self.machine.lock();
         let found = state.queues.streams.get_mut(&stream);
-        found.unwrap_or_else(|| panic!("the simulator has no stream {:#x}", stream.0)).is_held = true;
+        found.unwrap_or_else(|| panic!("the simulator has no stream {:#x}", stream.0)).is_held =
+            true;
     }
 
     /// Lets a held stream go on, even one that was destroyed meanwhile.
@@ -309,7 +310,8 @@ impl Resources {
             peak_device_bytes,
             ..Self::default()
         };
-        for (_, device) in state.devices.iter().enumerate().filter(|&(ordinal, _)| counts(ordinal)) {
+        for (_, device) in state.devices.iter().enumerate().filter(|&(ordinal, _)| counts(ordinal))
+        {
             all.contexts += device.contexts;
             all.contexts_opened += device.contexts_opened;
             all.device_bytes += device.held;

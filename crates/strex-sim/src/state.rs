@@ -160,7 +160,10 @@ impl State {
 
     /// Loses a device that waits for a lost one, since its work would use results that never came.
     pub(crate) fn lose_with_peer(&mut self, device: usize, peer: usize, error: &Error) {
-        self.lose(device, error.clone().context(format!("device {device} waited for device {peer}")));
+        self.lose(
+            device,
+            error.clone().context(format!("device {device} waited for device {peer}")),
+        );
     }
 
     /// Has every blocked synchronize try again.

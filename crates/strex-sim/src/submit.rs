@@ -4,8 +4,7 @@
 //! all the accesses of its nodes, which are checked again at each launch.
 
 use strex_platform::{
-    Argument, Direction, FunctionHandle, GraphHandle, Grid, Result, StreamHandle,
-    Transfer,
+    Argument, Direction, FunctionHandle, GraphHandle, Grid, Result, StreamHandle, Transfer,
 };
 
 use crate::ViolationKind;
@@ -18,20 +17,29 @@ use crate::violation::{Outcome, Refusal, violate};
 use crate::work::{Name, Origin, Route, Span, Spans, Work, fingerprint};
 
 impl State {
-    pub(crate) fn copy(&mut self, device: usize, stream: StreamHandle, transfer: Transfer, route: Route) -> Outcome {
+    pub(crate) fn copy(
+        &mut self,
+        device: usize,
+        stream: StreamHandle,
+        transfer: Transfer,
+        route: Route,
+    ) -> Outcome {
         if let Route::FromPeer(peer) = route
             && !self.devices[device].peers.contains(&peer)
         {
             violate!(BadCall, "device {device} has not enabled access to device {peer}");
         }
-        let (work, spans) = Work::copy(device, transfer, route, |all| self.space.find(all).map(drop))?;
+        let (work, spans) =
+            Work::copy(device, transfer, route, |all| self.space.find(all).map(drop))?;
         self.submit(device, stream, work, spans)
     }
 
     pub(crate) fn enable_peer(&mut self, device: usize, peer: usize) -> Result<bool> {
         let (own, other) = (&self.devices[device].card, &self.device(peer)?.card);
-        let is_linked =
-            peer != device && own.peer_access && other.peer_access && own.is_amd() == other.is_amd();
+        let is_linked = peer != device
+            && own.peer_access
+            && other.peer_access
+            && own.is_amd() == other.is_amd();
         if is_linked {
             self.devices[device].peers.insert(peer);
         }
@@ -49,7 +57,8 @@ impl State {
         grid: &Grid,
         arguments: &[Argument],
     ) -> Outcome {
-        let Some(function) = self.functions.get(&handle).filter(|found| found.device == device) else {
+        let Some(function) = self.functions.get(&handle).filter(|found| found.device == device)
+        else {
             violate!(BadHandle, "{:#x} is not a loaded kernel of device {device}", handle.0);
         };
         self.log.note(|record| record.kernel = Some(function.name.clone()));
@@ -59,7 +68,13 @@ impl State {
         self.submit(device, stream, work, spans)
     }
 
-    pub(crate) fn submit(&mut self, device: usize, stream: StreamHandle, mut work: Work, spans: Spans) -> Outcome {
+    pub(crate) fn submit(
+        &mut self,
+        device: usize,
+        stream: StreamHandle,
+        mut work: Work,
+        spans: Spans,
+    ) -> Outcome {
         let name = work.name();
         let origin = Origin { name: name.clone(), stream, call: self.log.latest(), graph: None };
         let named = spans.iter().map(|span| (&name, span));
@@ -86,15 +101,22 @@ impl State {
         Ok(())
     }
 
-    pub(crate) fn launch_graph(&mut self, device: usize, handle: GraphHandle, stream: StreamHandle) -> Outcome {
+    pub(crate) fn launch_graph(
+        &mut self,
+        device: usize,
+        handle: GraphHandle,
+        stream: StreamHandle,
+    ) -> Outcome {
         self.queues.running(device, stream)?;
         let graph = self.executable(device, handle)?.graph.clone();
-        let origin = Origin { name: Name::Replay, stream, call: self.log.latest(), graph: Some(handle) };
+        let origin =
+            Origin { name: Name::Replay, stream, call: self.log.latest(), graph: Some(handle) };
         let named = graph.spans.iter().map(|(name, span)| (name, span));
         self.check_spans(device, &origin, named.clone())?;
         let Some(start) = self.check_order(device, &origin, named.clone()) else { return Ok(()) };
         let end = graph.nodes.iter().fold(start, |start, node| self.book(device, node, start));
-        let position = self.queues.push(stream, Operation::Replay(graph.clone(), origin.clone()), end);
+        let position =
+            self.queues.push(stream, Operation::Replay(graph.clone(), origin.clone()), end);
         self.graphs.entry(handle).and_modify(|graph| graph.uses.add(position, &self.queues));
         self.commit(position, &origin, named, end);
         Ok(())
@@ -130,7 +152,8 @@ impl State {
                 Ok(ready) => start = start.max(ready),
                 Err(conflict) => {
                     let (this, verb) = (origin.of(name), verb(*writes));
-                    let message = format!("race: {this} {verb} {range:#x?}, with no order after {conflict}");
+                    let message =
+                        format!("race: {this} {verb} {range:#x?}, with no order after {conflict}");
                     self.report(device, ViolationKind::Race, &message);
                     return None;
                 }
@@ -201,7 +224,8 @@ impl State {
             violate!(BadCall, "a grid of {blocks:?} blocks of {threads:?} threads is empty");
         }
         let device = &self.devices[device];
-        let (most_threads, most_shared) = (device.info.max_threads_per_block, device.info.max_shared_bytes);
+        let (most_threads, most_shared) =
+            (device.info.max_threads_per_block, device.info.max_shared_bytes);
         let problem = if threads.into_iter().fold(1, u32::saturating_mul) > most_threads {
             format!("a block has at most {most_threads} threads, not {threads:?}")
         } else if shared_bytes > most_shared {

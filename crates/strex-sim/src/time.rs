@@ -89,7 +89,8 @@ impl Engine {
     pub(crate) fn book(&mut self, earliest: Nanos, duration: Nanos) -> Nanos {
         let running = self.busy.range(..=earliest).next_back().filter(|&(_, &to)| to >= earliest);
         // The copy extends the period that starts at `period`.
-        let (mut period, mut start) = running.map_or((earliest, earliest), |(&from, &to)| (from, to));
+        let (mut period, mut start) =
+            running.map_or((earliest, earliest), |(&from, &to)| (from, to));
         for (&from, &to) in self.busy.range(start..) {
             if from >= start.saturating_add(duration) {
                 break;

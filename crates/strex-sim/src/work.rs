@@ -29,7 +29,9 @@ pub(crate) enum Place {
     Device(usize),
     Pinned,
     /// Any that a kernel can reach. With no extent, the span is the pointer's first byte.
-    Pointer { has_extent: bool },
+    Pointer {
+        has_extent: bool,
+    },
 }
 
 /// Bytes that an operation reads or writes.
@@ -93,10 +95,21 @@ impl fmt::Display for Origin {
 
 pub(crate) enum Work {
     /// `fingerprint` is that of the source when the copy was queued, if only the host can change it.
-    Copy { transfer: Transfer, route: Route, fingerprint: Option<u64> },
-    Fill { range: Range<u64>, pattern: SmallVec<[u8; 4]> },
+    Copy {
+        transfer: Transfer,
+        route: Route,
+        fingerprint: Option<u64>,
+    },
+    Fill {
+        range: Range<u64>,
+        pattern: SmallVec<[u8; 4]>,
+    },
     /// `values` holds the arguments end to end.
-    Launch { function: Arc<Function>, grid: Grid, values: Vec<MaybeUninit<u8>> },
+    Launch {
+        function: Arc<Function>,
+        grid: Grid,
+        values: Vec<MaybeUninit<u8>>,
+    },
 }
 
 impl Work {
@@ -132,14 +145,23 @@ impl Work {
         for Span { range: row, .. } in &written {
             let next = spans.partition_point(|read| read.range.end <= row.start);
             if let Some(read) = spans.get(next).filter(|read| read.range.start < row.end) {
-                violate!(BadCall, "the source {:#x?} overlaps the destination {row:#x?}", read.range);
+                violate!(
+                    BadCall,
+                    "the source {:#x?} overlaps the destination {row:#x?}",
+                    read.range
+                );
             }
         }
         spans.extend(written);
         Ok((Self::Copy { transfer, route, fingerprint: None }, spans))
     }
 
-    pub(crate) fn fill(device: usize, start: u64, pattern: &[u8], count: u64) -> Outcome<(Self, Spans)> {
+    pub(crate) fn fill(
+        device: usize,
+        start: u64,
+        pattern: &[u8],
+        count: u64,
+    ) -> Outcome<(Self, Spans)> {
         let width = pattern.len() as u64;
         if !matches!(width, 1 | 2 | 4) || start % width != 0 {
             violate!(BadCall, "cannot fill {start:#x} with a pattern of {width} bytes");

@@ -80,7 +80,12 @@ fn a_custom_card_takes_every_setting() {
 
 #[test]
 fn values_read_the_same_however_they_are_typed() {
-    for text in ["H100, h100 ,MI300X,", "\"h100*2,mi300x\"\r\n", "\u{feff}2 * h100; mi300x ( )", "h100\r\nh100\r\n\r\nmi300x"] {
+    for text in [
+        "H100, h100 ,MI300X,",
+        "\"h100*2,mi300x\"\r\n",
+        "\u{feff}2 * h100; mi300x ( )",
+        "h100\r\nh100\r\n\r\nmi300x",
+    ] {
         assert_eq!(listed(text), listed("h100,h100,mi300x"), "{text:?}");
     }
     assert_eq!(listed("None"), []);
@@ -139,7 +144,8 @@ fn hip_indexes_what_rocr_leaves_and_falls_back_to_the_cuda_variable() {
 
 #[test]
 fn one_vendors_cards_can_be_kept() {
-    let kept = |list| cards(builder(&[("STREX_SIM_DEVICES", list)]).unwrap().retain_cards(Card::is_amd));
+    let kept =
+        |list| cards(builder(&[("STREX_SIM_DEVICES", list)]).unwrap().retain_cards(Card::is_amd));
     assert_eq!(kept("h100,mi300x")[0].uuid, listed("h100,mi300x")[1].uuid);
     assert_eq!(kept("h100"), []);
 }

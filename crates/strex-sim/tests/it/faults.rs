@@ -16,7 +16,10 @@ fn the_log_has_each_call_with_its_handles_and_sizes() {
 
     let calls = rig.sim.calls();
     let kinds: Vec<_> = calls.iter().map(|record| record.call).collect();
-    assert_eq!(kinds, [Call::Allocate, Call::Launch, Call::CreateEvent, Call::RecordEvent, Call::Allocate]);
+    assert_eq!(
+        kinds,
+        [Call::Allocate, Call::Launch, Call::CreateEvent, Call::RecordEvent, Call::Allocate]
+    );
     assert_eq!((calls[0].address, calls[0].bytes, calls[0].error), (Some(x), 64, None));
     assert_eq!((calls[1].stream, calls[1].kernel.as_deref()), (Some(rig.a), Some("add")));
     assert_eq!([calls[2].handle, calls[3].handle], [Some(event.0); 2]);
@@ -81,12 +84,14 @@ fn an_injected_device_loss_is_sticky() {
 
 #[test]
 fn a_loss_wakes_blocked_threads_and_reaches_only_the_devices_that_wait_for_it() {
-    let sim = (0..3).fold(Sim::builder().schedule(Schedule::Late), |b, _| b.card(Card::t4())).build();
+    let sim =
+        (0..3).fold(Sim::builder().schedule(Schedule::Late), |b, _| b.card(Card::t4())).build();
     let [lost, waiter, other] = [0, 1, 2].map(|ordinal| Rig::open(&sim, ordinal));
     sim.hold(lost.a);
     waiter.wait(waiter.a, lost.mark(lost.a));
     thread::scope(|scope| {
-        let threads = [&lost, &waiter].map(|rig| scope.spawn(|| rig.sync(rig.a).unwrap_err().kind()));
+        let threads =
+            [&lost, &waiter].map(|rig| scope.spawn(|| rig.sync(rig.a).unwrap_err().kind()));
         sim.wait_until_blocked(2);
         sim.lose_device(0);
         assert_eq!(threads.map(|thread| thread.join().unwrap()), [DeviceLost; 2]);

@@ -25,7 +25,8 @@ fn compiled_kernels_run_and_their_constness_decides_what_races() {
     let launch = |stream, out: u64| {
         let buffers = [&out, &input].map(|pointer| Argument::of(pointer).with_extent(300));
         let arguments = [buffers[0], buffers[1], Argument::of(&300i32)];
-        checked!(rig.device.launch(stream, function.handle, &Grid::linear(300), &arguments)).unwrap();
+        checked!(rig.device.launch(stream, function.handle, &Grid::linear(300), &arguments))
+            .unwrap();
     };
     launch(rig.a, x);
     launch(rig.b, x + 300);
@@ -39,13 +40,17 @@ fn compiled_kernels_run_and_their_constness_decides_what_races() {
 #[test]
 fn a_rejected_source_is_a_compile_error() {
     let rig = Rig::late();
-    assert_eq!(rig.device.compiler().unwrap().compile("nonsense", &[]).unwrap_err().kind(), Compile);
+    assert_eq!(
+        rig.device.compiler().unwrap().compile("nonsense", &[]).unwrap_err().kind(),
+        Compile
+    );
 }
 
 #[test]
 fn a_panic_in_a_kernel_is_a_fault_of_its_device() {
     let rig = Rig::late();
-    let module = rig.device.load_rust_kernel(RustKernel::new(|_, ()| panic!("on purpose"))).unwrap();
+    let module =
+        rig.device.load_rust_kernel(RustKernel::new(|_, ()| panic!("on purpose"))).unwrap();
     let function = checked!(rig.device.function(module, "broken")).unwrap().handle;
     checked!(rig.device.launch(rig.a, function, &Grid::linear(1), &[])).unwrap();
     assert_eq!(rig.sync(rig.a).unwrap_err().kind(), DeviceLost);

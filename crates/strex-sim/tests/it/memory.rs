@@ -152,8 +152,14 @@ fn resources_are_counted_for_each_device_and_return_to_nothing() {
     let live = sim.device_resources(1);
     assert_eq!(live, sim.resources());
     assert_eq!([live.allocations, live.mappings, live.reservations, live.pinned], [1; 4]);
-    assert_eq!([live.streams, live.events, live.modules, live.graphs, live.contexts], [2, 1, 1, 1, 1]);
-    assert_eq!([live.device_bytes, live.reserved_bytes, live.pinned_bytes], [PAGE + 100, 4 * PAGE, 10]);
+    assert_eq!(
+        [live.streams, live.events, live.modules, live.graphs, live.contexts],
+        [2, 1, 1, 1, 1]
+    );
+    assert_eq!(
+        [live.device_bytes, live.reserved_bytes, live.pinned_bytes],
+        [PAGE + 100, 4 * PAGE, 10]
+    );
     assert!(!live.is_empty() && sim.device_resources(0).is_empty());
     assert_eq!(sim.device_resources(0).contexts_opened, 0);
 

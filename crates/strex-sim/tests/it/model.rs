@@ -58,7 +58,10 @@ fn the_detector_agrees_with_the_model_and_race_free_work_matches_a_sequential_ru
                             || overlap(&old.reads, &new.writes)
                     };
                     let is_unordered = |index: usize| (pasts[s] | host) >> index & 1 == 0;
-                    let is_race = operations.iter().enumerate().any(|(i, old)| is_unordered(i) && conflicts(old));
+                    let is_race = operations
+                        .iter()
+                        .enumerate()
+                        .any(|(i, old)| is_unordered(i) && conflicts(old));
 
                     let before = rig.violations().len();
                     let add = || rig.add(streams[s], x + to, x + from, n).unwrap();
@@ -67,7 +70,11 @@ fn the_detector_agrees_with_the_model_and_race_free_work_matches_a_sequential_ru
                     } else {
                         add();
                     }
-                    assert_eq!(rig.violations().len() - before, usize::from(is_race), "seed {seed}");
+                    assert_eq!(
+                        rig.violations().len() - before,
+                        usize::from(is_race),
+                        "seed {seed}"
+                    );
                     if is_race {
                         races += 1;
                         continue;
@@ -75,7 +82,8 @@ fn the_detector_agrees_with_the_model_and_race_free_work_matches_a_sequential_ru
                     accepted += 1;
                     pasts[s] |= 1 << operations.len();
                     for (to, from) in new.writes.clone().zip(new.reads.clone()) {
-                        expected[to as usize] = expected[to as usize].wrapping_add(expected[from as usize]);
+                        expected[to as usize] =
+                            expected[to as usize].wrapping_add(expected[from as usize]);
                     }
                     operations.push(new);
                 }

@@ -1,6 +1,8 @@
 use strex_platform::Direction::{DeviceToDevice, DeviceToHost, HostToDevice};
 use strex_platform::{Argument, ErrorKind, EventKind, Grid, Transfer};
-use strex_sim::ViolationKind::{BadCall, BadHandle, OutOfBounds, PendingEvent, Race, SourceChanged};
+use strex_sim::ViolationKind::{
+    BadCall, BadHandle, OutOfBounds, PendingEvent, Race, SourceChanged,
+};
 use strex_sim::{Card, Schedule, Sim};
 
 use crate::rig::{Rig, SCHEDULES, checked, peek, poke};
@@ -149,7 +151,10 @@ fn peer_copies_need_a_link_and_an_order() {
     there.fill(there.a, from, 9, 4).unwrap();
     here.refuses(BadCall, copy());
     here.refuses(OutOfBounds, here.add(here.a, to, from, 4));
-    assert_eq!([0, 1, 2, 3].map(|other| peer.enable_peer(other).unwrap()), [false, true, false, false]);
+    assert_eq!(
+        [0, 1, 2, 3].map(|other| peer.enable_peer(other).unwrap()),
+        [false, true, false, false]
+    );
     assert_eq!(peer.enable_peer(4).unwrap_err().kind(), ErrorKind::NotFound);
     copy().unwrap();
     here.wait(here.a, there.mark(there.a));

@@ -73,13 +73,24 @@ impl Rig {
         checked!(self.device.fill(stream, at, &[byte], bytes))
     }
 
-    pub(crate) fn copy(&self, stream: StreamHandle, direction: Direction, to: u64, from: u64, bytes: u64) -> Result<()> {
+    pub(crate) fn copy(
+        &self,
+        stream: StreamHandle,
+        direction: Direction,
+        to: u64,
+        from: u64,
+        bytes: u64,
+    ) -> Result<()> {
         checked!(self.device.copy(stream, &Transfer::new(direction, to, from, bytes)))
     }
 
     /// Launches `to[i] += from[i]`.
     pub(crate) fn add(&self, stream: StreamHandle, to: u64, from: u64, n: u64) -> Result<()> {
-        let arguments = [Argument::of(&to).with_extent(n), Argument::of(&from).with_extent(n), Argument::of(&n)];
+        let arguments = [
+            Argument::of(&to).with_extent(n),
+            Argument::of(&from).with_extent(n),
+            Argument::of(&n),
+        ];
         checked!(self.device.launch(stream, self.kernel, &Grid::linear(1), &arguments))
     }
 
