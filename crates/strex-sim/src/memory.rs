@@ -157,7 +157,7 @@ impl State {
     /// Gives the page size, if both numbers are multiples of it.
     fn whole_pages(&self, device: usize, start: u64, bytes: u64) -> Result<u64> {
         let page = self.devices[device].card.page_size.unwrap_or(ALIGNMENT);
-        if (start | bytes) % page != 0 {
+        if !(start | bytes).is_multiple_of(page) {
             return Err(invalid(format!(
                 "{bytes} bytes at {start:#x} are not pages of {page} bytes"
             )));

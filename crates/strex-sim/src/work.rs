@@ -163,7 +163,7 @@ impl Work {
         count: u64,
     ) -> Outcome<(Self, Spans)> {
         let width = pattern.len() as u64;
-        if !matches!(width, 1 | 2 | 4) || start % width != 0 {
+        if !matches!(width, 1 | 2 | 4) || !start.is_multiple_of(width) {
             violate!(BadCall, "cannot fill {start:#x} with a pattern of {width} bytes");
         }
         let range = range(start, count.saturating_mul(width))?;
