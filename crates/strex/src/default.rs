@@ -14,6 +14,10 @@ pub fn registry() -> Registry {
     let registry = registry.with("cuda", strex_cuda::platform);
     #[cfg(feature = "rocm")]
     let registry = registry.with("rocm", strex_rocm::platform);
+    #[cfg(feature = "host")]
+    let registry = registry.with("host", strex_host::platform);
+    #[cfg(feature = "sim")]
+    let registry = registry.with("sim", strex_sim::platform);
     registry
 }
 
