@@ -37,8 +37,9 @@ impl Builder {
         Self::from_vars(|name| Some(std::env::var_os(name)?.to_string_lossy().into_owned()))
     }
 
-    /// Reads `STREX_SIM_DEVICES`, `STREX_SIM_SEED`, `STREX_SIM_SCHEDULE` and the vendors' visibility
-    /// variables through a function. Violations poison the device, and calls are only counted.
+    /// Reads `STREX_SIM_DEVICES`, `STREX_SIM_SEED`, `STREX_SIM_SCHEDULE` and the vendors'
+    /// visibility variables through a function. Violations poison the device, and calls are only
+    /// counted.
     pub fn from_vars(variable: impl Fn(&str) -> Option<String>) -> Result<Self> {
         let cards = setting(&variable, "STREX_SIM_DEVICES", card::parse_list)?;
         let cards = cards.unwrap_or_else(|| vec![Card::h100()]);

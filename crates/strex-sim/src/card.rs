@@ -283,7 +283,7 @@ fn split(text: &str) -> Result<Vec<&str>> {
     let entries = text.split(|c| {
         depth += i64::from(c == '(') - i64::from(c == ')');
         lowest = lowest.min(depth);
-        depth == 0 && matches!(c, ',' | ';' | '\n')
+        depth == 0 && matches!(c, ',' | ';' | '\n' | '\r')
     });
     let entries = entries.map(str::trim).filter(|entry| !entry.is_empty()).collect();
     if (depth, lowest) == (0, 0) {

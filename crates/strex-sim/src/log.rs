@@ -7,8 +7,8 @@ use strex_platform::{ErrorKind, StreamHandle};
 
 macro_rules! calls {
     ($($name:ident $method:literal)*) => {
-        /// A method of the backend traits. Those that only give a constant, such as `page_size`, are
-        /// not calls.
+        /// A method of the backend traits. Those that only give a constant, such as `page_size`,
+        /// are not calls.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[non_exhaustive]
         pub enum Call {

@@ -1,7 +1,7 @@
 //! Allocating, mapping and releasing memory, and checking what operations touch.
 //!
-//! Memory that queued work is known to use is never released, so work that passed its checks when it
-//! was queued can still run.
+//! Memory that queued work is known to use is never released, so work that passed its checks when
+//! it was queued can still run.
 
 use std::ops::Range;
 

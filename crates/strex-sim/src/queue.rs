@@ -2,8 +2,9 @@
 //!
 //! Three counts describe a stream: `known <= done() <= queued`. What has really run (`done`) is the
 //! scheduler's business. The checks look only at `known`, which is what the host has been told by a
-//! query or a synchronize, so their verdict on a sequence of calls and answers is the same under every
-//! schedule. A stream that is missing from the table was destroyed, and all its work is known complete.
+//! query or a synchronize, so their verdict on a sequence of calls and answers is the same under
+//! every schedule. A stream that is missing from the table was destroyed, and all its work is known
+//! complete.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;

@@ -14,7 +14,8 @@ use crate::queue::{Operation, Position, Stream};
 use crate::state::State;
 use crate::work::{Origin, Work, fingerprint};
 
-/// The most operations that wait in one stream. A driver would block the caller; here the oldest runs.
+/// The most operations that wait in one stream. A driver would block the caller; here the oldest
+/// runs.
 const LONGEST_QUEUE: usize = 1 << 18;
 
 /// The chances, out of 256, that one more operation runs after a call: from lagging to keeping up.
@@ -107,7 +108,8 @@ impl State {
         chosen.inspect(|&stream| self.run_next(stream)).is_some()
     }
 
-    /// Runs work until the position is reached, and says whether it was: a held stream may prevent it.
+    /// Runs work until the position is reached, and says whether it was: a held stream may prevent
+    /// it.
     pub(crate) fn force(&mut self, target: Position) -> bool {
         if self.scheduler.schedule != Schedule::Late {
             while !self.queues.is_done(target) && self.step() {}

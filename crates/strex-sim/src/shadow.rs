@@ -58,8 +58,8 @@ pub(crate) struct Shadow {
 }
 
 impl Shadow {
-    /// Checks that a new access follows each that it conflicts with, and gives the time when the last
-    /// of those ends.
+    /// Checks that a new access follows each that it conflicts with, and gives the time when the
+    /// last of those ends.
     pub(crate) fn check(
         &self,
         range: &Range<u64>,

@@ -95,8 +95,8 @@ impl Sim {
         assert!(blocked >= threads, "{blocked} threads blocked in a synchronize, not {threads}");
     }
 
-    /// Runs all the work that no hold stops. If that is all of it, every thread's virtual clock moves
-    /// to [`now`](Self::now).
+    /// Runs all the work that no hold stops. If that is all of it, every thread's virtual clock
+    /// moves to [`now`](Self::now).
     ///
     /// To the checks, the host knows nothing of this until it queries or synchronizes.
     pub fn run_all(&self) {
@@ -190,8 +190,8 @@ impl Sim {
         self.add(Rule { call, after: n, repeats: false, effect: Effect::Ignore });
     }
 
-    /// Faults a device now. Its queued work is cancelled, blocked threads wake, and every later call
-    /// fails with [`ErrorKind::DeviceLost`], though a release still releases.
+    /// Faults a device now. Its queued work is cancelled, blocked threads wake, and every later
+    /// call fails with [`ErrorKind::DeviceLost`], though a release still releases.
     ///
     /// # Panics
     ///

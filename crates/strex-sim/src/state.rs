@@ -237,7 +237,8 @@ pub(crate) fn call_unless_ignored<T>(
     result
 }
 
-/// Runs work until the point is reached or its device is lost. It sleeps while a hold is in the way.
+/// Runs work until the point is reached or its device is lost. It sleeps while a hold is in the
+/// way.
 pub(crate) fn synchronize(state: &mut Guard<'_>, device: usize, point: &Point) {
     while !state.force(point.position) {
         let (changed, wakings) = (state.changed.clone(), state.wakings);

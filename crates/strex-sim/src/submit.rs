@@ -1,7 +1,7 @@
 //! Queueing work: checking what it touches, looking for races, and giving it its virtual time.
 //!
-//! An operation that fails a check is not queued and leaves no trace. A replay is one operation with
-//! all the accesses of its nodes, which are checked again at each launch.
+//! An operation that fails a check is not queued and leaves no trace. A replay is one operation
+//! with all the accesses of its nodes, which are checked again at each launch.
 
 use strex_platform::{
     Argument, Direction, FunctionHandle, GraphHandle, Grid, Result, StreamHandle, Transfer,
@@ -153,7 +153,7 @@ impl State {
                 Err(conflict) => {
                     let (this, verb) = (origin.of(name), verb(*writes));
                     let message =
-                        format!("race: {this} {verb} {range:#x?}, with no order after {conflict}");
+                        format!("race: {this} {verb} {range:#x?}, and earlier {conflict}");
                     self.report(device, ViolationKind::Race, &message);
                     return None;
                 }

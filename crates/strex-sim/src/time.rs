@@ -1,8 +1,8 @@
 //! Virtual time.
 //!
-//! An operation gets its start and end when it is queued, from durations and from what it depends on,
-//! so the order in which the scheduler really runs things has no bearing. The host is infinitely fast:
-//! a thread's clock moves only when that thread waits for the device.
+//! An operation gets its start and end when it is queued, from durations and from what it depends
+//! on, so the order in which the scheduler really runs things has no bearing. The host is
+//! infinitely fast: a thread's clock moves only when that thread waits for the device.
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap};

@@ -94,7 +94,8 @@ impl fmt::Display for Origin {
 }
 
 pub(crate) enum Work {
-    /// `fingerprint` is that of the source when the copy was queued, if only the host can change it.
+    /// `fingerprint` is that of the source when the copy was queued, if only the host can change
+    /// it.
     Copy {
         transfer: Transfer,
         route: Route,
@@ -252,8 +253,8 @@ impl Work {
                     pointers.push(next.cast());
                     next = next.wrapping_add(parameter.size());
                 }
-                // SAFETY: there is a value of the right size for each parameter, and whoever launched
-                // the kernel vouched for what it does with them.
+                // SAFETY: there is a value of the right size for each parameter, and whoever
+                // launched the kernel vouched for what it does with them.
                 unsafe { function.kernel.run(grid, &pointers)? };
             }
         }

@@ -1,3 +1,4 @@
+use std::process::Command;
 use std::sync::Arc;
 
 use strex_platform::{DeviceInfo, ErrorKind, Result};
@@ -52,6 +53,34 @@ fn the_process_has_one_machine() {
 }
 
 #[test]
+fn the_platform_is_absent_when_hidden_and_an_error_when_misconfigured() {
+    const NAME: &str =
+        "environment::the_platform_is_absent_when_hidden_and_an_error_when_misconfigured";
+    if std::env::var_os("STREX_SIM_TEST_CHILD").is_some() {
+        let count = strex_sim::platform().and_then(|platform| platform.device_count());
+        return println!("<{:?}>", count.map_err(|error| error.kind()));
+    }
+    for (name, value, expected) in [
+        ("STREX_SIM_DEVICES", "h100,mi300x", "<Ok(2)>"),
+        ("CUDA_VISIBLE_DEVICES", "", "<Err(Absent)>"),
+        ("STREX_SIM_SEED", "soon", "<Err(InvalidArgument)>"),
+    ] {
+        let mut child = Command::new(std::env::current_exe().unwrap());
+        child.args([NAME, "--exact", "--nocapture"]).env("STREX_SIM_TEST_CHILD", "1");
+        for inherited in [
+            "STREX_SIM_DEVICES",
+            "CUDA_VISIBLE_DEVICES",
+            "HIP_VISIBLE_DEVICES",
+            "ROCR_VISIBLE_DEVICES",
+        ] {
+            child.env_remove(inherited);
+        }
+        let output = String::from_utf8(child.env(name, value).output().unwrap().stdout).unwrap();
+        assert!(output.contains(expected), "{output}");
+    }
+}
+
+#[test]
 fn profiles_have_their_vendors_traits() {
     let sim = builder(&[("STREX_SIM_DEVICES", "h100,t4,mi300x,rx7900xtx")]).unwrap().build();
     let traits = [0, 1, 2, 3].map(|n| {
@@ -81,6 +110,7 @@ fn a_custom_card_takes_every_setting() {
 #[test]
 fn values_read_the_same_however_they_are_typed() {
     for text in [
+        "h100*2\rmi300x\r",
         "H100, h100 ,MI300X,",
         "\"h100*2,mi300x\"\r\n",
         "\u{feff}2 * h100; mi300x ( )",

@@ -1,7 +1,7 @@
 //! Short, safe names for the backend's calls.
 //!
-//! They are sound here for any arguments, because the simulator checks each call and skips those that
-//! break the rules, and because `add` stays within the extents that it is given.
+//! They are sound here for any arguments, because the simulator checks each call and skips those
+//! that break the rules, and because `add` stays within the extents that it is given.
 
 use std::sync::Arc;
 
