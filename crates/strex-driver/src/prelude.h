@@ -9,6 +9,14 @@
 #elif defined(__HIPCC_RTC__) || defined(__HIP__)
 #define STREX_ROCM 1
 #define STREX_WAVE_CALL(name, ...) __##name(__VA_ARGS__)
+#ifndef __trap
+#define __trap() __builtin_trap()
+#endif
+#if !defined(assert) && defined(NDEBUG)
+#define assert(...) ((void)0)
+#elif !defined(assert)
+#define assert(...) ((__VA_ARGS__) ? (void)0 : __builtin_trap())
+#endif
 #else
 #define STREX_CUDA 1
 #define STREX_WAVE_CALL(name, ...) __##name##_sync(~0u, __VA_ARGS__)

@@ -109,7 +109,9 @@ impl Hiprtc {
             for index in 0..count {
                 comgr.amd_comgr_get_isa_name(index, &mut name).map_err(broken)?;
                 let target = parse(&CStr::from_ptr(name).to_string_lossy());
-                processors.extend(target.ok().map(|target| target.processor().to_owned()));
+                // comgr also lists generic targets, and ROCm 6.3 then aborts on them.
+                let target = target.ok().filter(|target| !target.is_generic());
+                processors.extend(target.map(|target| target.processor().to_owned()));
             }
             Ok(Self { rtc: Rtc::load(&library, &sys::RTC)?, processors })
         }
@@ -130,6 +132,11 @@ impl Hiprtc {
                 self.processors.join(", ")
             );
             return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        if options.iter().any(|option| option.starts_with("-mllvm")) {
+            let message = "-mllvm is refused, because hipRTC ends the process if it does not know the \
+                           option that follows; compile with hipcc, and load the code object";
+            return Err(Error::new(ErrorKind::InvalidArgument, message));
         }
         let native_wave = native_wave.or_else(|| Architecture::from(target.clone()).wave_width());
         let wide = options.contains(&"-mwavefrontsize64");

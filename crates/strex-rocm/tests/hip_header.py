@@ -16,8 +16,20 @@ from pathlib import Path
 from rocm.bindings import hip
 
 FOLDER = Path(hip.__file__).parent
-DECLARATIONS = (FOLDER / "cyhip.pxd").read_text() + (FOLDER / "cyhiprtc.pxd").read_text()
-BUILT_IN = {"char", "const", "float", "int", "long", "short", "size_t", "unsigned", "void"}
+DECLARATIONS = (FOLDER / "cyhip.pxd").read_text() + (
+    FOLDER / "cyhiprtc.pxd"
+).read_text()
+BUILT_IN = {
+    "char",
+    "const",
+    "float",
+    "int",
+    "long",
+    "short",
+    "size_t",
+    "unsigned",
+    "void",
+}
 
 
 def find(pattern: str) -> re.Match[str] | None:

@@ -190,6 +190,8 @@ fn a_refusal_names_its_cause_and_never_crashes() {
             (refusal(EMPTY_KERNEL, "--no-such", "gfx942"), "Compile", "--no-such"),
             (refusal(EMPTY_KERNEL, "", "gfx950"), "Unsupported", "gfx942"),
             (refusal(EMPTY_KERNEL, "", "gfx9999"), "Unsupported", "gfx9999"),
+            (refusal(EMPTY_KERNEL, "", "gfx11-generic"), "Unsupported", "gfx11-generic"),
+            (refusal(EMPTY_KERNEL, "-mllvm=-no-such", "gfx942"), "InvalidArgument", "-mllvm"),
             (refusal(EMPTY_KERNEL, "", "sm_90"), "InvalidArgument", "sm_90"),
         ] {
             assert!(message.starts_with(start) && message.contains(cause), "{message}");
