@@ -2,8 +2,7 @@
 # Checks that strex-cuda compiles in one build with the cudarc features of candle and of CubeCL.
 . "$(dirname "$0")/lib.sh"
 
-root=$PWD
-project="$root/target/cudarc-features"
+project="$PWD/target/cudarc-features"
 mkdir -p "$project/src"
 echo 'pub use {cudarc, strex_cuda};' >"$project/src/lib.rs"
 
@@ -24,7 +23,7 @@ TOML
   cp Cargo.lock "$project/"
   # Linking would need the toolkit, and is cudarc's own business.
   CUDARC_CUDA_VERSION=$2 cargo check --quiet --manifest-path "$project/Cargo.toml" \
-    --target-dir "${CARGO_TARGET_DIR:-$root/target}"
+    --target-dir "${CARGO_TARGET_DIR:-$PWD/target}"
 }
 
 check candle 12000 std cublas cublaslt curand driver nvrtc f16 f8 cuda-version-from-build-system dynamic-linking
