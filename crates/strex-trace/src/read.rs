@@ -16,6 +16,9 @@ const GZIP: &[u8] = b"\x1f\x8b";
 const PICKLE: u8 = 0x80;
 /// The most that a file may hold, once decompressed.
 const MAX_BYTES: u64 = 4 << 30;
+/// A gzipped file may expand to this much, and beyond it by [`MAX_RATIO`].
+const FREE_EXPANSION: u64 = 64 << 20;
+const MAX_RATIO: u64 = 200;
 
 /// Why a file could not be read as a trace. It prints as `FILE:LINE: cause`.
 #[derive(Debug, thiserror::Error)]
@@ -102,7 +105,8 @@ impl Reader {
     pub fn read(&self, mut input: impl Read) -> Result<Trace, ReadError> {
         let (start, input) = peek(&mut input)?;
         if start.starts_with(GZIP) {
-            self.read_plain(&mut Gunzip(MultiGzDecoder::new(input)))
+            let decoder = MultiGzDecoder::new(input.take(u64::MAX));
+            self.read_plain(&mut Gunzip { decoder, produced: 0 })
         } else {
             self.read_plain(&mut { input })
         }
@@ -138,14 +142,26 @@ fn peek(input: &mut dyn Read) -> io::Result<(Vec<u8>, impl Read)> {
     Ok((start.clone(), Cursor::new(start).chain(input)))
 }
 
-/// Says in the decoder's errors that it is the compression that is at fault.
-struct Gunzip<R>(MultiGzDecoder<R>);
+/// Stops a compression bomb, and says in the decoder's errors that the compression is at fault.
+struct Gunzip<R> {
+    /// What is left of the `Take` counts the compressed bytes.
+    decoder: MultiGzDecoder<io::Take<R>>,
+    produced: u64,
+}
 
 impl<R: Read> Read for Gunzip<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).map_err(|error| {
+        let count = self.decoder.read(buffer).map_err(|error| {
             io::Error::new(error.kind(), format!("the gzip data is truncated or damaged: {error}"))
-        })
+        })?;
+        self.produced += count as u64;
+        let consumed = u64::MAX - self.decoder.get_ref().limit();
+        if self.produced > FREE_EXPANSION + MAX_RATIO * consumed {
+            return Err(io::Error::other(format!(
+                "the gzip data expands over {MAX_RATIO} times; if you trust it, decompress it first"
+            )));
+        }
+        Ok(count)
     }
 }
 

@@ -245,7 +245,9 @@ impl Builder {
     }
 
     pub(crate) fn trim(&mut self) {
-        self.trace.events.push(Event::Trim);
+        if self.trace.events.last() != Some(&Event::Trim) {
+            self.trace.events.push(Event::Trim);
+        }
     }
 
     pub(crate) fn finish(self) -> Trace {

@@ -83,10 +83,12 @@ fn figures(analysis: &Analysis<'_>) -> String {
     } else {
         "Peak reserved"
     };
+    let own = analysis.own_fit();
+    let fit = format!("Smallest limit ({}, {})", policy_name(own.policy), memory_name(own.memory));
     let figures = [
         ("peak-live", "Peak live", Some(live)),
         ("peak-demand", "With the failed request", (demand > live).then_some(demand)),
-        ("min-fit", "Smallest limit that fits", analysis.own_fit().bytes),
+        ("min-fit", &fit, own.bytes),
         ("peak-reserved", reserved, Some(analysis.layout.stats.peak_reserved_bytes)),
         ("recorded", "PyTorch reserved", trace.recorded_peak_reserved_bytes()),
     ];
@@ -127,6 +129,11 @@ fn failure(analysis: &Analysis<'_>) -> Option<String> {
                 largest.join(", "),
             ),
         };
+        let padding = ByteSize(report.stats().in_use_bytes.saturating_sub(live));
+        if padding.0 > 0 {
+            body +=
+                &format!(" Another {padding} was lost inside blocks larger than their requests.");
+        }
         body += &format!(" Remedy: {}.</p>{}", report.remedy(), strip(analysis, &holes));
     } else {
         let held = trace.recorded_reserved.iter().rfind(|&&(event, _)| event <= moment.event);
@@ -170,7 +177,7 @@ fn strip(analysis: &Analysis<'_>, holes: &[Range<u64>]) -> String {
         let percent = |bytes: u64| bytes as f64 * 100.0 / extent as f64;
         let stripe = |range: &Range<u64>| {
             let (x, bytes) = (percent(range.start), range.end - range.start);
-            let width = percent(bytes).max(0.02);
+            let width = percent(bytes).max(0.1);
             format!(
                 r#"<rect class="{class}" x="{x:.3}%" width="{width:.3}%" height="100%"><title>{} {what}</title></rect>"#,
                 ByteSize(bytes)

@@ -62,7 +62,7 @@ function begin(canvas) {
   const [faint, rule] = [color("--faint"), color("--rule")];
 
   g.textAlign = "right";
-  const rise = 2 ** Math.ceil(Math.log2(((f.high - f.low) * 30) / f.height));
+  const rise = 2 ** Math.ceil(Math.log2(((f.high - f.low) * 24) / f.height));
   for (let i = Math.ceil(f.low / rise); i * rise <= f.high; i++) {
     g.fillStyle = rule;
     g.fillRect(f.left, Math.round(f.y(i * rise)), f.width, 1);
@@ -205,7 +205,8 @@ class Raster {
         pixels[out] = (r += above[x] += sums[at]) * scale;
         pixels[out + 1] = (g += above[x + 1] += sums[at + 1]) * scale;
         pixels[out + 2] = (b += above[x + 2] += sums[at + 2]) * scale;
-        pixels[out + 3] = cover * 255;
+        // The root keeps a brief spike visible.
+        pixels[out + 3] = scale && Math.sqrt(cover) * 255;
       }
     }
     sums.fill(0);
@@ -375,5 +376,5 @@ $("zoom-moment").onclick = () => {
 onresize = matchMedia("(prefers-color-scheme: dark)").onchange = () => show({});
 onscroll = () => ($("tip").hidden = $("outline").hidden = true);
 // An early failure would leave the map a sliver at the left edge.
-if (data.failure !== null) view.t1 = clamp(data.failure * 3, Math.min(8, whole.t1), whole.t1);
+if (data.failure !== null) view.t1 = clamp(data.failure * 1.2, Math.min(8, whole.t1), whole.t1);
 draw();

@@ -22,8 +22,10 @@ const MAX_OPCODES: u64 = 500_000_000;
 const MAX_VALUES: usize = 50_000_000;
 /// The most values and marks that wait for their container, which bounds nesting too.
 const MAX_STACK: usize = 100_000;
+/// The least that a file spends on a value, on average. A bare event in a snapshot spends five.
+const BYTES_PER_VALUE: usize = 3;
 const MAX_OPCODE_BYTES: usize = 16 << 20;
-/// Steps of walking that each opcode pays for. PyTorch's files take about three.
+/// Steps of walking that each opcode pays for.
 const STEPS_PER_OPCODE: u64 = 32;
 
 type Result<T> = std::result::Result<T, ReadError>;
@@ -69,6 +71,7 @@ impl Pickle {
                 }
                 Ok((rest, opcode)) => {
                     linker.step(opcode).map_err(damaged)?;
+                    linker.check_limits(position).map_err(damaged)?;
                     used = buffer.len() - rest.len();
                     opcodes += 1;
                 }
@@ -191,10 +194,19 @@ impl Linker {
                 return Err(format!("the pickle has the opcode {opcode}, which no snapshot uses"));
             }
         }
+        Ok(())
+    }
+
+    /// `position` is the number of bytes read so far.
+    fn check_limits(&self, position: usize) -> Step {
         if self.stack.len() + self.marks.len() > MAX_STACK {
             return Err(format!("the pickle nests too deeply: over {MAX_STACK} values are open"));
         }
-        if self.pickle.nodes.len() > MAX_VALUES {
+        let values = self.pickle.nodes.len().max(self.memo.len());
+        if values > MAX_STACK + position / BYTES_PER_VALUE {
+            return Err("the pickle has far more values than any snapshot of its size".into());
+        }
+        if values > MAX_VALUES {
             return Err(format!("a snapshot may have {MAX_VALUES} values at most"));
         }
         Ok(())

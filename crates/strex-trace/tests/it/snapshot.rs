@@ -222,10 +222,14 @@ fn nesting_and_sharing_bombs_are_errors() {
     let wrap = |body: Vec<u8>| [b"\x80\x04", &body[..], b"."].concat();
     assert!(error(wrap(b"(".repeat(200_000))).contains("nests too deeply"));
     assert!(error(wrap(b"]".repeat(200_000))).contains("nests too deeply"));
-    // A tuple 200,000 deep, a tree of 2^200 leaves, and a list that holds itself.
+    for flood in [b"\x85", b"\x94"] {
+        let body = [&b"N"[..], &flood.repeat(200_000)].concat();
+        assert!(error(wrap(body)).contains("far more values"));
+    }
+    // A tuple 100,000 deep, a tree of 2^200 leaves, and a list that holds itself.
     let doubled = (0..200).flat_map(|index| [0x94, b'h', index, 0x86]);
     for body in [
-        [&b"N"[..], &b"\x85".repeat(200_000)].concat(),
+        [&b"N"[..], &b"\x85".repeat(100_000)].concat(),
         b"]".iter().copied().chain(doubled).collect(),
         b"]\x94h\0a".into(),
     ] {

@@ -93,6 +93,15 @@ fn endless_input_without_events_is_refused() {
 }
 
 #[test]
+fn a_compression_bomb_is_refused() {
+    let value = [&b"B"[..], &(1u32 << 17).to_le_bytes(), &[0; 1 << 17], b"0"].concat();
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+    std::io::Write::write_all(&mut encoder, &value).unwrap();
+    let bomb = [gzip(b"\x80\x04"), encoder.finish().unwrap().repeat(30_000)].concat();
+    assert!(error(bomb).contains("expands over 200 times"));
+}
+
+#[test]
 fn the_largest_sizes_do_not_overflow_the_peak() {
     let trace = read(format!("a 1 {0}\na 2 {0}\nf 1\nf 2\n", u64::MAX));
     assert_eq!(trace.peak_live_bytes(), u64::MAX);
