@@ -9,7 +9,8 @@ use crate::{Architecture, Capability, decimal};
 const QUOTES: [char; 3] = ['"', '\'', '\\'];
 
 /// The keys that can follow a name with no comma before them.
-const AFTER_NAME: &[&str] = &["pci bus id", "compute capability", "major :", "rocm amd", "amdgpu isa"];
+const AFTER_NAME: &[&str] =
+    &["pci bus id", "compute capability", "major :", "rocm amd", "amdgpu isa"];
 
 /// What follows `key`, if `text` starts with it.
 pub(super) fn strip<'a>(mut text: &'a str, key: &str) -> Option<&'a str> {
@@ -52,11 +53,14 @@ fn word<'a>(text: &'a str, also: &str) -> &'a str {
 /// Splits `text` where the quotation, bracket or line that it starts in ends.
 pub(super) fn enclosed(text: &str) -> (&str, &str) {
     let mut depth = 0;
-    let end = text.find(|c: char| {
+    let end = text.char_indices().find(|&(at, c)| {
+        if text[at..].starts_with("'s ") {
+            return false;
+        }
         depth += i32::from(matches!(c, '(' | '[')) - i32::from(matches!(c, ')' | ']'));
         depth < 0 || QUOTES.contains(&c) || matches!(c, '`' | '”') || is_unprintable(c)
     });
-    text.split_at(end.unwrap_or(text.len()))
+    text.split_at(end.map_or(text.len(), |(at, _)| at))
 }
 
 pub(super) fn is_unprintable(c: char) -> bool {

@@ -15,7 +15,7 @@ fn each_vendor_prints_its_own_key() {
 #[test]
 fn descriptions_round_trip_through_text_and_serde() {
     let names =
-        ["", "T4", "TITAN X (Pascal)", "Vega [RX 56/64]", "Acme, Inc. GPU", "gfx906", "显卡"];
+        ["", "Ada's T4", "TITAN X (Pascal)", "Vega [RX 56/64]", "Acme, Inc. GPU", "gfx906", "显卡"];
     for name in names {
         for id in [None, Some("0005:0A:00.0"), Some("00000000:3b:00.0")] {
             for architecture in
