@@ -8,7 +8,8 @@ use strex_platform::{DeviceInfo, Error, ErrorKind, Registry, Result};
 
 use super::notice::Notice;
 use super::settings::MIN_CAPABILITY;
-use super::{Environment, Settings, invalid, values};
+use super::{Environment, Settings, values};
+use crate::invalid;
 
 /// The platform that is used only on request.
 const SIMULATOR: &str = "sim";

@@ -21,9 +21,3 @@ pub use environment::Environment;
 pub use options::{AllocatorPolicy, MemoryKind, Options};
 pub use runtime::Runtime;
 pub use settings::{Origin, Setting, Settings};
-
-use strex_platform::{Error, ErrorKind};
-
-fn invalid(message: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::InvalidArgument, message)
-}

@@ -9,7 +9,8 @@ use strex_platform::Result;
 use super::notice::Notice;
 use super::settings::{MIN_CAPABILITY, PINNED_LIMIT};
 use super::values::{self, Parsed, exact};
-use super::{AllocatorPolicy, Environment, Options, Origin, Setting, Settings, invalid};
+use super::{AllocatorPolicy, Environment, Options, Origin, Setting, Settings};
+use crate::invalid;
 
 pub(super) const PLATFORM: &str = "STREX_PLATFORM";
 /// The variable through which `strex run` gives a test its cap.

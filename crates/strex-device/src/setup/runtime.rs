@@ -11,9 +11,9 @@ use super::limit::Limit;
 use super::notice::Notice;
 use super::resolve::{PLATFORM, resolve};
 use super::{
-    Config, DeviceEntry, Environment, IgnoredCard, Options, Settings, UnavailablePlatform, invalid,
+    Config, DeviceEntry, Environment, IgnoredCard, Options, Settings, UnavailablePlatform,
 };
-use crate::Device;
+use crate::{Device, invalid};
 
 /// The devices that some [`Options`] choose from a [`Registry`] of platforms.
 ///

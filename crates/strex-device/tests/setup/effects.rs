@@ -122,6 +122,15 @@ fn the_kind_of_memory_and_the_policy_choose_the_drivers_calls() {
 }
 
 #[test]
+fn an_allocation_waits_for_frees_as_long_as_it_is_told_to() {
+    let device = open(&card(), Options::new().memory_cap(4 * MIB), &[("STREX_FREE_WAIT_MS", "80")]);
+    let _all = alloc(&device, 4 * MIB).unwrap();
+    let start = std::time::Instant::now();
+    assert!(alloc(&device, MIB).is_err());
+    assert!(start.elapsed().as_millis() >= 80);
+}
+
+#[test]
 fn the_pinned_limit_bounds_pinned_memory() {
     for variable in [("STREX_PINNED_LIMIT", "8MiB"), ("TF_GPU_HOST_MEM_LIMIT_IN_MB", "8")] {
         let device = open(&card(), Options::new(), &[variable]);
