@@ -25,7 +25,7 @@ mod sys;
 
 use std::io;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{self, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, fmt};
@@ -37,6 +37,9 @@ use self::policy::{Choice, Turn};
 
 /// Tells descendants which slots they run in: the lock file's id, then tickets, outermost first.
 const LINEAGE: &str = "STREX_SLOT";
+
+/// Names the lock file's folder.
+const LOCK_DIR: &str = "STREX_LOCK_DIR";
 
 /// The bounds of the first waiter's pause, which is an eighth of the time that it has been first.
 const SHORTEST_POLL: Duration = Duration::from_millis(2);
@@ -81,7 +84,7 @@ pub struct Request {
 
 impl Default for Request {
     fn default() -> Self {
-        let lock_dir = env::var_os("STREX_LOCK_DIR").filter(|dir| !dir.is_empty());
+        let lock_dir = env::var_os(LOCK_DIR).filter(|dir| !dir.is_empty());
         Self {
             cap: Self::DEFAULT_CAP,
             context_allowance: 512 << 20,
@@ -268,6 +271,9 @@ impl Slot {
         let (id, ticket) = ([self.ledger.id()], [self.ledger.ticket()]);
         let numbers = id.iter().chain(&self.lineage).chain(&ticket);
         command.env(LINEAGE, numbers.map(u64::to_string).collect::<Vec<_>>().join(":"));
+        if let Ok(folder) = path::absolute(self.ledger.folder()) {
+            command.env(LOCK_DIR, folder);
+        }
         self.ledger.bind_to_process().err().unwrap_or_else(|| command.exec())
     }
 }

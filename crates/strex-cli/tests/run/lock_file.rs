@@ -16,6 +16,14 @@ fn the_file_is_made_for_every_user_whatever_the_umask() {
 }
 
 #[test]
+fn a_nested_runner_finds_the_same_file_from_another_folder() {
+    let rig = Rig::new("h100");
+    let script = r#"cd /; "$STREX" run --memory 3GiB -- true 2>&1; true"#;
+    let message = succeed(rig.shell("--lock-dir locks", script).current_dir(rig.folder()));
+    assert!(message.contains("the enclosing slot"), "{message}");
+}
+
+#[test]
 fn a_link_to_another_file_is_refused_and_that_file_is_unharmed() {
     for cause in ["it is a symbolic link", "another program has written to it"] {
         let rig = Rig::new("h100");

@@ -123,6 +123,10 @@ impl Ledger {
         self.id
     }
 
+    pub(super) fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
+    }
+
     pub(super) fn ticket(&self) -> u64 {
         self.ticket
     }

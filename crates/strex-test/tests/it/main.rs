@@ -5,3 +5,4 @@ mod gpu;
 mod skip;
 #[cfg(target_os = "linux")]
 mod slots;
+mod threads;
