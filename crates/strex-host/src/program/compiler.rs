@@ -29,7 +29,7 @@ const INCLUDABLE: [(&str, &str); 6] = [
 ];
 
 /// No flag changes a result: nothing is contracted or reassociated, on any CPU.
-const FLAGS: [&str; 14] = [
+const FLAGS: [&str; 13] = [
     "-std=c++17",
     "-O3",
     "-ffp-contract=off",
@@ -42,7 +42,6 @@ const FLAGS: [&str; 14] = [
     "-fno-builtin-printf",
     "-fvisibility=hidden",
     "-fPIC",
-    "-U_FORTIFY_SOURCE",
     "-pipe",
 ];
 
@@ -70,7 +69,8 @@ pub fn compile(source: &str, options: &[&str], wave_width: u32) -> Result<Vec<u8
         return Err(Error::new(ErrorKind::InvalidArgument, message));
     }
     let mut text = format!(
-        "#define STREX_WAVE_WIDTH {wave_width}\n#define STREX_MAX_SHARED_BYTES {MAX_SHARED_BYTES}\n"
+        "#undef _FORTIFY_SOURCE\n#define STREX_WAVE_WIDTH {wave_width}\n\
+         #define STREX_MAX_SHARED_BYTES {MAX_SHARED_BYTES}\n"
     );
     text.extend(HEADERS.map(|(name, header)| format!("#line 1 \"{name}\"\n{header}")));
     text += &prelude::prepend(source, wave_width)?;
@@ -92,6 +92,10 @@ pub fn compile(source: &str, options: &[&str], wave_width: u32) -> Result<Vec<u8
     Cache::from_env().get_or_compile(&key, || image::wrap(&compiler.build(source, &text, &flags)?))
 }
 
+fn is_for_preprocessor(option: &str) -> bool {
+    ["-D", "-U", "-I"].iter().any(|start| option.starts_with(start))
+}
+
 fn translate_options(options: &[&str]) -> Result<Vec<String>> {
     let mut flags = Vec::new();
     let mut options = options.iter().map(|option| option.trim()).filter(|o| !o.is_empty());
@@ -99,10 +103,10 @@ fn translate_options(options: &[&str]) -> Result<Vec<String>> {
         let (name, value) = option.split_once('=').unwrap_or((option, ""));
         let flag = match name.trim_start_matches('-') {
             _ if !option.starts_with('-') => None,
-            _ if ["-D", "-U", "-I"].contains(&option) => {
+            _ if is_for_preprocessor(option) && option.len() == 2 => {
                 options.next().map(|v| [option, v].concat())
             }
-            _ if ["-D", "-U", "-I"].iter().any(|start| option.starts_with(start)) => {
+            _ if is_for_preprocessor(option) => {
                 Some([&option[..2], option[2..].trim_start()].concat())
             }
             "define-macro" => Some(format!("-D{value}")),
@@ -190,6 +194,7 @@ impl Compiler {
         write("plain.ii", &source::translate(&preprocessed))?;
         // The log quotes lines from the file that the line markers name.
         write(prelude::FILE_NAME, source)?;
+        let flags = flags.iter().filter(|flag| !is_for_preprocessor(flag));
         let (_, log) = self.run(|command| {
             command
                 .current_dir(&folder)

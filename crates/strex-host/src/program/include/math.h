@@ -57,9 +57,11 @@ template <class A, class B, class... None> STREX_FN auto max(A a, B b, None...) 
 }
 
 // The C library's are calls, which would keep a ReLU from being vectorised.
-#define STREX_INLINED extern "C" inline __attribute__((gnu_inline, always_inline))
+#define STREX_INLINED extern inline __attribute__((gnu_inline, always_inline))
+extern "C" {
 STREX_INLINED float fminf(float a, float b) noexcept { return min(a, b); }
 STREX_INLINED float fmaxf(float a, float b) noexcept { return max(a, b); }
+}
 
 // What newer C libraries declare too is a template, which loses to their declaration.
 #define STREX_DERIVED(name, value)                                        \
