@@ -112,27 +112,36 @@ impl<S: Source> Allocator<S> {
     #[inline(always)]
     pub fn allocate_aligned(&mut self, bytes: u64, align: u64) -> Result<Block, Error<S::Error>> {
         let request = Request::aligned(bytes, align)?;
-        match self.take(request, Lane::Idle) {
-            Some((block, ())) => Ok(block),
-            None => self.allocate_after_miss(request),
+        let mut hole = self.find(request);
+        if hole == NIL {
+            hole = self.make_room(bytes, align)?;
         }
+        Ok(self.cut(hole, request))
     }
 
+    #[inline(always)]
+    pub(crate) fn find(&self, request: Request) -> Id {
+        self.pool.heap.find(request, State::IDLE, self.probes)
+    }
+
+    #[inline(always)]
+    pub(crate) fn cut(&mut self, hole: Id, request: Request) -> Block {
+        self.pool.heap.carve(hole, request).0
+    }
+
+    /// The ladder after a miss. It takes numbers and gives a hole, so that the request and the block
+    /// stay in registers on its callers' fast paths.
     #[cold]
-    pub(crate) fn allocate_after_miss(
-        &mut self,
-        request: Request,
-    ) -> Result<Block, Error<S::Error>> {
-        if let Growth::Block(block, ()) = self.grow(request, Lane::Idle).map_err(Error::Source)? {
-            return Ok(block);
+    pub(crate) fn make_room(&mut self, bytes: u64, align: u64) -> Result<Id, Error<S::Error>> {
+        let request = Request::aligned(bytes, align)?;
+        let mut hole = self.grow_hole(request, State::IDLE).map_err(Error::Source)?;
+        if hole == NIL {
+            hole = self.any_hole(request);
         }
-        if let Some((block, ())) = self.take_any(request) {
-            return Ok(block);
+        if hole == NIL {
+            hole = self.reclaim_hole(request).map_err(Error::Source)?;
         }
-        match self.reclaim(request).map_err(Error::Source)? {
-            Some((block, ())) => Ok(block),
-            None => Err(self.out_of_memory(request).into()),
-        }
+        if hole == NIL { Err(self.out_of_memory(request).into()) } else { Ok(hole) }
     }
 
     /// Frees a block. It never calls the source.
@@ -205,27 +214,36 @@ impl<S: Source, T: Tag> Allocator<S, T> {
         {
             return Ok(Growth::Block(block, tag));
         }
-        self.pool.refused = false;
-        let hole = match &mut self.backing {
-            Backing::Pages(pages) => pages.grow(&mut self.pool, request, ready)?,
-            Backing::Regions(regions) => {
-                if let Some(tag) = regions.in_the_way(&self.pool, request, ready) {
-                    return Ok(Growth::Wait(tag));
-                }
-                regions.grow(&mut self.pool, request)?
-            }
-        };
+        if let Backing::Regions(regions) = &self.backing
+            && let Some(tag) = regions.in_the_way(&self.pool, request, ready)
+        {
+            return Ok(Growth::Wait(tag));
+        }
+        let hole = self.grow_hole(request, ready)?;
         Ok(self.carve(hole, request).map_or(Growth::Full, |(block, tag)| Growth::Block(block, tag)))
+    }
+
+    fn grow_hole(&mut self, request: Request, ready: State) -> Result<Id, S::Error> {
+        self.pool.refused = false;
+        match &mut self.backing {
+            Backing::Pages(pages) => pages.grow(&mut self.pool, request, ready),
+            Backing::Regions(regions) => regions.grow(&mut self.pool, request),
+        }
     }
 
     /// Takes the best fit whatever its tag, merging holes of different lanes if no single one fits.
     pub fn take_any(&mut self, request: Request) -> Option<(Block, T)> {
-        let heap = &mut self.pool.heap;
-        let mut hole = heap.search(request, heap.all_lanes(), self.probes);
-        if hole == NIL && (heap.fuse_all() || request.align > GRANULE) {
-            hole = heap.search(request, heap.all_lanes(), usize::MAX);
-        }
+        let hole = self.any_hole(request);
         self.carve(hole, request)
+    }
+
+    fn any_hole(&mut self, request: Request) -> Id {
+        let heap = &mut self.pool.heap;
+        let hole = heap.search(request, heap.all_lanes(), self.probes);
+        if hole == NIL && (heap.fuse_all() || request.align > GRANULE) {
+            return heap.search(request, heap.all_lanes(), usize::MAX);
+        }
+        hole
     }
 
     /// The join of the tags of all holes that are not idle, if there are any.
@@ -240,14 +258,16 @@ impl<S: Source, T: Tag> Allocator<S, T> {
     /// Gives idle regions or pages back to the source and grows again, if garbage collection is on.
     /// Like that of [`take_any`](Self::take_any), the block's tag may be in any lane.
     pub fn reclaim(&mut self, request: Request) -> Result<Option<(Block, T)>, S::Error> {
-        if !self.pool.options.garbage_collection {
-            return Ok(None);
-        }
-        let hole = match &mut self.backing {
-            Backing::Pages(pages) => pages.reclaim(&mut self.pool, request)?,
-            Backing::Regions(regions) => regions.reclaim(&mut self.pool, request)?,
-        };
+        let hole = self.reclaim_hole(request)?;
         Ok(self.carve(hole, request))
+    }
+
+    fn reclaim_hole(&mut self, request: Request) -> Result<Id, S::Error> {
+        match &mut self.backing {
+            _ if !self.pool.options.garbage_collection => Ok(NIL),
+            Backing::Pages(pages) => pages.reclaim(&mut self.pool, request),
+            Backing::Regions(regions) => regions.reclaim(&mut self.pool, request),
+        }
     }
 
     fn carve(&mut self, hole: Id, request: Request) -> Option<(Block, T)> {
@@ -257,9 +277,9 @@ impl<S: Source, T: Tag> Allocator<S, T> {
     /// The report on a request for which every rung has just failed.
     pub fn out_of_memory(&self, request: Request) -> OutOfMemory {
         let stats = self.stats();
-        let cause = if stats.in_use_bytes + request.need > self.pool.ceiling {
+        let cause = if stats.in_use_bytes + request.need() > self.pool.ceiling {
             Cause::Exhausted
-        } else if self.pool.refused && stats.free_bytes() < request.need {
+        } else if self.pool.refused && stats.free_bytes() < request.need() {
             Cause::Refused
         } else {
             Cause::Fragmented
@@ -284,14 +304,14 @@ impl<S: Source, T: Tag> Allocator<S, T> {
         Ok(before - self.pool.heap.stats.reserved_bytes)
     }
 
-    /// The present figures. It takes time in proportion to the holes that are not idle.
+    /// The present figures. While any hole is not idle, it takes time in proportion to the holes.
     pub fn stats(&self) -> Stats {
         let heap = &self.pool.heap;
         let largest = heap.all_lanes().map(|lane| heap.bins(lane).largest(&heap.nodes)).max();
         Stats {
             limit_bytes: Some(self.pool.options.limit).filter(|&limit| limit != u64::MAX),
             pending_bytes: heap.pending().map(|id| heap.nodes[id].size).sum(),
-            largest_free_bytes: largest.unwrap_or(0),
+            largest_free_bytes: largest.unwrap_or(0).max(heap.nodes[heap.tail].size),
             ..heap.stats
         }
     }
@@ -308,7 +328,7 @@ impl<S: Source, T: Tag> Allocator<S, T> {
     /// The free memory, in address order.
     pub fn holes(&self) -> Vec<Hole> {
         let heap = &self.pool.heap;
-        let ids = heap.bins(State::IDLE).iter(&heap.nodes).chain(heap.pending());
+        let ids = heap.holes(State::IDLE).chain(heap.pending());
         let mut holes: Vec<_> = ids
             .map(|id| &heap.nodes[id])
             .map(|n| Hole { address: n.address, size: n.size, lane: heap.lanes.name(n.state) })

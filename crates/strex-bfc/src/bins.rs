@@ -1,117 +1,204 @@
 //! One lane's holes, in order of size and then address.
 //!
-//! Sizes fall into 64 bins per power of two, and two levels of bitmap find the next bin that is not
-//! empty. Most bins hold one hole or none, and that case is inline. Each bin is a treap, so that a
-//! crowded one costs logarithmic time and the order stays exact.
+//! Sizes fall into 32 bins per power of two, and two levels of bitmap find the next bin that is not
+//! empty. Most bins hold one hole or none, and that case is inline; a bin's further holes go into a
+//! [`Crowd`], so the order stays exact at logarithmic cost. The hole that changed last is *hot*: it is
+//! in no bin, and may be cut or extended in place, as the next event so often does.
 //!
-//! Invariant: a bin's bit is set exactly when it has a root, and a word's bit in `summary` exactly
-//! when the word is not zero.
+//! Invariants: a bin's bit is set exactly when it has a first hole, which is its lowest; a word's bit
+//! in `summary` exactly when the word is not zero; and a bin has a crowd exactly when it has more.
 
-use crate::nodes::{Id, NIL, Nodes, key};
-use crate::{GRANULE, MAX_BYTES};
+use crate::GRANULE;
+use crate::crowd::Crowd;
+use crate::nodes::{Id, NIL, Nodes};
 
-const BIN_BITS: u32 = 6;
-const BINS: usize = 64 * 64;
+const BIN_BITS: u32 = 5;
+const BINS: usize = 2048;
 
-/// A bin above that of every size, for a hole that is used only when no other fits.
-pub(crate) const LAST_RESORT: u32 = bin_of(MAX_BYTES * 2) + 1;
+/// The bin of a size from `GRANULE` to `2 * MAX_BYTES`: the top bits of its floating-point form, of
+/// which the exponent's lowest six are enough.
+#[inline(always)]
+fn bin_of(size: u64) -> usize {
+    ((size as i64 as f64).to_bits() >> (f64::MANTISSA_DIGITS - 1 - BIN_BITS)) as usize % BINS
+}
 
-/// The bin of a size from `GRANULE` to `2 * MAX_BYTES`: the top bits of its floating-point form.
+/// A hole as one number that sorts within its bin: 40 bits of size, 56 of address and 32 of node.
 #[inline]
-pub(crate) const fn bin_of(size: u64) -> u32 {
-    const SHIFT: u32 = f64::MANTISSA_DIGITS - 1 - BIN_BITS;
-    const FIRST: u64 = (GRANULE as f64).to_bits() >> SHIFT;
-    ((size as i64 as f64).to_bits() >> SHIFT).wrapping_sub(FIRST) as u32
+fn pack(size: u64, address: u64, id: Id) -> u128 {
+    u128::from(size / GRANULE) << 88 | u128::from(address / GRANULE) << 32 | u128::from(id.number())
+}
+
+#[inline]
+fn unpack<T>(nodes: &Nodes<T>, key: Option<u128>) -> Id {
+    key.and_then(|key| nodes.lookup(key as u32)).unwrap_or(NIL)
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Bin {
+    first: Id,
+    /// One more than its index in `crowds`, or zero.
+    crowd: u16,
 }
 
 #[derive(Debug)]
 pub(crate) struct Bins {
+    hot: Id,
     summary: u64,
-    words: [u64; 64],
-    roots: [Id; BINS],
+    words: [u64; BINS / 64],
+    bins: [Bin; BINS],
+    crowds: Vec<Crowd>,
+    spare_crowds: Vec<u16>,
 }
 
 impl Bins {
-    pub(crate) fn new() -> Self {
-        Self { summary: 0, words: [0; 64], roots: [NIL; BINS] }
+    pub(crate) fn new() -> Box<Self> {
+        Box::new(Self {
+            hot: NIL,
+            summary: 0,
+            words: [0; BINS / 64],
+            bins: [Bin { first: NIL, crowd: 0 }; BINS],
+            crowds: Vec::new(),
+            spare_crowds: Vec::new(),
+        })
     }
 
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        self.summary == 0
+        self.summary == 0 && self.hot == NIL
     }
 
+    /// Adds a hole, as the hot one.
     #[inline(always)]
-    pub(crate) fn insert<T>(&mut self, nodes: &mut Nodes<T>, id: Id, bin: u32) {
-        nodes[id].bin = bin;
-        let bin = bin as usize % BINS;
-        if self.roots[bin] != NIL {
-            return insert_into_tree(nodes, &mut self.roots[bin], id);
+    pub(crate) fn insert<T>(&mut self, nodes: &Nodes<T>, id: Id) {
+        let id = std::mem::replace(&mut self.hot, id);
+        if id == NIL {
+            return;
         }
-        self.roots[bin] = id;
+        let bin = bin_of(nodes[id].size);
+        if self.bins[bin].first != NIL {
+            return self.join_crowd(nodes, id, bin);
+        }
+        self.bins[bin].first = id;
         self.words[bin / 64] |= 1 << (bin % 64);
         self.summary |= 1 << (bin / 64);
     }
 
     #[inline(always)]
-    pub(crate) fn remove<T>(&mut self, nodes: &mut Nodes<T>, id: Id) {
-        let node = &nodes[id];
-        let bin = node.bin as usize % BINS;
-        if node.parent.number() | node.children[0].number() | node.children[1].number() != 0 {
-            return remove_from_tree(nodes, &mut self.roots[bin], id);
+    pub(crate) fn remove<T>(&mut self, nodes: &Nodes<T>, id: Id) {
+        if id == self.hot {
+            self.hot = NIL;
+        } else {
+            self.remove_from_bin(nodes, id);
         }
-        self.roots[bin] = NIL;
+    }
+
+    /// Makes one of its holes the hot one, so that its size and address may change.
+    #[inline(always)]
+    pub(crate) fn heat<T>(&mut self, nodes: &Nodes<T>, id: Id) {
+        if id != self.hot {
+            self.remove_from_bin(nodes, id);
+            self.insert(nodes, id);
+        }
+    }
+
+    #[inline(always)]
+    fn remove_from_bin<T>(&mut self, nodes: &Nodes<T>, id: Id) {
+        let bin = bin_of(nodes[id].size);
+        if self.bins[bin].crowd != 0 {
+            return self.leave_crowd(nodes, id, bin);
+        }
+        self.bins[bin].first = NIL;
         let word = &mut self.words[bin / 64];
         *word ^= 1 << (bin % 64);
         self.summary ^= u64::from(*word == 0) << (bin / 64);
     }
 
-    /// The first hole whose size and address are not below these. If there is none, the last resort,
-    /// whatever its size, or `NIL`.
+    #[inline(never)]
+    fn join_crowd<T>(&mut self, nodes: &Nodes<T>, id: Id, bin: usize) {
+        let bin = &mut self.bins[bin];
+        if bin.crowd == 0 {
+            bin.crowd = self.spare_crowds.pop().unwrap_or_else(|| {
+                self.crowds.push(Crowd::default());
+                self.crowds.len() as u16
+            });
+        }
+        let first = bin.first;
+        bin.first = nodes.lower(first, id);
+        let id = if bin.first == id { first } else { id };
+        self.crowds[usize::from(bin.crowd) - 1].insert(pack(nodes[id].size, nodes[id].address, id));
+    }
+
+    #[inline(never)]
+    fn leave_crowd<T>(&mut self, nodes: &Nodes<T>, id: Id, bin: usize) {
+        let bin = &mut self.bins[bin];
+        let crowd = &mut self.crowds[usize::from(bin.crowd) - 1];
+        if bin.first == id {
+            bin.first = unpack(nodes, crowd.pop_first());
+        } else {
+            crowd.remove(pack(nodes[id].size, nodes[id].address, id));
+        }
+        if crowd.is_empty() {
+            self.spare_crowds.push(std::mem::take(&mut bin.crowd));
+        }
+    }
+
+    fn crowd(&self, bin: usize) -> Option<&Crowd> {
+        self.crowds.get(usize::from(self.bins[bin].crowd).checked_sub(1)?)
+    }
+
+    /// The first hole whose size and address are not below these, or `NIL`.
     #[inline(always)]
     pub(crate) fn first_from<T>(&self, nodes: &Nodes<T>, size: u64, address: u64) -> Id {
-        let bin = bin_of(size) as usize % BINS;
-        let (mut best, mut id) = (NIL, self.roots[bin]);
-        while id != NIL {
-            let node = &nodes[id];
-            let below =
-                if address == 0 { node.size < size } else { node.key() < key(size, address) };
-            best = if below { best } else { id };
-            id = node.children[usize::from(below)];
-        }
-        if best != NIL {
-            return best;
-        }
-        let mut word = bin / 64;
-        let mut bits = self.words[word] & (!1 << (bin % 64));
-        if bits == 0 {
-            let words = self.summary & (!1 << word);
-            if words == 0 {
-                return NIL;
+        let reaches = |id: Id| (nodes[id].size, nodes[id].address) >= (size, address);
+        let binned = 'found: {
+            let bin = bin_of(size);
+            let Bin { first, crowd } = self.bins[bin];
+            if reaches(first) {
+                break 'found first;
             }
-            word = words.trailing_zeros() as usize;
-            bits = self.words[word];
-        }
-        outermost(nodes, self.roots[(word * 64 + bits.trailing_zeros() as usize) % BINS], 0)
+            if crowd != 0 {
+                let id = self.first_in_crowd(nodes, size, address);
+                if id != NIL {
+                    break 'found id;
+                }
+            }
+            let mut word = bin / 64;
+            let mut bits = self.words[word] & (!1 << (bin % 64));
+            if bits == 0 {
+                let words = self.summary & (!1 << word);
+                if words == 0 {
+                    break 'found NIL;
+                }
+                word = words.trailing_zeros() as usize % self.words.len();
+                bits = self.words[word];
+            }
+            self.bins[(word * 64 + bits.trailing_zeros() as usize) % BINS].first
+        };
+        if reaches(self.hot) { nodes.lower(binned, self.hot) } else { binned }
+    }
+
+    #[inline(never)]
+    fn first_in_crowd<T>(&self, nodes: &Nodes<T>, size: u64, address: u64) -> Id {
+        let crowd = self.crowd(bin_of(size));
+        unpack(nodes, crowd.and_then(|crowd| crowd.first_from(pack(size, address, NIL))))
     }
 
     /// The size of the largest hole, or zero.
     pub(crate) fn largest<T>(&self, nodes: &Nodes<T>) -> u64 {
-        // Two bins, since the last resort may be small.
-        let roots = self.roots().rev().take(2);
-        roots.map(|root| nodes[outermost(nodes, root, 1)].size).max().unwrap_or(0)
+        nodes[self.binned(nodes).next_back().unwrap_or(NIL)].size.max(nodes[self.hot].size)
     }
 
-    /// Every hole, in order.
+    /// Every hole: in order, and then the hot one.
     pub(crate) fn iter<T>(&self, nodes: &Nodes<T>) -> impl Iterator<Item = Id> {
-        self.roots().flat_map(move |root| {
-            std::iter::successors(Some(outermost(nodes, root, 0)), |&id| successor(nodes, id))
-        })
+        self.binned(nodes).chain((self.hot != NIL).then_some(self.hot))
     }
 
-    fn roots(&self) -> impl DoubleEndedIterator<Item = Id> {
-        SetBits(self.summary).flat_map(move |word| {
-            SetBits(self.words[word]).map(move |bit| self.roots[word * 64 + bit])
+    fn binned<T>(&self, nodes: &Nodes<T>) -> impl DoubleEndedIterator<Item = Id> {
+        let bins = SetBits(self.summary)
+            .flat_map(|word| SetBits(self.words[word]).map(move |bit| word * 64 + bit));
+        bins.flat_map(move |bin| {
+            let rest = self.crowd(bin).into_iter().flat_map(Crowd::iter);
+            std::iter::once(self.bins[bin].first).chain(rest.map(|key| unpack(nodes, Some(key))))
         })
     }
 }
@@ -134,87 +221,4 @@ impl DoubleEndedIterator for SetBits {
         self.0 ^= 1 << bit;
         Some(bit as usize)
     }
-}
-
-/// The first (side 0) or last (side 1) node of a tree.
-#[inline(always)]
-fn outermost<T>(nodes: &Nodes<T>, mut id: Id, side: usize) -> Id {
-    while nodes[id].children[side] != NIL {
-        id = nodes[id].children[side];
-    }
-    id
-}
-
-fn successor<T>(nodes: &Nodes<T>, mut id: Id) -> Option<Id> {
-    if nodes[id].children[1] != NIL {
-        return Some(outermost(nodes, nodes[id].children[1], 0));
-    }
-    loop {
-        let parent = nodes[id].parent;
-        if parent == NIL {
-            return None;
-        }
-        if nodes[parent].children[0] == id {
-            return Some(parent);
-        }
-        id = parent;
-    }
-}
-
-/// Puts `new` where `old` hangs from `parent`, or at the root.
-#[inline(always)]
-fn replace_child<T>(nodes: &mut Nodes<T>, root: &mut Id, parent: Id, old: Id, new: Id) {
-    nodes[new].parent = parent;
-    if parent == NIL {
-        *root = new;
-    } else {
-        let children = &mut nodes[parent].children;
-        children[usize::from(children[1] == old)] = new;
-    }
-}
-
-/// Lifts the child on `side` of `parent` above it.
-#[inline(always)]
-fn rotate<T>(nodes: &mut Nodes<T>, root: &mut Id, parent: Id, side: usize) {
-    let child = nodes[parent].children[side];
-    let inner = std::mem::replace(&mut nodes[child].children[side ^ 1], parent);
-    nodes[parent].children[side] = inner;
-    nodes[inner].parent = parent;
-    let grandparent = std::mem::replace(&mut nodes[parent].parent, child);
-    replace_child(nodes, root, grandparent, parent, child);
-}
-
-#[inline(never)]
-fn insert_into_tree<T>(nodes: &mut Nodes<T>, root: &mut Id, id: Id) {
-    let key = nodes[id].key();
-    let mut parent = *root;
-    loop {
-        let side = usize::from(nodes[parent].key() < key);
-        let child = nodes[parent].children[side];
-        if child == NIL {
-            nodes[parent].children[side] = id;
-            nodes[id].parent = parent;
-            break;
-        }
-        parent = child;
-    }
-    while parent != NIL && nodes[parent].priority < nodes[id].priority {
-        rotate(nodes, root, parent, usize::from(nodes[parent].children[1] == id));
-        parent = nodes[id].parent;
-    }
-}
-
-/// Removes a node from a tree that has others.
-#[inline(never)]
-fn remove_from_tree<T>(nodes: &mut Nodes<T>, root: &mut Id, id: Id) {
-    let heir = loop {
-        let [left, right] = nodes[id].children;
-        if left == NIL || right == NIL {
-            break if left == NIL { right } else { left };
-        }
-        rotate(nodes, root, id, usize::from(nodes[left].priority < nodes[right].priority));
-    };
-    nodes[id].children = [NIL; 2];
-    let parent = std::mem::replace(&mut nodes[id].parent, NIL);
-    replace_child(nodes, root, parent, id, heir);
 }

@@ -2,14 +2,12 @@
 
 use std::num::NonZeroU64;
 
-use crate::{GRANULE, Lane, MAX_BYTES, RequestError, round_up};
+use crate::{GRANULE, Lane, MAX_BYTES, RequestError, round_down, round_up};
 
 /// A valid size and alignment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Request {
     pub(crate) bytes: u64,
-    /// `bytes` in whole granules; one granule above [`MAX_BYTES`] stands for anything larger.
-    pub(crate) need: u64,
     pub(crate) align: u64,
 }
 
@@ -30,8 +28,7 @@ impl Request {
         if !align.is_power_of_two() {
             return Err(RequestError::Alignment(align));
         }
-        let need = (bytes.min(MAX_BYTES + 1) + (GRANULE - 1)) & !(GRANULE - 1);
-        Ok(Self { bytes, need, align: align.max(GRANULE) })
+        Ok(Self { bytes, align: align.max(GRANULE) })
     }
 
     /// The size asked for.
@@ -39,14 +36,20 @@ impl Request {
         self.bytes
     }
 
+    /// The size in whole granules. One granule above [`MAX_BYTES`] stands for anything larger.
+    #[inline(always)]
+    pub(crate) fn need(self) -> u64 {
+        round_down(self.bytes.min(MAX_BYTES + 1) + (GRANULE - 1), GRANULE)
+    }
+
     /// The size of a hole that fits wherever it starts.
     pub(crate) fn padded(self) -> u64 {
-        self.need + (self.align - GRANULE)
+        self.need() + (self.align - GRANULE)
     }
 
     /// Whether a hole holds the request and its padding.
     pub(crate) fn fits(self, address: u64, size: u64) -> bool {
-        size >= self.need && (address.wrapping_neg() & (self.align - 1)) <= size - self.need
+        size >= self.need() && (address.wrapping_neg() & (self.align - 1)) <= size - self.need()
     }
 
     /// The first address from `address` on at which the request may start.

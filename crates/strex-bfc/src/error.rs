@@ -105,7 +105,7 @@ impl OutOfMemory {
                 "turn garbage collection on, or raise the limit"
             }
             Cause::Fragmented if page_size.is_none() => {
-                "use pages instead of regions, preallocate, or raise the limit"
+                "use pages instead of regions, or raise the limit"
             }
             Cause::Fragmented => {
                 "live blocks pin the pages around them; free small blocks, or raise the limit"

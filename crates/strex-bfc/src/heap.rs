@@ -3,29 +3,31 @@
 //! A *span* is a region or a reserved range: an edge node, then nodes that tile it in address order.
 //!
 //! Invariants between calls:
-//! - A free node is *filed*: it is in the bins of the lane that its state names.
-//! - Free neighbours are merged, unless `apart` is set and their lanes differ.
-//! - The free node that ends at `frontier` is filed as the last resort.
+//! - A free node is *filed*: it is the tail if it ends at the frontier, and otherwise in the bins that
+//!   serve the lane which its state names.
+//! - Free neighbours are merged, unless lanes are kept apart and theirs differ.
 
 use std::mem::take;
-use std::num::NonZeroU64;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use crate::bins::{Bins, LAST_RESORT, bin_of};
+use crate::bins::Bins;
 use crate::lanes::Lanes;
-use crate::nodes::{Id, NIL, Nodes, State};
+use crate::nodes::{Id, NIL, Node, Nodes, State};
 use crate::{Block, FreeError, GRANULE, MAX_BYTES, Request, Stats, Tag};
 
 #[derive(Debug)]
 pub(crate) struct Heap<T> {
     pub(crate) nodes: Nodes<T>,
-    pub(crate) idle: Box<Bins>,
+    /// The idle holes and, until lanes are kept apart, all others too.
+    common: Box<Bins>,
     pub(crate) lanes: Lanes,
     /// The running figures; those that take a search are left zero.
     pub(crate) stats: Stats,
-    /// With pages, where the mapped memory ends. The hole before it really goes on into the unmapped
-    /// range, so it counts as the largest, and placement does not depend on how much is mapped.
+    /// With pages, where the mapped memory ends.
     frontier: u64,
+    /// The hole that ends there, or `NIL`. It really goes on into the unmapped range, so it counts as
+    /// the largest, and placement does not depend on how much is mapped.
+    pub(crate) tail: Id,
     /// A hole is split if what is left is this much, or as much as the request.
     waste_cap: u64,
     owner: u32,
@@ -39,50 +41,70 @@ impl<T: Tag> Heap<T> {
         static OWNERS: AtomicU32 = AtomicU32::new(0);
         Self {
             nodes: Nodes::new(),
-            idle: Box::new(Bins::new()),
+            common: Bins::new(),
             lanes: Lanes::default(),
             stats: Stats::default(),
             frontier: 0,
+            tail: NIL,
             waste_cap,
             owner: OWNERS.fetch_add(1, Ordering::Relaxed),
         }
     }
 
     #[inline(always)]
-    pub(crate) fn bins(&self, lane: State) -> &Bins {
-        if Self::TAGGED && lane != State::IDLE { &self.lanes[lane].bins } else { &self.idle }
+    fn has_own_bins(&self, lane: State) -> bool {
+        Self::TAGGED && self.lanes.apart && lane != State::IDLE
     }
 
     #[inline(always)]
-    fn bins_and_nodes(&mut self, lane: State) -> (&mut Bins, &mut Nodes<T>) {
-        let busy = Self::TAGGED && lane != State::IDLE;
-        (if busy { &mut self.lanes[lane].bins } else { &mut self.idle }, &mut self.nodes)
+    pub(crate) fn bins(&self, lane: State) -> &Bins {
+        if self.has_own_bins(lane) { &self.lanes[lane].bins } else { &self.common }
+    }
+
+    #[inline(always)]
+    fn bins_and_nodes(&mut self, lane: State) -> (&mut Bins, &Nodes<T>) {
+        let busy = self.has_own_bins(lane);
+        (if busy { &mut self.lanes[lane].bins } else { &mut self.common }, &self.nodes)
     }
 
     /// Makes a node free in a lane, without merging it.
     #[inline(always)]
     pub(crate) fn file(&mut self, id: Id, lane: State) {
-        let node = &mut self.nodes[id];
-        node.state = lane;
-        let bin = if node.end() == self.frontier { LAST_RESORT } else { bin_of(node.size) };
-        let (bins, nodes) = self.bins_and_nodes(lane);
-        bins.insert(nodes, id, bin);
+        self.nodes[id].state = lane;
+        if self.nodes[id].end() == self.frontier {
+            self.tail = id;
+        } else {
+            let (bins, nodes) = self.bins_and_nodes(lane);
+            bins.insert(nodes, id);
+        }
     }
 
-    /// Takes a free node out of its bins, and gives its lane.
+    /// Undoes `file`, and gives the hole's lane.
     #[inline(always)]
     pub(crate) fn unfile(&mut self, id: Id) -> State {
         let lane = self.nodes[id].state;
-        let (bins, nodes) = self.bins_and_nodes(lane);
-        bins.remove(nodes, id);
+        if id == self.tail {
+            self.tail = NIL;
+        } else {
+            let (bins, nodes) = self.bins_and_nodes(lane);
+            bins.remove(nodes, id);
+        }
         lane
     }
 
-    /// Of two holes, either of which may be `NIL`, the one to use first.
+    /// Lets a hole in `lane` change in place, short of reaching or leaving the frontier.
     #[inline(always)]
-    fn better(&self, a: Id, b: Id) -> Id {
-        let rank = |id: Id| (self.nodes[id].bin, self.nodes[id].key());
-        if a == NIL || (b != NIL && rank(b) < rank(a)) { b } else { a }
+    fn heat(&mut self, id: Id, lane: State) {
+        if id != self.tail {
+            let (bins, nodes) = self.bins_and_nodes(lane);
+            bins.heat(nodes, id);
+        }
+    }
+
+    /// The holes of a lane, from about the smallest up.
+    pub(crate) fn holes(&self, lane: State) -> impl Iterator<Item = Id> {
+        let holes = self.bins(lane).iter(&self.nodes).chain([self.tail]);
+        holes.filter(move |&id| self.nodes[id].state == lane)
     }
 
     /// The best hole that is idle or in `lane`, or `NIL`. See `search` for `probes`.
@@ -91,14 +113,17 @@ impl<T: Tag> Heap<T> {
         if request.align > GRANULE {
             return self.search(request, [State::IDLE, lane].into_iter(), probes);
         }
-        let mut id = NIL;
-        if !Self::TAGGED || !self.idle.is_empty() {
-            id = self.idle.first_from(&self.nodes, request.need, 0);
+        let mut id = self.common.first_from(&self.nodes, request.need(), 0);
+        if self.has_own_bins(lane) {
+            let own = self.lanes[lane].bins.first_from(&self.nodes, request.need(), 0);
+            id = self.nodes.lower(id, own);
         }
-        if Self::TAGGED && lane != State::IDLE {
-            id = self.better(id, self.bins(lane).first_from(&self.nodes, request.need, 0));
+        if id != NIL {
+            return id;
         }
-        if self.nodes[id].size >= request.need { id } else { NIL }
+        let tail = &self.nodes[self.tail];
+        let ready = !Self::TAGGED || tail.state == lane || tail.state == State::IDLE;
+        if ready && tail.size >= request.need() { self.tail } else { NIL }
     }
 
     /// The best hole of these lanes, or `NIL`. Once `probes` holes have been large enough but badly
@@ -107,24 +132,25 @@ impl<T: Tag> Heap<T> {
     pub(crate) fn search(
         &self,
         request: Request,
-        lanes: impl Iterator<Item = State> + Clone,
+        mut lanes: impl Iterator<Item = State> + Clone,
         mut probes: usize,
     ) -> Id {
-        let (mut size, mut address) = (request.need, 0);
+        let fits = |id: Id| request.fits(self.nodes[id].address, self.nodes[id].size);
+        let (mut size, mut address) = (request.need(), 0);
         loop {
             let firsts = lanes.clone().map(|l| self.bins(l).first_from(&self.nodes, size, address));
-            let id = firsts.fold(NIL, |a, b| self.better(a, b));
-            let node = &self.nodes[id];
-            if request.fits(node.address, node.size) {
-                return id;
+            let id = firsts.fold(NIL, |a, b| self.nodes.lower(a, b));
+            if id == NIL {
+                let ready = lanes.any(|lane| lane == self.nodes[self.tail].state);
+                return if ready && fits(self.tail) { self.tail } else { NIL };
             }
-            if id == NIL || node.bin == LAST_RESORT {
-                return NIL;
+            if fits(id) {
+                return id;
             }
             probes = probes.saturating_sub(1);
             (size, address) = match probes {
                 0 => (request.padded().min(2 * MAX_BYTES), 0),
-                _ => (node.size, node.address + 1),
+                _ => (self.nodes[id].size, self.nodes[id].address + GRANULE),
             };
         }
     }
@@ -135,27 +161,31 @@ impl<T: Tag> Heap<T> {
         if request.align > GRANULE {
             hole = self.shed_padding(hole, request);
         }
-        let lane = self.unfile(hole);
-        let excess = self.nodes[hole].size - request.need;
-        if excess >= request.need.min(self.waste_cap) {
-            let rest = self.split(hole, request.need);
-            self.file(rest, lane);
-        }
-        let tag = take(&mut self.nodes[hole].tag);
+        let Node { address, size: whole, state: lane, .. } = self.nodes[hole];
+        let need = request.need();
+        let (id, size, tag) = if whole - need >= need.min(self.waste_cap) {
+            self.heat(hole, lane);
+            let (id, prev) = (self.nodes.create(), self.nodes[hole].prev);
+            (self.nodes[hole].address, self.nodes[hole].size) = (address + need, whole - need);
+            self.nodes[id].address = address;
+            self.nodes.link(prev, id);
+            self.nodes.link(id, hole);
+            (id, need, self.nodes[hole].tag.clone())
+        } else {
+            self.unfile(hole);
+            (hole, whole, take(&mut self.nodes[hole].tag))
+        };
         let stats = &mut self.stats;
-        let serial = NonZeroU64::MIN.saturating_add(stats.allocations);
-        let node = &mut self.nodes[hole];
-        node.state = State::LIVE;
-        node.serial = serial.get();
-        node.note = request.bytes;
-        let (address, size) = (node.address, node.size);
-        stats.allocations = serial.get();
+        let serial = State::LIVE_BIT | stats.allocations;
+        stats.allocations += 1;
         stats.requested_bytes += request.bytes;
         stats.in_use_bytes += size;
-        stats.peak_requested_bytes = stats.peak_requested_bytes.max(stats.requested_bytes);
-        stats.peak_in_use_bytes = stats.peak_in_use_bytes.max(stats.in_use_bytes);
-        stats.largest_block_bytes = stats.largest_block_bytes.max(size);
-        (Block { address, size, serial, node: hole.number(), owner: self.owner }, tag)
+        raise(&mut stats.peak_requested_bytes, stats.requested_bytes);
+        raise(&mut stats.peak_in_use_bytes, stats.in_use_bytes);
+        raise(&mut stats.largest_block_bytes, size);
+        let node = &mut self.nodes[id];
+        (node.state, node.size) = (State(serial.get()), request.bytes);
+        (Block { address, size, serial, node: id.number(), owner: self.owner }, tag)
     }
 
     /// Leaves what precedes the aligned start as a hole of its own, and gives the rest.
@@ -174,84 +204,102 @@ impl<T: Tag> Heap<T> {
     }
 
     /// Shortens an unfiled node to `size`, and gives the rest as an edge with the same tag.
-    #[inline(always)]
     pub(crate) fn split(&mut self, id: Id, size: u64) -> Id {
         let rest = self.nodes.create();
         let node = &mut self.nodes[id];
         let (address, excess, next) = (node.address + size, node.size - size, node.next);
-        let (note, tag) = (node.note, node.tag.clone());
+        let tag = node.tag.clone();
         node.size = size;
         let node = &mut self.nodes[rest];
         (node.address, node.size, node.tag) = (address, excess, tag);
-        if Self::TAGGED {
-            node.note = note;
-        }
         self.nodes.link(rest, next);
         self.nodes.link(id, rest);
         rest
     }
 
     #[inline(always)]
-    pub(crate) fn free(&mut self, block: Block, tag: T) -> Result<(), FreeError> {
+    pub(crate) fn free(&mut self, block: Block, mut tag: T) -> Result<(), FreeError> {
         let Some(id) = self.nodes.lookup(block.node).filter(|_| block.owner == self.owner) else {
             return Err(FreeError::Foreign(block.address));
         };
-        if self.nodes[id].serial != block.serial.get() {
+        let Node { size: requested, prev, next, state, .. } = self.nodes[id];
+        let Block { address, size, serial, .. } = block;
+        if state.0 != serial.get() {
             return Err(FreeError::AlreadyFreed(block.address));
         }
         let lane = self.lane_of(tag.lane());
-        let node = &mut self.nodes[id];
-        self.stats.frees += 1;
-        self.stats.requested_bytes -= node.note;
-        self.stats.in_use_bytes -= node.size;
-        node.serial = 0;
-        if Self::TAGGED {
-            (node.note, node.tag) = (node.end(), tag);
+        if Self::TAGGED && lane != State::IDLE {
+            raise(&mut self.lanes.idle_from, address + size);
         }
-        self.coalesce(id, lane);
+        self.stats.frees += 1;
+        self.stats.requested_bytes -= requested;
+        self.stats.in_use_bytes -= size;
+
+        // The usual cases, in which a neighbour in the same lane grows in place or none is free.
+        let (below, above) = (self.nodes[prev].state, self.nodes[next].state);
+        let other_lane = |state: State| Self::TAGGED && state != lane && state.is_free();
+        if other_lane(below) || other_lane(above) || address + size == self.frontier {
+            (self.nodes[id].size, self.nodes[id].tag) = (size, tag);
+            self.coalesce(id, lane);
+        } else if above == lane {
+            let (mut start, mut before) = (address, prev);
+            if below == lane {
+                self.unfile(prev);
+                (start, before) = (self.nodes[prev].address, self.nodes[prev].prev);
+                tag.join(&take(&mut self.nodes[prev].tag));
+                self.nodes.retire(prev);
+            }
+            self.heat(next, lane);
+            let hole = &mut self.nodes[next];
+            hole.tag.join(&tag);
+            (hole.address, hole.size) = (start, hole.end() - start);
+            self.nodes.link(before, next);
+            self.nodes.retire(id);
+        } else if below == lane {
+            self.heat(prev, lane);
+            let hole = &mut self.nodes[prev];
+            hole.size += size;
+            hole.tag.join(&tag);
+            self.nodes.link(prev, next);
+            self.nodes.retire(id);
+        } else {
+            (self.nodes[id].size, self.nodes[id].tag) = (size, tag);
+            self.file(id, lane);
+        }
         Ok(())
     }
 
     /// Files an unfiled node in a lane, merged with the neighbours that it may merge with.
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn coalesce(&mut self, mut id: Id, mut lane: State) -> Id {
         let (prev, next) = (self.nodes[id].prev, self.nodes[id].next);
         if self.merges_with(next, lane) {
             let other = self.unfile(next);
-            self.absorb_next(id, other);
+            self.absorb_next(id);
             lane = lane.max(other);
         }
         if self.merges_with(prev, lane) {
             let other = self.unfile(prev);
-            self.absorb_next(prev, lane);
+            self.absorb_next(prev);
             (id, lane) = (prev, lane.max(other));
         }
         self.file(id, lane);
         id
     }
 
-    #[inline(always)]
     fn merges_with(&mut self, neighbour: Id, lane: State) -> bool {
         let state = self.nodes[neighbour].state;
-        if !Self::TAGGED {
-            return state == State::IDLE;
-        }
         state.is_free() && (state == lane || !self.lanes.keep_apart())
     }
 
-    /// Extends an unfiled node over the next, which is unfiled too and was in `next_lane`.
-    #[inline(always)]
-    pub(crate) fn absorb_next(&mut self, id: Id, next_lane: State) {
+    /// Extends an unfiled node over the next, which is unfiled too.
+    pub(crate) fn absorb_next(&mut self, id: Id) {
         let next = self.nodes[id].next;
         let high = &mut self.nodes[next];
         let (size, after, tag) = (high.size, high.next, take(&mut high.tag));
-        let idle_from = high.address.max(if next_lane == State::IDLE { 0 } else { high.note });
         let low = &mut self.nodes[id];
         low.size += size;
-        if Self::TAGGED {
-            low.note = idle_from;
-            low.tag.join(&tag);
-        }
+        low.tag.join(&tag);
         self.nodes.link(id, after);
         self.nodes.retire(next);
     }
@@ -276,13 +324,13 @@ impl<T: Tag> Heap<T> {
         self.nodes.retire(edge);
     }
 
-    /// Moves the frontier to the end of `last`, which may be an edge.
-    pub(crate) fn set_frontier(&mut self, last: Id) {
-        let state = self.nodes[last].state;
-        self.frontier = if state == State::EDGE { 0 } else { self.nodes[last].end() };
-        let olds = self.all_lanes().map(|l| self.bins(l).first_from(&self.nodes, 2 * MAX_BYTES, 0));
-        let old = olds.fold(NIL, |a, b| self.better(a, b));
-        for id in [old, last] {
+    /// Moves the frontier to the start of a gap, or away if that is `NIL`.
+    pub(crate) fn set_frontier(&mut self, gap: Id) {
+        let last = if gap == NIL { NIL } else { self.nodes[gap].prev };
+        // At the start of a range there is none: a hole that ends there is another range's.
+        let inside = self.nodes[last].state != State::EDGE;
+        self.frontier = if inside { self.nodes[gap].address } else { 0 };
+        for id in [self.tail, last] {
             if self.nodes[id].state.is_free() {
                 let lane = self.unfile(id);
                 self.file(id, lane);
@@ -302,5 +350,13 @@ impl<T: Tag> Heap<T> {
     pub(crate) fn released(&mut self, bytes: u64) {
         self.stats.segments -= 1;
         self.stats.reserved_bytes -= bytes;
+    }
+}
+
+/// Stores only on the rare change, since the lock's next swap waits for every store.
+#[inline(always)]
+fn raise(peak: &mut u64, value: u64) {
+    if value > *peak {
+        *peak = value;
     }
 }

@@ -1,7 +1,8 @@
 //! Holes whose tags are not idle: one set of bins for mixed tags, and one for each stream.
 //!
-//! While only one stream has been seen, every free neighbour merges, so placement is that of an
-//! untagged allocator. From the second on, holes of different lanes stay *apart*, so that a busy
+//! While only one stream has been seen, every free neighbour merges, and its holes share the idle
+//! ones' bins, so placement and speed are those of an untagged allocator.
+//! From the second on, holes of different lanes stay *apart*, so that a busy
 //! fragment does not make a large idle neighbour busy. They merge when their tags settle into one
 //! lane, or when a request finds nothing else.
 
@@ -13,6 +14,9 @@ use crate::nodes::{Id, State};
 use crate::{Lane, Tag};
 
 const MAX_STREAM: u32 = 65_535;
+
+/// The lane of the first stream.
+const FIRST: State = State(2);
 
 /// With this many lanes, a new stream takes over an empty one if it can.
 const LANES_KEPT: usize = 64;
@@ -34,7 +38,11 @@ pub(crate) struct Lanes {
     busy: Vec<BusyLane>,
     /// By stream id; `IDLE` for a stream without a lane.
     of_stream: Vec<State>,
-    apart: bool,
+    pub(crate) apart: bool,
+    /// The only stream so far, until lanes are kept apart.
+    sole: Option<u32>,
+    /// No block above this address has been freed with work pending since all holes were last idle.
+    pub(crate) idle_from: u64,
     /// Counts the merges that were put off.
     seams: u64,
     /// `seams` when all holes last merged.
@@ -54,12 +62,14 @@ impl Lanes {
     }
 
     fn add(&mut self, lane: Lane) -> State {
-        self.busy.push(BusyLane { bins: Box::new(Bins::new()), lane, fused_at: 0 });
-        State(self.busy.len() as u32)
+        self.busy.push(BusyLane { bins: Bins::new(), lane, fused_at: 0 });
+        State(self.busy.len() as u64)
     }
 
-    fn assign(&mut self, stream: u32) -> State {
-        let reusable = |&index: &usize| self.busy[index].bins.is_empty();
+    /// Finds a lane for a stream. `occupied` is not empty, though its bins may be.
+    fn assign(&mut self, stream: u32, occupied: State) -> State {
+        let reusable =
+            |&index: &usize| self.busy[index].bins.is_empty() && index as u64 + 1 != occupied.0;
         let state = match (LANES_KEPT..self.busy.len()).find(reusable) {
             None => self.add(Lane::Stream(stream)),
             Some(index) => {
@@ -67,7 +77,7 @@ impl Lanes {
                 if let Lane::Stream(old) = old {
                     self.of_stream[old as usize] = State::IDLE;
                 }
-                State(index as u32 + 1)
+                State(index as u64 + 1)
             }
         };
         self.of_stream.resize(self.of_stream.len().max(stream as usize + 1), State::IDLE);
@@ -102,6 +112,7 @@ impl<T: Tag> Heap<T> {
     pub(crate) fn lane_of(&mut self, lane: Lane) -> State {
         match lane {
             _ if !Self::TAGGED => State::IDLE,
+            Lane::Stream(stream) if Some(stream) == self.lanes.sole => FIRST,
             Lane::Idle => State::IDLE,
             Lane::Stream(stream) => match self.lanes.of_stream.get(stream as usize) {
                 Some(&state) if state != State::IDLE => state,
@@ -116,8 +127,14 @@ impl<T: Tag> Heap<T> {
     #[inline(always)]
     pub(crate) fn ready_lane(&mut self, lane: Lane) -> State {
         match lane {
+            _ if !Self::TAGGED => State::IDLE,
             Lane::Stream(0..=MAX_STREAM) => self.lane_of(lane),
-            _ => State::IDLE,
+            _ => {
+                if self.lanes.sole.is_some() {
+                    self.part_lanes();
+                }
+                State::IDLE
+            }
         }
     }
 
@@ -127,47 +144,58 @@ impl<T: Tag> Heap<T> {
             self.lanes.add(Lane::Mixed);
         }
         let state = match lane {
-            Lane::Stream(stream @ 0..=MAX_STREAM) => self.lanes.assign(stream),
+            Lane::Stream(stream @ 0..=MAX_STREAM) => {
+                self.lanes.assign(stream, self.nodes[self.tail].state)
+            }
             _ => State::MIXED,
         };
-        if !self.lanes.apart && (state == State::MIXED || self.lanes.busy.len() > 2) {
-            self.lanes.apart = true;
-            self.part_idle_ends();
+        match lane {
+            _ if self.lanes.apart => {}
+            Lane::Stream(stream) if state == FIRST => self.lanes.sole = Some(stream),
+            _ => self.part_lanes(),
         }
         state
     }
 
-    /// Undoes the merges that put idle memory, such as a pool's untouched end, behind a busy hole.
-    fn part_idle_ends(&mut self) {
-        for id in self.pending().collect::<Vec<_>>() {
-            let node = &self.nodes[id];
-            let busy = node.note.saturating_sub(node.address);
-            if busy >= node.size {
-                continue;
-            }
-            let lane = self.unfile(id);
-            let idle = if busy == 0 { id } else { self.split(id, busy) };
-            self.nodes[idle].tag = T::default();
-            self.file(idle, State::IDLE);
-            if idle != id {
-                self.file(id, lane);
+    /// Moves the first stream's holes to bins of their own, and undoes the merges that put idle
+    /// memory, such as a pool's untouched end, behind a busy hole.
+    #[cold]
+    fn part_lanes(&mut self) {
+        let holes: Vec<Id> = self.pending().collect();
+        for &id in &holes {
+            self.unfile(id);
+        }
+        (self.lanes.apart, self.lanes.sole) = (true, None);
+        for id in holes {
+            let busy = self.lanes.idle_from.saturating_sub(self.nodes[id].address);
+            if busy < self.nodes[id].size {
+                let idle = if busy == 0 { id } else { self.split(id, busy) };
+                self.nodes[idle].tag = T::default();
+                self.file(idle, State::IDLE);
                 self.lanes.seams += 1;
+            }
+            if busy > 0 {
+                self.file(id, FIRST);
             }
         }
     }
 
     pub(crate) fn all_lanes(&self) -> impl Iterator<Item = State> + Clone + use<T> {
-        (0..=self.lanes.busy.len() as u32).map(State)
+        (0..=self.lanes.busy.len() as u64).map(State)
     }
 
     /// The holes that are not idle.
     pub(crate) fn pending(&self) -> impl Iterator<Item = Id> {
-        self.lanes.busy.iter().flat_map(|lane| lane.bins.iter(&self.nodes))
+        let first = if self.lanes.apart { State::MIXED } else { FIRST };
+        let lanes = self.all_lanes().filter(move |&lane| lane >= first && self.lanes.idle_from > 0);
+        lanes.flat_map(|lane| self.holes(lane))
     }
 
     pub(crate) fn settle(&mut self, mut prune: impl FnMut(&mut T)) {
         let mut holes: Vec<Id> = self.pending().collect();
-        let visited = holes.len();
+        // With one stream, finding those meant passing the idle holes too.
+        let shared = !self.lanes.apart && !holes.is_empty();
+        let visited = holes.len() + if shared { self.holes(State::IDLE).count() } else { 0 };
         holes.retain(|&id| {
             prune(&mut self.nodes[id].tag);
             let lane = self.lane_of(self.nodes[id].tag.lane());
@@ -180,6 +208,9 @@ impl<T: Tag> Heap<T> {
         });
         self.lanes.debt = (visited - holes.len()) as u64;
         self.lanes.debt_at = self.stats.allocations;
+        if self.pending().next().is_none() {
+            self.lanes.idle_from = 0;
+        }
         // Merging retires nodes, so it waits until each has been visited.
         for id in holes {
             if self.nodes[id].state.is_free() {
@@ -209,7 +240,7 @@ impl<T: Tag> Heap<T> {
         let mut lane = self.unfile(id);
         while joins(self, self.nodes[id].next) {
             let other = self.unfile(self.nodes[id].next);
-            self.absorb_next(id, other);
+            self.absorb_next(id);
             let alike = lane == other || lane.min(other) == State::IDLE;
             lane = if alike { lane.max(other) } else { State::MIXED };
         }
@@ -223,7 +254,7 @@ impl<T: Tag> Heap<T> {
             return false;
         }
         self.lanes[lane].fused_at = self.lanes.seams;
-        let holes = self.bins(lane).iter(&self.nodes).collect();
+        let holes = self.holes(lane).collect();
         self.fuse_each(holes, |other| other == lane || other == State::IDLE);
         true
     }

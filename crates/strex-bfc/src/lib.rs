@@ -4,6 +4,7 @@ mod address_source;
 mod allocator;
 mod bins;
 mod block;
+mod crowd;
 mod error;
 mod heap;
 mod lanes;

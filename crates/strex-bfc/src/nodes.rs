@@ -4,9 +4,10 @@
 //! they panic halfway through an update: an [`Id`] is made only here, for a node that exists, the
 //! arena never shrinks, and no `Id` leaves its allocator (a block carries a plain number).
 
+use std::num::NonZeroU64;
 use std::ops::{Index, IndexMut};
 
-/// A node of the arena.
+/// A node of the arena, as its offset in words, which an address mode scales for nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Id(u32);
 
@@ -20,61 +21,49 @@ impl Id {
     }
 }
 
-/// What a node is: free, as the number of its lane, or one of the constants.
+/// What a node is: free, as the number of its lane; live, as the number of its allocation with the top
+/// bit set; or one of the constants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct State(pub(crate) u32);
+pub(crate) struct State(pub(crate) u64);
 
 impl State {
     pub(crate) const IDLE: Self = Self(0);
     pub(crate) const MIXED: Self = Self(1);
-    pub(crate) const LIVE: Self = Self(u32::MAX - 2);
     /// Reserved addresses with no memory.
-    pub(crate) const GAP: Self = Self(u32::MAX - 1);
+    pub(crate) const GAP: Self = Self(1 << 30);
     /// The empty node at the start of a span, `NIL`, or an unused node.
-    pub(crate) const EDGE: Self = Self(u32::MAX);
+    pub(crate) const EDGE: Self = Self(Self::GAP.0 + 1);
+    pub(crate) const LIVE_BIT: NonZeroU64 = NonZeroU64::new(1 << 63).unwrap();
 
     #[inline]
     pub(crate) fn is_free(self) -> bool {
-        self.0 < Self::LIVE.0
+        self.0 < Self::GAP.0
     }
 }
 
+/// Half a cache line without a tag. The layout keeps apart the fields that would otherwise be loaded
+/// as one vector straight after being stored one by one, which stalls.
 #[derive(Debug)]
+#[repr(C)]
 pub(crate) struct Node<T> {
     pub(crate) address: u64,
+    pub(crate) state: State,
+    /// While the node is live, the bytes requested; its size is in the block.
     pub(crate) size: u64,
-    /// Live: the bytes requested. Free and not idle: the address from which it is idle after all.
-    pub(crate) note: u64,
-    /// The number of the allocation while it is live, and otherwise zero.
-    pub(crate) serial: u64,
     pub(crate) prev: Id,
     pub(crate) next: Id,
-    /// Links in a bin's tree; all `NIL` outside one.
-    pub(crate) children: [Id; 2],
-    pub(crate) parent: Id,
-    pub(crate) priority: u32,
-    pub(crate) state: State,
-    pub(crate) bin: u32,
     /// The default unless the node is free.
     pub(crate) tag: T,
 }
 
 impl<T> Node<T> {
+    const WORDS: usize = size_of::<Self>() / size_of::<u64>();
+
+    /// The end of a node that is not live.
     #[inline]
     pub(crate) fn end(&self) -> u64 {
         self.address + self.size
     }
-
-    /// The order within a bin.
-    #[inline]
-    pub(crate) fn key(&self) -> u128 {
-        key(self.size, self.address)
-    }
-}
-
-#[inline]
-pub(crate) fn key(size: u64, address: u64) -> u128 {
-    u128::from(size) << 64 | u128::from(address)
 }
 
 #[derive(Debug)]
@@ -102,7 +91,7 @@ impl<T: Default> Nodes<T> {
         id
     }
 
-    /// Keeps a node for reuse. It is in no list or tree, and its tag is the default.
+    /// Keeps a node for reuse. It is in no span or bin, and its tag is the default.
     #[inline]
     pub(crate) fn retire(&mut self, id: Id) {
         let spare = std::mem::replace(&mut self.spare, id);
@@ -113,22 +102,14 @@ impl<T: Default> Nodes<T> {
 
     #[cold]
     fn push(&mut self) -> Id {
-        // Over 256 GiB of nodes come before this.
-        let number = u32::try_from(self.all.len()).expect("fewer than 2^32 blocks and holes");
-        let mixed = u64::from(number).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let mixed = (mixed ^ mixed >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        // It takes 32 GiB of nodes to get there.
+        let number = u32::try_from(self.all.len() * Node::<T>::WORDS).expect("too many blocks");
         self.all.push(Node {
             address: 0,
             size: 0,
-            note: 0,
-            serial: 0,
             prev: NIL,
             next: NIL,
-            children: [NIL; 2],
-            parent: NIL,
-            priority: (mixed >> 32) as u32,
             state: State::EDGE,
-            bin: 0,
             tag: T::default(),
         });
         Id(number)
@@ -138,7 +119,17 @@ impl<T: Default> Nodes<T> {
 impl<T> Nodes<T> {
     #[inline]
     pub(crate) fn lookup(&self, number: u32) -> Option<Id> {
-        ((number as usize) < self.all.len()).then_some(Id(number))
+        let (words, offset) = (Node::<T>::WORDS, number as usize);
+        (offset.is_multiple_of(words) && offset < self.all.len() * words).then_some(Id(number))
+    }
+
+    /// Of two holes, the one to use first: the smaller, or else the one at the lower address. Either
+    /// may be `NIL`.
+    #[inline(always)]
+    pub(crate) fn lower(&self, a: Id, b: Id) -> Id {
+        // The size of `NIL` wraps round to the highest.
+        let rank = |id: Id| (self[id].size.wrapping_sub(1), self[id].address);
+        if rank(b) < rank(a) { b } else { a }
     }
 
     /// Makes `low` and `high` neighbours.
@@ -160,17 +151,17 @@ impl<T> Index<Id> for Nodes<T> {
 
     #[inline]
     fn index(&self, id: Id) -> &Node<T> {
-        debug_assert!((id.0 as usize) < self.all.len());
-        // SAFETY: every `Id` is in bounds, as the header says.
-        unsafe { &*self.all.as_ptr().add(id.0 as usize) }
+        debug_assert!(self.lookup(id.0).is_some());
+        // SAFETY: every `Id` is the offset of a node, as the header says.
+        unsafe { &*self.all.as_ptr().byte_add(id.0 as usize * size_of::<u64>()) }
     }
 }
 
 impl<T> IndexMut<Id> for Nodes<T> {
     #[inline]
     fn index_mut(&mut self, id: Id) -> &mut Node<T> {
-        debug_assert!((id.0 as usize) < self.all.len());
-        // SAFETY: every `Id` is in bounds, as the header says.
-        unsafe { &mut *self.all.as_mut_ptr().add(id.0 as usize) }
+        debug_assert!(self.lookup(id.0).is_some());
+        // SAFETY: every `Id` is the offset of a node, as the header says.
+        unsafe { &mut *self.all.as_mut_ptr().byte_add(id.0 as usize * size_of::<u64>()) }
     }
 }

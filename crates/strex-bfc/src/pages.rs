@@ -65,7 +65,7 @@ impl Pages {
         request: Request,
         lane: State,
     ) -> Result<Id, S::Error> {
-        if pool.preallocates() && self.mappings.is_empty() && request.need <= pool.ceiling {
+        if pool.preallocates() && self.mappings.is_empty() && request.need() <= pool.ceiling {
             self.preallocate(pool)?;
             let hole = pool.heap.find(request, State::IDLE, usize::MAX);
             if hole != NIL {
@@ -99,7 +99,7 @@ impl Pages {
         usable: impl Fn(State) -> bool + Copy,
         may_unmap: bool,
     ) -> Result<Id, S::Error> {
-        if pool.heap.stats.in_use_bytes + request.need > pool.ceiling {
+        if pool.heap.stats.in_use_bytes + request.need() > pool.ceiling {
             return Ok(NIL);
         }
         let mut window = self.best_window(&pool.heap, request, usable);
@@ -107,7 +107,7 @@ impl Pages {
             window = self.best_window(&pool.heap, request, usable);
         }
         let Some(Window { mut cost, start }) = window else { return Ok(NIL) };
-        let pages = round_down(start, self.page)..round_up(start + request.need, self.page);
+        let pages = round_down(start, self.page)..round_up(start + request.need(), self.page);
         if cost > pool.room() {
             if !may_unmap {
                 return Ok(NIL);
@@ -127,7 +127,10 @@ impl Pages {
                 (hole, cost) = (mapped, cost - size);
                 continue;
             }
-            let victims = self.victims(&pool.heap, &pages, if may_unmap { cost } else { 0 });
+            if !may_unmap {
+                return Ok(NIL);
+            }
+            let victims = self.victims(&pool.heap, &pages, cost);
             if victims.is_empty() {
                 return Ok(NIL);
             }
@@ -226,12 +229,12 @@ impl Pages {
                 })
             };
             let starts = run.iter().flat_map(|&(id, _)| {
-                let flush_with_end = nodes[id].end().saturating_sub(request.need);
+                let flush_with_end = nodes[id].end().saturating_sub(request.need());
                 [request.start_from(nodes[id].address), round_down(flush_with_end, request.align)]
             });
-            let windows = starts.filter(|start| (begin..=end - request.need).contains(start));
+            let windows = starts.filter(|start| (begin..=end - request.need()).contains(start));
             let windows = windows.map(|start| {
-                let high = unmapped_below(round_up(start + request.need, self.page));
+                let high = unmapped_below(round_up(start + request.need(), self.page));
                 Window { cost: high - unmapped_below(round_down(start, self.page)), start }
             });
             best = windows.filter(|window| window.cost > 0).chain(best).min();
@@ -250,8 +253,10 @@ impl Pages {
     /// Idle mappings outside `keep`, until they add up to `bytes` or there are no more. Within a hole
     /// they descend, so that unmapping one leaves the next in the same node.
     fn victims<T: Tag>(&self, heap: &Heap<T>, keep: &Range<u64>, mut bytes: u64) -> Vec<Victim> {
-        let holes = heap.idle.iter(&heap.nodes).filter(|&id| heap.nodes[id].size >= self.page);
-        let mappings = holes.flat_map(|hole| {
+        let holes = heap.holes(State::IDLE).filter(|&id| heap.nodes[id].size >= self.page);
+        let mut holes: Vec<Id> = holes.collect();
+        holes.sort_unstable_by_key(|&id| (heap.nodes[id].size, heap.nodes[id].address));
+        let mappings = holes.into_iter().flat_map(|hole| {
             let node = &heap.nodes[hole];
             let inside = self.mappings.range(node.address..node.end()).rev();
             inside
@@ -286,7 +291,7 @@ impl Pages {
         let (&start, &gap) = self.gaps.range(..=address).next_back().expect("a gap was mapped");
         self.gaps.remove(&start);
         let (mapped, rest) = cut(heap, gap, address, size);
-        heap.nodes[mapped].state = State::LIVE;
+        heap.nodes[mapped].state = State::EDGE;
         for gap in rest.into_iter().flatten() {
             self.add_gap(heap, gap);
         }
@@ -321,10 +326,10 @@ impl Pages {
         let (prev, next) = (heap.nodes[id].prev, heap.nodes[id].next);
         if heap.nodes[next].state == State::GAP {
             self.gaps.remove(&heap.nodes[next].address);
-            heap.absorb_next(id, State::IDLE);
+            heap.absorb_next(id);
         }
         if heap.nodes[prev].state == State::GAP {
-            heap.absorb_next(prev, State::IDLE);
+            heap.absorb_next(prev);
             id = prev;
         }
         (heap.nodes[id].state, heap.nodes[id].tag) = (State::GAP, T::default());
@@ -337,7 +342,7 @@ impl Pages {
                 self.gaps.range(range.address..range.address + range.size).next_back()?;
             (heap.nodes[gap].next == NIL).then_some(gap)
         });
-        heap.set_frontier(gap.map_or(NIL, |gap| heap.nodes[gap].prev));
+        heap.set_frontier(gap.unwrap_or(NIL));
     }
 
     /// Unmaps every idle mapping, and gives back the ranges that are then empty.

@@ -40,7 +40,7 @@ impl Regions {
     fn returns_first<S: Source, T: Tag>(pool: &Pool<S, T>, request: Request) -> bool {
         pool.options.policy == Policy::Tight
             && pool.options.garbage_collection
-            && pool.heap.stats.in_use_bytes + request.need <= pool.ceiling
+            && pool.heap.stats.in_use_bytes + request.need() <= pool.ceiling
     }
 
     /// The work in `lane` that keeps `grow` from giving back a free region.
@@ -72,7 +72,7 @@ impl Regions {
             self.trim(pool)?;
         }
         let room = pool.room();
-        if request.need > room {
+        if request.need() > room {
             return Ok(NIL);
         }
         let padded = request.padded().min(MAX_BYTES);
@@ -95,9 +95,9 @@ impl Regions {
                 break address;
             }
             // Unlike TensorFlow, the tight policy ends by asking for exactly what it needs.
-            let tight = pool.options.policy == Policy::Tight && size > request.need;
-            size = back_pedal(size).max(if tight { request.need } else { 0 });
-            if size < request.need {
+            let tight = pool.options.policy == Policy::Tight && size > request.need();
+            size = back_pedal(size).max(if tight { request.need() } else { 0 });
+            if size < request.need() {
                 return Ok(NIL);
             }
         };
@@ -119,7 +119,7 @@ impl Regions {
     ) -> Result<Id, S::Error> {
         let idle = self.held.iter().filter(|region| region.is_free(&pool.heap, State::IDLE));
         let idle: u64 = idle.map(|region| region.size).sum();
-        if idle == 0 || request.need > pool.room() + idle {
+        if idle == 0 || request.need() > pool.room() + idle {
             return Ok(NIL);
         }
         self.trim(pool)?;

@@ -16,9 +16,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::{
-    Allocator, Block, Error, FreeError, GRANULE, Lane, Options, Request, Source, Stats, Tag,
-};
+use crate::nodes::{Id, NIL};
+use crate::{Allocator, Block, Error, FreeError, GRANULE, Options, Request, Source, Stats, Tag};
 
 const NAP: Duration = Duration::from_millis(2);
 
@@ -60,28 +59,27 @@ impl<S: Source> SharedAllocator<S> {
     pub fn allocate_aligned(&self, bytes: u64, align: u64) -> Result<Block, Error<S::Error>> {
         let request = Request::aligned(bytes, align)?;
         let mut core = self.lock();
-        match core.take(request, Lane::Idle) {
-            Some((block, ())) => Ok(block),
-            None => Self::allocate_after_miss(core, request),
+        let mut hole = core.find(request);
+        if hole == NIL {
+            hole = Self::make_room(&mut core, bytes, align)?;
         }
+        Ok(core.cut(hole, request))
     }
 
     #[cold]
-    fn allocate_after_miss(
-        mut core: Guard<'_, S>,
-        request: Request,
-    ) -> Result<Block, Error<S::Error>> {
-        let start = Instant::now();
+    fn make_room(core: &mut Guard<'_, S>, bytes: u64, align: u64) -> Result<Id, Error<S::Error>> {
+        let (request, start) = (Request::aligned(bytes, align)?, Instant::now());
         loop {
-            let result = core.allocate_after_miss(request);
+            let result = core.make_room(bytes, align);
             let left = core.pool().options.wait.saturating_sub(start.elapsed());
-            let hopeful = request.need <= core.pool().ceiling && !left.is_zero();
+            let hopeful = request.need() <= core.pool().ceiling && !left.is_zero();
             if !hopeful || !matches!(result, Err(Error::OutOfMemory(_))) {
                 return result;
             }
             core.wait_for_free(left);
-            if let Some((block, ())) = core.take(request, Lane::Idle) {
-                return Ok(block);
+            let hole = core.find(request);
+            if hole != NIL {
+                return Ok(hole);
             }
         }
     }
