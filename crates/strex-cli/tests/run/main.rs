@@ -3,6 +3,7 @@
 
 mod cards;
 mod command;
+mod drivers;
 mod lock_file;
 mod rig;
 mod sharing;

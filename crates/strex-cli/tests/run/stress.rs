@@ -60,7 +60,7 @@ fn sixty_four_processes_never_exceed_a_cards_slots_or_memory_though_some_are_kil
         }
         assert!(!running.is_empty(), "{} processes wait though nothing runs", alive.len());
         // One in four is killed, wherever it has got to. The others finish.
-        let kill = alive.len() % 4 == 0;
+        let kill = alive.len().is_multiple_of(4);
         let pid = match kill && killed % 2 == 0 {
             true => *random.choice(alive.keys()).unwrap(),
             false => random.choice(&running).unwrap().0,
