@@ -25,7 +25,7 @@ fn a_large_test_fails_under_a_small_cap_and_passes_under_the_default(mut case: C
 
     let capped = case.child_under(&["run", "--memory", "1GiB", "--"], needs_1536_mib);
     capped.says(&[
-        "1.5 GiB",
+        "allocating 1.5",
         "cap of 1 GiB",
         "TF_PER_DEVICE_MEMORY_LIMIT_MB",
         "strex run --memory",

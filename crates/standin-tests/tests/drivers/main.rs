@@ -26,6 +26,7 @@ macro_rules! for_each_vendor {
 mod caps;
 mod case;
 mod contexts;
+mod executor;
 mod exit;
 mod failures;
 mod loading;
