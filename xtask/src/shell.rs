@@ -1,9 +1,10 @@
 //! Running Cargo and other programs from the repository's root.
 
-use std::path::Path;
-use std::process::Command;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 
 /// The repository's root.
 pub(crate) fn root() -> &'static Path {
@@ -34,9 +35,66 @@ pub(crate) fn run(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
+/// As [`run`], and gives what it printed on standard output.
+pub(crate) fn read(command: &mut Command) -> Result<String> {
+    let line = announce(command);
+    let output = command.stderr(Stdio::inherit()).output();
+    let output = output.with_context(|| format!("cannot start `{line}`"))?;
+    ensure!(output.status.success(), "`{line}` failed ({})", output.status);
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+/// The folder in which `ci/vendor.sh` installs the vendors' software.
+pub(crate) fn vendor_folder() -> PathBuf {
+    let variable = |name| std::env::var_os(name).filter(|v| !v.is_empty()).map(PathBuf::from);
+    let user_cache = || {
+        variable("XDG_CACHE_HOME")
+            .unwrap_or(std::env::home_dir().unwrap_or_default().join(".cache"))
+    };
+    let ci_cache = variable("STREX_CI_CACHE").unwrap_or_else(|| user_cache().join("strex-ci"));
+    variable("STREX_VENDOR_DIR").unwrap_or(ci_cache.join("vendor"))
+}
+
+/// The flag that makes a Cargo command print its [`Artifacts`].
+pub(crate) const JSON: &str = "--message-format=json-render-diagnostics";
+
+/// What a Cargo command built, or found fresh.
+pub(crate) struct Artifacts(Vec<Value>);
+
+impl Artifacts {
+    /// Runs a command that has the [`JSON`] flag.
+    pub(crate) fn of(cargo: &mut Command) -> Result<Self> {
+        Ok(Self(read(cargo)?.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()))
+    }
+
+    /// The program or library with that file name.
+    pub(crate) fn file(&self, name: &str) -> Result<PathBuf> {
+        let mut files =
+            self.0.iter().filter_map(|message| message["filenames"].as_array()).flatten();
+        let found =
+            files.find_map(|file| Some(Path::new(file.as_str()?)).filter(|f| f.ends_with(name)));
+        Ok(found.with_context(|| format!("Cargo did not build {name}"))?.to_owned())
+    }
+
+    /// The test programs of the package in that folder of `crates`, each with its target's name.
+    pub(crate) fn tests(&self, package: &str) -> impl Iterator<Item = (&str, &Path)> {
+        let manifest = Path::new(package).join("Cargo.toml");
+        self.0.iter().filter(|message| message["profile"]["test"] == true).filter_map(
+            move |message| {
+                Path::new(message["manifest_path"].as_str()?).ends_with(&manifest).then_some(())?;
+                Some((
+                    message["target"]["name"].as_str()?,
+                    Path::new(message["executable"].as_str()?),
+                ))
+            },
+        )
+    }
+}
+
 fn announce(command: &Command) -> String {
     let program = Path::new(command.get_program()).file_name().unwrap_or_default();
     let words = [program].into_iter().chain(command.get_args()).map(|word| word.to_string_lossy());
+    let words = words.filter(|word| word != JSON);
     let line = words.collect::<Vec<_>>().join(" ");
     eprintln!("$ {line}");
     line

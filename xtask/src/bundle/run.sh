@@ -1,0 +1,91 @@
+#!/bin/sh
+# Checks and measures strex on this machine's GPU, in under five minutes, and writes one report.
+# Usage: run.sh [--standin] [cuda|rocm] [REPORT]
+# With --standin it uses the stand-in drivers, which need no GPU and say nothing of one.
+set -u
+here=$(cd "$(dirname "$0")" && pwd)
+deadline=$(($(date +%s) + 285))
+
+platforms=${STREX_PLATFORM:-cuda rocm}
+report=strex-report.txt
+standin=false
+for argument; do
+  case $argument in
+    --standin) standin=true ;;
+    cuda | rocm) platforms=$argument ;;
+    -*) sed -n '2,4s/^# //p' "$0" >&2 && exit 2 ;;
+    *) report=$argument ;;
+  esac
+done
+true >"$report" || exit 2
+
+export STREX_PRECOMPILED_DIR="$here/kernels"
+if $standin; then
+  export STREX_PRECOMPILED_DIR="$here/standins/kernels" STREX_DRIVER_PATH="$here/standins"
+  export LD_LIBRARY_PATH="$here/standins${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+fi
+
+summary=
+result=0
+note() {
+  printf '%-12s %s\n' "$1" "$2"
+  summary=$(printf '%s\n%-12s %s' "$summary" "$1" "$2")
+}
+
+# step NAME SECONDS COMMAND...: adds the command's output to the report.
+step() {
+  name=$1 seconds=$2 start=$(date +%s)
+  shift 2
+  [ $((start + seconds)) -le "$deadline" ] || seconds=$((deadline - start))
+  if [ "$seconds" -le 0 ]; then
+    note "$name" "FAILED: the five minutes were over before it could start"
+    result=1
+    return 1
+  fi
+  printf '\n== %s\n' "$name" >>"$report"
+  timeout -k 5 "$seconds" "$@" >>"$report" 2>&1
+  status=$?
+  case $status in
+    0) note "$name" "passed in $(($(date +%s) - start)) s" && return ;;
+    124) note "$name" "FAILED: stopped after $seconds s" ;;
+    *) note "$name" "FAILED with status $status" ;;
+  esac
+  result=1
+  return 1
+}
+
+# With none that works, the last one's reason goes into the report.
+for STREX_PLATFORM in $platforms; do
+  export STREX_PLATFORM
+  timeout 20 "$here/strex" devices >/dev/null 2>&1 && break
+done
+
+{
+  cat "$here/BUILD"
+  echo "date: $(date -u '+%Y-%m-%d %H:%M UTC')"
+  echo "system: $(uname -srm), $(nproc) cores"
+  head -n 1 /proc/driver/nvidia/version /sys/module/amdgpu/version 2>/dev/null
+} >>"$report"
+
+if step devices 20 "$here/strex" devices; then
+  if grep -q '(stand-in)' "$report"; then
+    standin=true
+    note evidence "stand-in $STREX_PLATFORM driver, not hardware"
+  else
+    note evidence "platform $STREX_PLATFORM"
+  fi
+  step check 90 "$here/strex" check
+  step digits 60 "$here/digits"
+  step benchmarks 150 "$here/bench-runtime" driver
+  if $standin; then
+    note pytorch "did not run: PyTorch needs a real GPU"
+  elif timeout 30 python3 -c 'import sys, torch; sys.exit(not torch.cuda.is_available())' 2>/dev/null; then
+    step pytorch 150 env STREX_CAPI_LIBRARY="$here/libstrex_capi.so" python3 "$here/compare_training.py"
+  else
+    note pytorch "did not run: python3 has no PyTorch that sees a GPU"
+  fi
+fi
+
+printf '\n== summary%s\n' "$summary" >>"$report"
+echo "The report is $report"
+exit $result
