@@ -25,10 +25,10 @@ pub(crate) struct Recording {
     /// The id of the timeline whose work is recorded.
     timeline: u16,
     private: PrivateStream,
-    /// Each storage by its pointer, and whether the graph writes it.
-    uses: BTreeMap<*const Storage, (Arc<Storage>, bool)>,
+    /// Each storage by its serial, and whether the graph writes it.
+    uses: BTreeMap<u64, (Arc<Storage>, bool)>,
     /// The storages that were allocated in the capture, in order.
-    pool: Vec<(*const Storage, Span)>,
+    pool: Vec<(u64, Span)>,
     modules: Vec<Arc<Loaded>>,
 }
 
@@ -46,14 +46,14 @@ impl Recording {
         if self.records(stream) {
             for Use { storage, write } in uses {
                 self.uses
-                    .entry(Arc::as_ptr(storage))
+                    .entry(storage.serial)
                     .or_insert_with(|| (Arc::clone(storage), false))
                     .1 |= write;
             }
             return Ok(Some(self.private.handle));
         }
         let conflicts = |used: &Use<'_>| {
-            self.uses.get(&Arc::as_ptr(used.storage)).is_some_and(|held| held.1 || used.write)
+            self.uses.get(&used.storage.serial).is_some_and(|held| held.1 || used.write)
         };
         if uses.iter().any(conflicts) {
             return Err(invalid(
@@ -84,8 +84,8 @@ impl Recording {
         span: Span,
     ) -> Option<()> {
         self.records(stream).then(|| {
-            self.uses.insert(Arc::as_ptr(storage), (storage.clone(), true));
-            self.pool.push((Arc::as_ptr(storage), span));
+            self.uses.insert(storage.serial, (storage.clone(), true));
+            self.pool.push((storage.serial, span));
         })
     }
 

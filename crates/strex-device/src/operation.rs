@@ -1,12 +1,11 @@
 //! The one path by which work reaches a stream: lock its buffers, follow their stamps, queue, stamp.
 //!
-//! Buffers are locked in the order of their addresses, and stay locked until they are stamped. A
+//! Buffers are locked in the order of their serials, and stay locked until they are stamped. A
 //! timeline's lock is taken only inside that, and one at a time.
-
-use std::sync::Arc;
 
 use parking_lot::MutexGuard;
 use smallvec::SmallVec;
+use strex_event::Stamps;
 use strex_platform::{Executor, Result, StreamHandle};
 
 use crate::storage::{Access, Use};
@@ -63,15 +62,17 @@ impl<'a> Operation<'a> {
             self.handle = handle?;
             return Ok(());
         }
-        uses.sort_unstable_by_key(|used| Arc::as_ptr(used.storage));
-        for same in uses.chunk_by(|a, b| Arc::ptr_eq(a.storage, b.storage)) {
+        uses.sort_unstable_by_key(|used| used.storage.serial);
+        let mut needed = Stamps::new();
+        for same in uses.chunk_by(|a, b| a.storage.serial == b.storage.serial) {
             let write = same.iter().any(|used| used.write);
             let access = same[0].storage.access.lock();
-            // If this fails, the buffers so far are stamped with an empty operation that does follow
-            // their stamps, and this one is left as it was.
-            self.deserves_mark |= stream.timeline.follow(access.before(write))?;
+            needed.join(access.before(write));
             self.locked.push((access, write));
         }
+        // A stamp would claim that these waits were queued.
+        self.deserves_mark |=
+            stream.timeline.follow(&needed).inspect_err(|_| self.locked.clear())?;
         Ok(())
     }
 

@@ -3,6 +3,8 @@
 //! All of a buffer's safety state is here, so forgetting a view or a guard loses nothing.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use strex_bfc::Block;
@@ -76,6 +78,8 @@ pub(crate) enum Backing {
 
 #[derive(Debug)]
 pub(crate) struct Storage {
+    /// Its place in the order of locking. Unlike an address, it is the same on every run.
+    pub(crate) serial: u64,
     pub(crate) device: Device,
     pub(crate) access: Mutex<Access>,
     pub(crate) is_pinned: bool,
@@ -85,8 +89,16 @@ pub(crate) struct Storage {
 impl Storage {
     #[inline]
     pub(crate) fn new(device: &Device, backing: Backing, access: Access) -> Arc<Self> {
+        static SERIALS: AtomicU64 = AtomicU64::new(0);
+        let serial = SERIALS.fetch_add(1, Relaxed);
         let is_pinned = matches!(backing, Backing::Pinned { .. });
-        Arc::new(Self { device: device.clone(), access: Mutex::new(access), is_pinned, backing })
+        Arc::new(Self {
+            serial,
+            device: device.clone(),
+            access: Mutex::new(access),
+            is_pinned,
+            backing,
+        })
     }
 
     /// The storage that owns the memory, so that parts of parts do not nest.

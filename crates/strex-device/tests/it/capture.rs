@@ -1,0 +1,132 @@
+//! Capturing and replaying graphs.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use strex_device::{ErrorKind, Result};
+use strex_sim::Call;
+
+use crate::support::*;
+
+#[test]
+fn a_graph_allocates_uploads_and_follows_its_inputs() -> Result<()> {
+    let rig = rig();
+    let (a, b) = rig.streams();
+    let mut input = a.alloc::<u32>(2)?;
+    let (graph, output) = a.capture(|| {
+        let mut y = a.upload(&[10u32, 20])?;
+        rig.mix.run(&a, &mut y, &input)?;
+        Ok(y)
+    })?;
+    assert_eq!(rig.sim.pending(), 0);
+    for (round, stream) in [&a, &b, &b, &a].into_iter().enumerate() {
+        b.fill(&mut input, round as u32)?;
+        // Neither these nor their staging may take the graph's memory.
+        let _others = [a.upload(&[99u32; 2])?, b.upload(&[99u32; 2])?];
+        stream.replay(&graph)?;
+        assert_eq!(b.download(&output)?, [30 + round as u32, 60 + round as u32]);
+    }
+    rig.finish();
+    Ok(())
+}
+
+#[test]
+fn temporaries_share_memory_within_a_capture() -> Result<()> {
+    let rig = rig();
+    let stream = rig.device.stream();
+    let (graph, last) = stream.capture(|| {
+        (0..50).try_fold(stream.upload(&[1u32; 64])?, |x, _| {
+            let mut y = stream.zeros(64)?;
+            rig.mix.run(&stream, &mut y, &x).map(|()| y)
+        })
+    })?;
+    assert_eq!(rig.device.memory_stats().in_use_bytes, 512);
+    stream.replay(&graph)?;
+    assert_eq!(stream.download(&last)?, [1; 64]);
+    rig.finish();
+    Ok(())
+}
+
+#[test]
+fn a_graph_keeps_its_buffers_and_modules_and_may_be_dropped_in_flight() -> Result<()> {
+    let Rig { sim, device, mix } = rig();
+    let stream = device.stream();
+    let (x, mut y) = (stream.upload(&[2u32])?, stream.upload(&[1u32])?);
+    let (graph, ()) = stream.capture(|| mix.run(&stream, &mut y, &x))?;
+    assert_eq!(y.split_off(0).unwrap_err().kind(), ErrorKind::InvalidArgument);
+    drop((x, mix));
+    let _other = stream.upload(&[99u32])?;
+    device.synchronize()?;
+    sim.clear_calls();
+    stream.replay(&graph)?;
+    stream.replay(&graph)?;
+    assert_eq!(Vec::from_iter(sim.counts()), [(Call::LaunchGraph, 2)]);
+    drop(graph);
+    assert_eq!(stream.download(&y)?, [17]);
+    device.synchronize()?;
+    assert_eq!((sim.resources().graphs, sim.resources().modules), (0, 0));
+    sim.assert_clean();
+    Ok(())
+}
+
+#[test]
+fn other_threads_keep_using_the_stream_during_a_capture() -> Result<()> {
+    let rig = rig();
+    let stream = rig.device.stream();
+    let (x, mut y) = (stream.upload(&[1u32])?, stream.zeros::<u32>(1)?);
+    let (graph, ()) = stream.capture(|| {
+        rig.mix.run(&stream, &mut y, &x)?;
+        let other = || block_on(stream.download_async(&stream.upload(&[5u32])?)?);
+        assert_eq!(std::thread::scope(|scope| scope.spawn(other).join().unwrap())?, [5]);
+        rig.mix.run(&stream, &mut y, &x)
+    })?;
+    stream.replay(&graph)?;
+    assert_eq!(stream.download(&y)?, [4]);
+    rig.finish();
+    Ok(())
+}
+
+#[test]
+fn what_cannot_be_captured_is_an_error_that_spoils_nothing() -> Result<()> {
+    let rig = rig();
+    let (a, b) = rig.streams();
+    let (mut x, pinned) = (a.zeros::<u32>(1)?, rig.device.alloc_pinned::<u32>(1)?);
+    let (graph, ()) = a.capture(|| {
+        a.fill(&mut x, 7)?;
+        let refused = [
+            a.download(&x).map(drop),
+            a.synchronize(),
+            a.mark().map(drop),
+            a.then(drop),
+            a.timestamp().map(drop),
+            a.copy(&mut x, &pinned),
+            b.capture(|| Ok(())).map(drop),
+            b.download(&x).map(drop),
+        ];
+        assert_eq!(
+            refused.map(|outcome| outcome.unwrap_err().kind()),
+            [ErrorKind::InvalidArgument; 8]
+        );
+        b.zeros::<u32>(1).map(drop)
+    })?;
+    a.replay(&graph)?;
+    assert_eq!(a.download(&x)?, [7]);
+    rig.finish();
+    Ok(())
+}
+
+#[test]
+fn an_abandoned_capture_runs_nothing_and_leaks_nothing() -> Result<()> {
+    let rig = rig();
+    let stream = rig.device.stream();
+    let x = stream.zeros::<u32>(1)?;
+    let scribble = || stream.zeros::<u8>(1000).and_then(|_| stream.fill(x.shared_mut(), 1));
+    assert!(stream.capture(|| scribble().and_then(|()| x.view(5..).map(drop))).is_err());
+    let panics = || stream.capture(|| scribble().map(|()| panic!("a deliberate panic")));
+    assert!(catch_unwind(AssertUnwindSafe(panics)).is_err());
+    assert!(!stream.is_capturing());
+    assert_eq!(stream.download(&x)?, [0]);
+    let held = rig.sim.resources();
+    assert_eq!((held.streams, held.graphs, rig.device.memory_stats().in_use_bytes), (1, 0, 256));
+    rig.finish();
+    Ok(())
+}

@@ -1,0 +1,116 @@
+//! Driver calls that fail.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::{Arc, Mutex};
+
+use strex_device::{Device, ErrorKind, MemoryKind, Options, Result};
+use strex_sim::{Call, Sim};
+
+use crate::random;
+use crate::support::*;
+
+/// Fails each call of a program in turn, and gives the kinds of call that were failed.
+fn fail_each_call(
+    machine: impl Fn() -> Sim,
+    program: impl Fn(&Sim) -> Result<()>,
+) -> BTreeSet<Call> {
+    let mut failed = BTreeSet::new();
+    for kind in [ErrorKind::Driver, ErrorKind::DeviceLost] {
+        for nth in 0.. {
+            let sim = machine();
+            sim.fail_call(nth, kind);
+            let outcome = program(&sim);
+            let Some(&call) = sim.injected().first() else {
+                outcome.unwrap();
+                break;
+            };
+            eventually(&format!("all is released after {kind:?} in call {nth}, {call:?}"), || {
+                sim.resources().is_empty()
+            });
+            assert_eq!(
+                Vec::from_iter(sim.violations().iter().map(ToString::to_string)),
+                [""; 0],
+                "{kind:?} in call {nth}, {call:?}"
+            );
+            failed.insert(call);
+        }
+    }
+    failed
+}
+
+#[test]
+fn failing_each_call_of_random_programs_leaks_nothing() {
+    let failed: BTreeSet<_> = [1, 2, 4, 5]
+        .into_iter()
+        .flat_map(|seed| fail_each_call(|| random::machine(seed), |sim| random::run(sim, seed, 40)))
+        .collect();
+    for call in [
+        Call::Map,
+        Call::Unmap,
+        Call::Allocate,
+        Call::Free,
+        Call::WaitEvent,
+        Call::EndCapture,
+        Call::DestroyGraph,
+    ] {
+        assert!(failed.contains(&call), "{call:?} is not among {failed:?}");
+    }
+}
+
+#[test]
+fn failing_each_call_around_callbacks_hangs_nothing() {
+    let failed = fail_each_call(
+        || Sim::builder().build(),
+        |sim| {
+            let stream = Device::open_with(sim.platform(), 0, Options::new())?.new_stream()?;
+            let start = stream.timestamp()?;
+            let x = stream.upload(&[[1u32, 2, 3]; 1000])?;
+            stream.fill(x.shared_mut(), [4, 5, 6])?;
+            let (report, outcome) = std::sync::mpsc::channel();
+            stream.download_async(&x)?.then(move |data| report.send(data).unwrap())?;
+            stream.drop_after(x)?;
+            block_on(stream.mark()?)?;
+            assert_eq!(outcome.recv_timeout(PATIENCE).unwrap()?, [[4, 5, 6]; 1000]);
+            stream.timestamp()?.since(&start)?;
+            stream.synchronize()
+        },
+    );
+    assert!(failed.contains(&Call::QueryEvent) && failed.contains(&Call::Elapsed), "{failed:?}");
+}
+
+#[derive(Clone, Default)]
+struct Log(Arc<Mutex<Vec<u8>>>);
+
+impl io::Write for Log {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.lock().unwrap().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[test]
+fn a_release_that_fails_in_a_drop_is_logged_by_name_and_reaches_no_other_call() -> Result<()> {
+    let Rig { sim, device, mix } = rig_with(Options::new().memory_kind(MemoryKind::Regions));
+    let log = Log::default();
+    let writer = log.clone();
+    let subscriber = tracing_subscriber::fmt().with_writer(move || writer.clone()).finish();
+    sim.fail_every(Call::UnloadModule, ErrorKind::Driver);
+    sim.fail_every(Call::Free, ErrorKind::Driver);
+    tracing::subscriber::with_default(subscriber, || {
+        drop(mix);
+        assert_eq!(device.stream().download(&device.stream().upload(&[1u8])?)?, [1]);
+        assert!(device.trim().unwrap_err().to_string().starts_with("freeing device memory: "));
+        drop(device);
+        Result::<()>::Ok(())
+    })?;
+    let log = String::from_utf8(log.0.lock().unwrap().clone()).unwrap();
+    assert!(
+        log.contains("unloading a module failed") && log.contains("freeing device memory failed"),
+        "{log}"
+    );
+    Ok(())
+}

@@ -1,0 +1,244 @@
+//! The allocation ladder, the pinned pool, and giving memory back.
+
+use strex_device::{Device, ErrorKind, MemoryKind, Options, OutOfMemory, OutOfMemoryCause, Result};
+use strex_sim::{Call, Card, Sim};
+
+use crate::support::*;
+
+const KINDS: [MemoryKind; 2] = [MemoryKind::Regions, MemoryKind::Pages];
+
+fn capped(kind: MemoryKind, cap: u64) -> Rig {
+    rig_with(Options::new().memory_kind(kind).memory_cap(cap))
+}
+
+#[test]
+fn an_emptied_pool_hands_out_its_whole_limit() -> Result<()> {
+    for kind in KINDS {
+        let rig = capped(kind, 8 * MIB);
+        let stream = rig.device.stream();
+        drop(stream.zeros::<u8>(256)?);
+        assert_eq!(stream.zeros::<u8>(8 << 20)?.len(), 8 << 20);
+        assert_eq!(rig.sim.resources().peak_device_bytes, 8 * MIB);
+        rig.finish();
+    }
+    Ok(())
+}
+
+#[test]
+fn a_block_that_awaits_another_stream_serves_the_first_call() -> Result<()> {
+    for kind in KINDS {
+        let rig = capped(kind, 2 * MIB);
+        let (a, b) = rig.streams();
+        let (_live, mut busy) = (a.alloc::<u8>(1 << 20)?, a.alloc::<u8>(1 << 20)?);
+        b.fill(&mut busy, 1)?;
+        drop(busy);
+        assert_eq!(a.download(&a.zeros::<u8>(1 << 20)?)?, vec![0; 1 << 20]);
+        rig.finish();
+    }
+    Ok(())
+}
+
+#[test]
+fn blocks_freed_on_two_streams_merge_into_one() -> Result<()> {
+    for (kind, finished) in
+        [(MemoryKind::Regions, true), (MemoryKind::Regions, false), (MemoryKind::Pages, false)]
+    {
+        let rig = capped(kind, 2 * MIB);
+        let (a, b) = rig.streams();
+        let blocks =
+            (0..16).map(|i| [&a, &b][i % 2].zeros::<u8>(128 << 10)).collect::<Result<Vec<_>>>()?;
+        drop(blocks);
+        if finished {
+            rig.device.synchronize()?;
+        }
+        assert_eq!(a.zeros::<u8>(2 << 20)?.len(), 2 << 20);
+        rig.finish();
+    }
+    Ok(())
+}
+
+#[test]
+fn an_oversized_request_is_a_typed_error_and_harms_nothing() -> Result<()> {
+    for kind in KINDS {
+        let rig = capped(kind, 4 * MIB);
+        let stream = rig.device.stream();
+        let error = stream.alloc::<u8>((4 << 20) + 1).unwrap_err();
+        let report = error.detail::<OutOfMemory>().unwrap();
+        assert_eq!(
+            (report.cause(), report.requested_bytes()),
+            (OutOfMemoryCause::Exhausted, 4 * MIB + 1)
+        );
+        assert!(error.to_string().starts_with("/device:GPU:0: out of memory"), "{error}");
+        assert_eq!(stream.alloc::<u8>(usize::MAX).unwrap_err().kind(), ErrorKind::OutOfMemory);
+        assert_eq!(stream.alloc::<u64>(usize::MAX).unwrap_err().kind(), ErrorKind::OutOfMemory);
+        assert_eq!(
+            rig.device.alloc_pinned::<u8>(usize::MAX).unwrap_err().kind(),
+            ErrorKind::OutOfMemory
+        );
+        assert_eq!(rig.sim.count(Call::Allocate) + rig.sim.count(Call::Map), 0);
+        assert_eq!(stream.download(&stream.upload(&[1u8])?)?, [1]);
+        rig.finish();
+    }
+    Ok(())
+}
+
+#[test]
+fn trim_gives_everything_back() -> Result<()> {
+    for kind in KINDS {
+        let rig = capped(kind, 64 * MIB);
+        let (a, b) = rig.streams();
+        let (mut x, y) = (a.upload(&[1u32; 1000])?, b.zeros::<u32>(1 << 20)?);
+        rig.mix.run(&b, &mut x, &y)?;
+        drop((x, y));
+        let reserved = rig.device.memory_stats().reserved_bytes;
+        assert_eq!(rig.device.trim()?, reserved);
+        let (stats, held) = (rig.device.memory_stats(), rig.sim.resources());
+        assert_eq!(
+            (stats.in_use_bytes, stats.reserved_bytes, held.device_bytes, held.pinned_bytes),
+            (0, 0, 0, 0)
+        );
+        assert_eq!(rig.sim.count(Call::Allocate), rig.sim.count(Call::Free));
+        assert_eq!(rig.sim.count(Call::Map), rig.sim.count(Call::Unmap));
+        rig.finish();
+    }
+    Ok(())
+}
+
+#[test]
+fn a_host_far_ahead_of_a_slow_stream_never_runs_out() -> Result<()> {
+    let rig = rig_with(
+        Options::new()
+            .memory_kind(MemoryKind::Regions)
+            .memory_cap(4 * KIB + 256)
+            .pinned_limit(4 * KIB),
+    );
+    let (fast, slow) = rig.streams();
+    let mut sum = slow.zeros::<u32>(1)?;
+    rig.sim.hold(slow.handle());
+    std::thread::scope(|scope| {
+        let host = scope.spawn(|| {
+            (0..100)
+                .try_for_each(|round| rig.mix.run(&slow, &mut sum, &fast.upload(&[round; 256])?))
+        });
+        rig.sim.wait_until_blocked(1);
+        assert!(
+            rig.device.memory_stats().pending_bytes >= 3 * KIB,
+            "{:?}",
+            rig.device.memory_stats()
+        );
+        rig.sim.release(slow.handle());
+        host.join().unwrap()
+    })?;
+    assert_eq!(slow.download(&sum)?, [(0..100).fold(0, mixed)]);
+    rig.finish();
+    Ok(())
+}
+
+#[test]
+fn running_ahead_does_not_grow_the_pool_to_its_limit() -> Result<()> {
+    let rig = capped(MemoryKind::Pages, 1024 * MIB);
+    let (a, b) = rig.streams();
+    let mut sum = b.zeros::<u32>(1)?;
+    rig.sim.hold(b.handle());
+    for _ in 0..200 {
+        rig.mix.run(&b, &mut sum, &a.alloc::<u32>(2 << 20)?)?;
+    }
+    let reserved = rig.device.memory_stats().peak_reserved_bytes;
+    assert!(reserved <= 160 * MIB, "{reserved} bytes, where an eighth of the limit is 128 MiB");
+    rig.sim.release(b.handle());
+    rig.finish();
+    Ok(())
+}
+
+#[test]
+fn collection_frees_nothing_before_its_work_is_complete() -> Result<()> {
+    let rig = capped(MemoryKind::Regions, 8 * MIB);
+    let (a, b) = rig.streams();
+    rig.sim.hold(b.handle());
+    drop(b.zeros::<u8>(4 << 20)?);
+    std::thread::scope(|scope| {
+        let big = scope.spawn(|| a.alloc::<u8>(8 << 20));
+        rig.sim.wait_until_blocked(1);
+        assert_eq!(rig.sim.count(Call::Free), 0);
+        rig.sim.release(b.handle());
+        big.join().unwrap()
+    })?;
+    assert_eq!(rig.sim.count(Call::Free), 1);
+    rig.finish();
+    Ok(())
+}
+
+#[test]
+fn dropping_a_buffer_calls_no_driver() -> Result<()> {
+    let rig = rig();
+    let (a, b) = rig.streams();
+    let (mut x, y) = (a.upload(&[1u32])?, b.upload(&[1u32])?);
+    rig.mix.run(&b, &mut x, &y)?;
+    rig.sim.clear_calls();
+    drop((x, y));
+    assert_eq!(rig.sim.total_calls(), 0);
+    let stats = rig.device.memory_stats();
+    assert_eq!((stats.in_use_bytes, stats.requested_bytes, stats.live_blocks()), (0, 0, 0));
+    assert!(stats.pending_bytes >= 512);
+    rig.device.synchronize()?;
+    assert_eq!(rig.device.memory_stats().pending_bytes, 0);
+    Ok(())
+}
+
+#[test]
+fn an_allocation_can_wait_for_another_threads_free() -> Result<()> {
+    let patient = Options::new().memory_cap(2 * MIB).free_wait_ms(PATIENCE.as_millis() as u64);
+    let rig = rig_with(patient);
+    let (a, b) = rig.streams();
+    let mut all = a.alloc::<u8>(2 << 20)?;
+    b.fill(&mut all, 1)?;
+    rig.sim.clear_calls();
+    std::thread::scope(|scope| {
+        let next = scope.spawn(|| a.zeros::<u8>(2 << 20));
+        eventually("the allocation polls", || rig.sim.count(Call::QueryEvent) > 0);
+        drop(all);
+        next.join().unwrap()
+    })?;
+    rig.finish();
+    Ok(())
+}
+
+#[test]
+fn the_cap_binds_all_devices_of_a_card_together() -> Result<()> {
+    let sim = Sim::builder().card(Card::mi300x()).build();
+    let open = || Device::open_with(sim.platform(), 0, Options::new().memory_cap(8 * MIB));
+    let (first, second) = (open()?, open()?);
+    let held = first.stream().alloc::<u8>(6 << 20)?;
+    assert_eq!(second.stream().alloc::<u8>(4 << 20).unwrap_err().kind(), ErrorKind::OutOfMemory);
+    drop((held, first));
+    second.stream().alloc::<u8>(4 << 20)?;
+    assert!(sim.resources().peak_device_bytes <= 8 * MIB);
+    assert!(sim.calls().iter().all(|call| call.error.is_none()), "the driver refused nothing");
+    Ok(())
+}
+
+#[test]
+fn transfers_larger_than_the_pinned_limit_go_in_pieces() -> Result<()> {
+    let rig = rig_with(Options::new().pinned_limit(8 * KIB));
+    let (stream, data) = (rig.device.stream(), Vec::from_iter(0..50_001u32));
+    assert_eq!(stream.download(&stream.upload(&data)?)?, data);
+    assert_eq!(rig.device.pinned_stats().peak_reserved_bytes, 8 * KIB);
+    let error = rig.device.alloc_pinned::<u8>(9 << 10).unwrap_err();
+    assert!(error.to_string().contains("TF_GPU_HOST_MEM_LIMIT_IN_MB"), "{error}");
+    rig.finish();
+    Ok(())
+}
+
+#[test]
+fn the_host_waits_its_turn_at_a_pinned_buffer() -> Result<()> {
+    let rig = rig();
+    let stream = rig.device.stream();
+    let (mut pinned, mut first) = (rig.device.alloc_pinned::<u32>(4)?, stream.alloc::<u32>(4)?);
+    pinned.write()?.fill(1);
+    stream.copy(&mut first, &pinned)?;
+    pinned.write()?.fill(2);
+    stream.copy(pinned.view_mut(..2)?, first.view(2..)?)?;
+    assert_eq!(pinned.read()?, [1, 1, 2, 2]);
+    rig.finish();
+    Ok(())
+}
