@@ -104,8 +104,8 @@ impl Stream {
         if let Some(reused) = scope::with_recording(|recording| recording.reuse(self, bytes)) {
             return Ok(reused);
         }
-        let (block, inherited) = self.device.pool().allocate(self, bytes as u64)?;
-        let span = Span { address: block.address(), bytes };
+        let (block, address, inherited) = self.device.pool().allocate(self, bytes as u64)?;
+        let span = Span { address, bytes };
         let backing = Backing::Pool { block, bytes: bytes as u64, home: self.timeline.id() };
         let storage = Storage::new(&self.device, backing, inherited.into());
         scope::with_recording(|recording| recording.own(self, &storage, span));

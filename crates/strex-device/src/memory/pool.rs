@@ -41,12 +41,7 @@ pub(crate) struct Pool {
 
 impl Pool {
     pub(crate) fn new(config: &Config, hub: &Arc<Hub>, card: &Arc<Card>) -> Result<Self> {
-        let source = DeviceSource {
-            hub: hub.clone(),
-            card: card.clone(),
-            cap: config.cap.unwrap_or(u64::MAX),
-            leak: false,
-        };
+        let source = DeviceSource::new(hub, card, config.cap);
         let allocator = SharedAllocator::tagged(source, config.allocator.clone());
         let recorder = recorder(config, allocator.lock().memory())?.map(Mutex::new);
         Ok(Self { allocator, quarantine: Mutex::default(), recorder })
@@ -64,12 +59,12 @@ impl Pool {
         }
     }
 
-    /// A block of at least one byte, with the stamps that its first use must follow.
+    /// A block of at least one byte, with its address and the stamps that its first use must follow.
     #[inline]
-    pub(crate) fn allocate(&self, stream: &Stream, bytes: u64) -> Result<(Block, Stamps)> {
+    pub(crate) fn allocate(&self, stream: &Stream, bytes: u64) -> Result<(Block, u64, Stamps)> {
         let request = Request::new(bytes).map_err(invalid)?;
         let mut core = self.allocator.lock();
-        let found = match core.take(request, lane(stream)) {
+        let (block, stamps) = match core.take(request, lane(stream)) {
             Some(found) => found,
             None => {
                 drop(core);
@@ -78,11 +73,8 @@ impl Pool {
                 found
             }
         };
-        self.record(|recorder, label| {
-            recorder.alloc(found.0.address(), bytes, stream.index, label)
-        });
-        drop(core);
-        Ok(found)
+        self.record(|recorder, label| recorder.alloc(block.address(), bytes, stream.index, label));
+        Ok((block, core.source().resolve(block.address()), stamps))
     }
 
     #[cold]

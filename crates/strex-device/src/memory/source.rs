@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use strex_bfc::{Source, SourceError};
+use strex_bfc::{GRANULE, Source, SourceError};
 use strex_event::{Hub, release};
 use strex_platform::{Error, ErrorKind, Executor, Result, VirtualMemory};
 
@@ -48,15 +48,35 @@ impl Card {
     }
 }
 
+/// Device memory, within its card's cap.
+///
+/// The allocator breaks ties by address, and drivers place regions anywhere. It therefore sees each
+/// region at an alias above all earlier ones, so that placement depends on the requests alone and a
+/// recording replays exactly.
 pub(super) struct DeviceSource {
-    pub(super) hub: Arc<Hub>,
-    pub(super) card: Arc<Card>,
-    pub(super) cap: u64,
+    hub: Arc<Hub>,
+    card: Arc<Card>,
+    cap: u64,
+    /// Each region's alias and address, in order. There are none with pages.
+    regions: Vec<(u64, u64)>,
+    next_alias: u64,
     /// Set when the end of the work on the memory cannot be established.
     pub(super) leak: bool,
 }
 
 impl DeviceSource {
+    pub(super) fn new(hub: &Arc<Hub>, card: &Arc<Card>, cap: Option<u64>) -> Self {
+        let (hub, card, cap) = (hub.clone(), card.clone(), cap.unwrap_or(u64::MAX));
+        Self { hub, card, cap, regions: Vec::new(), next_alias: GRANULE, leak: false }
+    }
+
+    /// The device address of one of the allocator's.
+    #[inline]
+    pub(super) fn resolve(&self, alias: u64) -> u64 {
+        let below = &self.regions[..self.regions.partition_point(|region| region.0 <= alias)];
+        below.last().map_or(alias, |&(start, address)| address + (alias - start))
+    }
+
     /// Asks the driver for memory only if the card's cap has room for it.
     fn charge<T>(&self, bytes: u64, call: impl FnOnce(&dyn Executor) -> Result<T>) -> Answer<T> {
         let within_cap = |held: u64| held.checked_add(bytes).filter(|&held| held <= self.cap);
@@ -85,13 +105,20 @@ impl Source for DeviceSource {
     type Error = Error;
 
     fn allocate(&mut self, bytes: u64) -> Answer<u64> {
-        self.charge(bytes, |executor| executor.allocate(bytes))
+        let address = self.charge(bytes, |executor| executor.allocate(bytes))?;
+        let alias = self.next_alias;
+        self.next_alias += bytes + GRANULE;
+        self.regions.push((alias, address));
+        Ok(alias)
     }
 
-    fn release(&mut self, address: u64, bytes: u64) -> Result<()> {
+    fn release(&mut self, alias: u64, bytes: u64) -> Result<()> {
         // SAFETY: see the comment on this impl.
-        let free = || unsafe { self.hub.executor().free(address, bytes) };
-        give_back(self.leak, "freeing device memory", free).map(|()| self.refund(bytes))
+        let free = || unsafe { self.hub.executor().free(self.resolve(alias), bytes) };
+        give_back(self.leak, "freeing device memory", free)?;
+        self.regions.retain(|region| region.0 != alias);
+        self.refund(bytes);
+        Ok(())
     }
 
     fn page_size(&self) -> Option<u64> {
