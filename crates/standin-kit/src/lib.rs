@@ -1,5 +1,5 @@
 #![doc = include_str!("../README.md")]
-#![cfg(target_os = "linux")]
+#![cfg(unix)]
 
 use std::ffi::OsString;
 use std::hash::{DefaultHasher, Hash, Hasher};
