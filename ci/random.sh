@@ -1,0 +1,5 @@
+#!/usr/bin/env bash
+# Runs 10,000 seeded random programs on the simulator, where `cargo xtask test` runs a few hundred.
+. "$(dirname "$0")/lib.sh"
+
+STREX_RANDOM_PROGRAMS=10000 cargo test --workspace --all-features --test it random::random_programs
