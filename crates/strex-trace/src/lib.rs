@@ -3,6 +3,8 @@
 mod record;
 
 #[cfg(feature = "replay")]
+mod addresses;
+#[cfg(feature = "replay")]
 mod read;
 #[cfg(feature = "replay")]
 mod replay;

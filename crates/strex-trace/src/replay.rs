@@ -3,18 +3,20 @@
 //! Streams play no part: every block is reusable as soon as it is freed. That is what a device does
 //! with one stream, and the best that it can do with several.
 
-use std::convert::Infallible;
+use std::cell::Cell;
+use std::convert::{Infallible, identity};
 use std::fmt;
 use std::ops::ControlFlow;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use strex_bfc::{
-    AddressSource, Block, Error, MAX_BYTES, Memory, Options, OutOfMemory, Policy, SharedAllocator,
-    Source, Stats,
+    Block, Error, MAX_BYTES, Memory, Options, OutOfMemory, Policy, SharedAllocator, Source, Stats,
 };
 use strex_desc::ByteSize;
 
 use crate::UNIT;
+use crate::addresses::Addresses;
 use crate::read::quoted;
 use crate::trace::{Event, Trace};
 
@@ -110,12 +112,15 @@ pub(crate) enum Op {
 pub(crate) struct Machine<S: Source> {
     pub(crate) allocator: SharedAllocator<S>,
     slots: Vec<Option<Block>>,
+    /// Shared with the source.
+    now: Rc<Cell<usize>>,
 }
 
 impl<S: Source<Error = Infallible>> Machine<S> {
     /// Gives the block, if this was a request for at least a byte.
     #[inline(always)]
-    pub(crate) fn step(&mut self, op: Op) -> Result<Option<Block>, OutOfMemory> {
+    pub(crate) fn step(&mut self, event: usize, op: Op) -> Result<Option<Block>, OutOfMemory> {
+        self.now.set(event);
         match op {
             Op::Alloc { bytes, slot, alignment_log2, keep } => {
                 match self.allocator.allocate_aligned(bytes, 1 << alignment_log2) {
@@ -149,7 +154,7 @@ impl<S: Source<Error = Infallible>> Machine<S> {
     /// Stops at the first request that runs out of memory.
     fn pass(&mut self, ops: &[Op]) -> Result<(), (usize, OutOfMemory)> {
         for (index, &op) in ops.iter().enumerate() {
-            self.step(op).map_err(|report| (index, report))?;
+            self.step(index, op).map_err(|report| (index, report))?;
         }
         Ok(())
     }
@@ -220,7 +225,7 @@ impl<'a> Replay<'a> {
 
     /// Replays the trace once, and gives the allocator's figures at its end.
     pub fn run(&self) -> Result<Stats, Failure> {
-        let mut machine = self.machine(self.source());
+        let mut machine = self.machine(identity);
         machine.pass(&self.ops()).map_err(|(event, report)| self.failure(event, report))?;
         Ok(machine.allocator.stats())
     }
@@ -231,9 +236,9 @@ impl<'a> Replay<'a> {
         &self,
         mut visit: impl FnMut(Placement<'a>) -> ControlFlow<()>,
     ) -> Result<(), Failure> {
-        let (mut machine, mut outcome) = (self.machine(self.source()), Ok(()));
+        let (mut machine, mut outcome) = (self.machine(identity), Ok(()));
         for (index, (op, event)) in self.ops().into_iter().zip(self.trace.events()).enumerate() {
-            let block = machine.step(op).unwrap_or_else(|report| {
+            let block = machine.step(index, op).unwrap_or_else(|report| {
                 if outcome.is_ok() {
                     outcome = Err(self.failure(index, report));
                 }
@@ -255,7 +260,7 @@ impl<'a> Replay<'a> {
     /// five at least, and up to a hundred if they fit in 0.1 s.
     pub fn nanoseconds_per_event(&self) -> Result<f64, Failure> {
         let ops = self.ops();
-        let mut machine = self.machine(self.source());
+        let mut machine = self.machine(identity);
         machine.pass(&ops).map_err(|(event, report)| self.failure(event, report))?;
         let (began, mut best, mut passes) = (Instant::now(), Duration::MAX, 0);
         while passes < 5 || (passes < 100 && began.elapsed() < Duration::from_millis(100)) {
@@ -263,7 +268,7 @@ impl<'a> Replay<'a> {
             let mut start = Instant::now();
             if machine.pass(&ops).is_err() {
                 // Under a tight limit, what one pass leaves reserved may not suit the next.
-                machine = self.machine(self.source());
+                machine = self.machine(identity);
                 start = Instant::now();
                 machine.pass(&ops).map_err(|(event, report)| self.failure(event, report))?;
             }
@@ -282,7 +287,7 @@ impl<'a> Replay<'a> {
         let (unit, growth) =
             if memory == Memory::Pages { (self.page_size, self.growth) } else { (UNIT, false) };
         let (replay, ops) = (self.memory(memory).growth(growth), self.ops());
-        let fits = |units| replay.limit(units * unit).machine(self.source()).pass(&ops).is_ok();
+        let fits = |units| replay.limit(units * unit).machine(identity).pass(&ops).is_ok();
 
         let most = MAX_BYTES / unit;
         let mut high = self.trace.peak_demand_bytes().div_ceil(unit);
@@ -304,7 +309,7 @@ impl<'a> Replay<'a> {
     }
 
     pub(crate) fn memory_in_use(&self) -> Memory {
-        strex_bfc::Allocator::new(self.source(), self.options()).memory()
+        strex_bfc::Allocator::new(Addresses::new(self.page_size, None), self.options()).memory()
     }
 
     fn options(&self) -> Options {
@@ -319,13 +324,13 @@ impl<'a> Replay<'a> {
         }
     }
 
-    pub(crate) fn source(&self) -> AddressSource {
-        AddressSource::new().with_page_size(Some(self.page_size))
-    }
-
-    pub(crate) fn machine<S: Source>(&self, source: S) -> Machine<S> {
-        let allocator = SharedAllocator::new(source, self.options());
-        Machine { allocator, slots: vec![None; self.trace.slots()] }
+    /// `wrap` may put something between the allocator and its source.
+    pub(crate) fn machine<S: Source>(&self, wrap: impl FnOnce(Addresses<'a>) -> S) -> Machine<S> {
+        let recorded = Self::as_recorded(self.trace);
+        let follows = recorded.memory == Some(Memory::Regions) && recorded.policy == self.policy;
+        let source = Addresses::new(self.page_size, follows.then_some(self.trace));
+        let (now, slots) = (source.now.clone(), vec![None; self.trace.slots()]);
+        Machine { allocator: SharedAllocator::new(wrap(source), self.options()), slots, now }
     }
 
     /// One for each event.

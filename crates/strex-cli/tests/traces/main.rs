@@ -1,6 +1,7 @@
 //! `strex replay` and `strex report`, run as commands. `ci/traces.sh` runs the ignored tests, and
 //! `page.py` beside this file.
 
+mod device;
 mod shared;
 
 use std::fs;

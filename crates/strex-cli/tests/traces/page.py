@@ -63,7 +63,9 @@ def check_figures(browser: Browser, folder: Path) -> None:
     with report(browser, folder, snapshots / name) as page:
         assert figure(page, "peak-live") == expected["peak_live_bytes"]
         assert figure(page, "recorded") == expected["recorded_peak_reserved_bytes"]
-        expect(page.locator("#peak-live")).to_have_text(f"{expected['peak_live_bytes'] / GIB:.2f} GiB")
+        expect(page.locator("#peak-live")).to_have_text(
+            f"{expected['peak_live_bytes'] / GIB:.2f} GiB"
+        )
         for policy in ["tight", "tensorflow"]:
             for memory in ["pages", "regions"]:
                 flags = ["--policy", policy, "--memory", memory, "--min-fit", "--json"]

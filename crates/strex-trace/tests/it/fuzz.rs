@@ -7,8 +7,8 @@ use crate::snapshot::{mid_run, pickle};
 use crate::{CHOICES, gzip};
 
 const RECORDING: &str = "#: strex-trace 1\n#: fact limit 8388608\n#: fact page-size 65536\n\
-    a 1 1000 0 weights\n#: align 4096\na 2 3000000 1\nf 1\n#: trim\n#: oom 9000000 0 matmul\n\
-    a 1 0\nf 2\na 3 70000 0 é\n";
+    #: fact memory regions\na 8388608 100\na 1 1000 0 weights\n#: align 4096\na 256 3000000 1\nf 1\n#: trim\n#: oom 9000000 0 matmul\n\
+    a 1 0\nf 256\na 3 70000 0 é\n";
 
 const TOKENS: [&[u8]; 14] = [
     b"18446744073709551615",
