@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod close;
+pub mod conformance;
 mod gpu;
 mod skip;
 #[cfg(target_os = "linux")]

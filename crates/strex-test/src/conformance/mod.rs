@@ -1,0 +1,135 @@
+//! The conformance suite: one list of checks that every backend must pass. `strex check` runs it.
+//!
+//! Each check opens the device afresh, with its own allocator and none of the environment's
+//! settings, and holds at most 256 MiB of it. No check depends on how fast anything runs. One that
+//! needs what the backend lacks is skipped, with the reason.
+//!
+//! ```
+//! use strex_test::conformance::{Outcome, Suite};
+//!
+//! let suite = Suite::new(strex::registry().platform("sim")?, 0);
+//! assert_eq!(suite.run("copy/fills"), Some(Outcome::Passed));
+//! # Ok::<(), strex::Error>(())
+//! ```
+
+mod backend;
+mod buffers;
+mod capture;
+mod copies;
+mod events;
+mod kernels;
+mod memory;
+mod raw;
+mod rig;
+mod streams;
+
+use std::any::Any;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, OnceLock};
+use std::thread;
+use std::time::Duration;
+
+use strex::Platform;
+
+use rig::{Check, Rig, Stop};
+
+/// Far longer than any check takes, compilation included.
+const TIME_LIMIT: Duration = Duration::from_secs(120);
+
+const GROUPS: [&[Check]; 9] = [
+    backend::CHECKS,
+    buffers::CHECKS,
+    copies::CHECKS,
+    memory::CHECKS,
+    kernels::CHECKS,
+    streams::CHECKS,
+    events::CHECKS,
+    capture::CHECKS,
+    raw::CHECKS,
+];
+
+fn checks() -> impl Iterator<Item = &'static Check> {
+    GROUPS.into_iter().flatten()
+}
+
+/// What came of one check.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// The backend did what it must.
+    Passed,
+    /// It gave a wrong result or an error, panicked, or took over two minutes. This is the cause.
+    Failed(String),
+    /// The check needs what this backend or machine lacks. This is the reason.
+    Skipped(String),
+}
+
+/// The suite, aimed at one device.
+#[derive(Clone, Debug)]
+pub struct Suite {
+    platform: Arc<dyn Platform>,
+    ordinal: usize,
+    peer: Option<usize>,
+    /// The suite's kernels, compiled at most once.
+    image: Arc<OnceLock<strex::Result<Vec<u8>>>>,
+}
+
+impl Suite {
+    /// The suite for the platform's device with that ordinal. Copies between cards are checked with
+    /// the platform's next device, if it has another.
+    pub fn new(platform: Arc<dyn Platform>, ordinal: usize) -> Self {
+        let count = platform.device_count().ok().filter(|&count| count > 1);
+        let peer = count.map(|count| (ordinal % count + 1) % count);
+        Self { platform, ordinal, peer, image: Arc::default() }
+    }
+
+    /// Sets the ordinal of the second card, or keeps the suite to one.
+    #[must_use]
+    pub fn with_peer(self, peer: Option<usize>) -> Self {
+        Self { peer, ..self }
+    }
+
+    /// The checks' names, such as `copy/fills`, in the order in which they are best run.
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        checks().map(|check| check.0)
+    }
+
+    /// Runs the check of that name, if there is one.
+    pub fn run(&self, name: &str) -> Option<Outcome> {
+        checks().find(|check| check.0 == name).map(|check| self.run_check(check))
+    }
+
+    /// Runs each check as the iterator reaches it.
+    pub fn run_all(&self) -> impl Iterator<Item = (&'static str, Outcome)> {
+        checks().map(|check| (check.0, self.run_check(check)))
+    }
+
+    /// The check has a thread of its own, so that neither a panic nor a hang reaches the caller.
+    fn run_check(&self, &(name, body): &Check) -> Outcome {
+        let (suite, (alive, ended)) = (self.clone(), mpsc::channel::<()>());
+        let spawned = thread::Builder::new().name(name.to_owned()).spawn(move || {
+            let _alive = alive;
+            let rig = Rig::new(suite)?;
+            body(&rig)?;
+            // A fault in work that is still queued belongs to this check.
+            Ok(rig.device.synchronize()?)
+        });
+        let thread = match spawned {
+            Ok(thread) => thread,
+            Err(error) => return Outcome::Failed(format!("cannot start its thread: {error}")),
+        };
+        if ended.recv_timeout(TIME_LIMIT) == Err(RecvTimeoutError::Timeout) {
+            return Outcome::Failed(format!("it did not end within {TIME_LIMIT:?}"));
+        }
+        match thread.join() {
+            Ok(Ok(())) => Outcome::Passed,
+            Ok(Err(Stop::Fail(cause))) => Outcome::Failed(cause),
+            Ok(Err(Stop::Skip(reason))) => Outcome::Skipped(reason),
+            Err(panic) => Outcome::Failed(format!("it panicked: {}", panic_message(&*panic))),
+        }
+    }
+}
+
+fn panic_message(panic: &(dyn Any + Send)) -> &str {
+    let formatted = panic.downcast_ref::<String>().map(String::as_str);
+    formatted.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("(no message)")
+}
