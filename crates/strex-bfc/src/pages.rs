@@ -8,6 +8,7 @@
 //! - `mappings` and the gaps tile every range, and no two gaps are neighbours.
 //! - The heap's frontier is the start of the gap that ends the newest range, if there is one.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -157,8 +158,9 @@ impl Pages {
         Ok(())
     }
 
-    fn mapping_size(&self, pool_bytes: u64) -> u64 {
-        round_down(pool_bytes / MAPPING_DIVISOR, self.page).max(self.page)
+    /// The most to map in one call, for a pool of `bytes`.
+    fn mapping_size(&self, bytes: u64) -> u64 {
+        round_down(bytes / MAPPING_DIVISOR, self.page).max(self.page)
     }
 
     /// Reserves another range of at least `least` bytes, if the source has one.
@@ -250,12 +252,12 @@ impl Pages {
             .find(|stretch| !stretch.is_empty())
     }
 
-    /// Idle mappings outside `keep`, until they add up to `bytes` or there are no more. Within a hole
-    /// they descend, so that unmapping one leaves the next in the same node.
+    /// Idle mappings outside `keep`, until they add up to `bytes` or there are no more. They descend:
+    /// high addresses are the least used, and unmapping one leaves the next in the same node.
     fn victims<T: Tag>(&self, heap: &Heap<T>, keep: &Range<u64>, mut bytes: u64) -> Vec<Victim> {
         let holes = heap.holes(State::IDLE).filter(|&id| heap.nodes[id].size >= self.page);
         let mut holes: Vec<Id> = holes.collect();
-        holes.sort_unstable_by_key(|&id| (heap.nodes[id].size, heap.nodes[id].address));
+        holes.sort_unstable_by_key(|&id| Reverse(heap.nodes[id].address));
         let mappings = holes.into_iter().flat_map(|hole| {
             let node = &heap.nodes[hole];
             let inside = self.mappings.range(node.address..node.end()).rev();

@@ -24,6 +24,7 @@ pub(crate) struct Card {
     pub(crate) ranges: BTreeMap<u64, u64>,
     /// The same, oldest first.
     pub(crate) reserved: Vec<Range<u64>>,
+    pub(crate) held: u64,
     pub(crate) peak: u64,
     pub(crate) calls: u64,
     /// The size of each request for a region, and the memory given back.
@@ -44,6 +45,7 @@ impl Driver {
             memory: BTreeMap::new(),
             ranges: BTreeMap::new(),
             reserved: Vec::new(),
+            held: 0,
             peak: 0,
             calls: 0,
             asked: Vec::new(),
@@ -53,10 +55,6 @@ impl Driver {
 }
 
 impl Card {
-    pub(crate) fn held(&self) -> u64 {
-        self.memory.values().sum()
-    }
-
     fn call(&mut self) -> Result<(), Fault> {
         self.calls += 1;
         if self.rng.u32(..100) < self.chance { Err(Fault) } else { Ok(()) }
@@ -71,13 +69,15 @@ impl Card {
     fn hold(&mut self, address: u64, bytes: u64) {
         assert!(bytes > 0 && !overlaps(&self.memory, address, bytes));
         self.memory.insert(address, bytes);
-        self.peak = self.peak.max(self.held());
+        self.held += bytes;
+        self.peak = self.peak.max(self.held);
     }
 
     fn give_back(&mut self, address: u64, bytes: u64) -> Result<(), Fault> {
         assert_eq!(self.memory.get(&address), Some(&bytes), "not one whole region or mapping");
         self.call()?;
         self.memory.remove(&address);
+        self.held -= bytes;
         self.released.push(address..address + bytes);
         Ok(())
     }
@@ -99,7 +99,7 @@ impl Source for Driver {
     fn allocate(&mut self, bytes: u64) -> Result<u64, SourceError<Fault>> {
         let card = &mut *self.0.borrow_mut();
         card.asked.push(bytes);
-        card.request(card.held() + bytes <= card.capacity)?;
+        card.request(card.held + bytes <= card.capacity)?;
         let address = first_fit(&card.memory, bytes);
         card.hold(address, bytes);
         Ok(address)
@@ -137,7 +137,7 @@ impl Source for Driver {
         let card = &mut *self.0.borrow_mut();
         let (start, size) = card.ranges.range(..=address).next_back().expect("not reserved");
         assert!(address + bytes <= start + size && (address | bytes).is_multiple_of(PAGE));
-        card.request(card.held() + bytes <= card.capacity)?;
+        card.request(card.held + bytes <= card.capacity)?;
         card.hold(address, bytes);
         Ok(())
     }

@@ -6,6 +6,7 @@ mod growth;
 mod model;
 mod pages;
 mod streams;
+mod tensorflow;
 mod threads;
 mod work;
 

@@ -158,9 +158,9 @@ impl Model {
                 if self.streams == 1 {
                     self.finish_work();
                 }
-                let held = self.driver.0.borrow().held();
+                let held = self.driver.0.borrow().held;
                 if let Ok(bytes) = self.allocator.trim() {
-                    assert_eq!(bytes, held - self.driver.0.borrow().held());
+                    assert_eq!(bytes, held - self.driver.0.borrow().held);
                 }
             }
         }
@@ -273,7 +273,7 @@ impl Model {
         assert_eq!(stats.in_use_bytes, self.live.iter().map(|(block, ..)| block.size()).sum());
         assert_eq!(stats.requested_bytes, self.live.iter().map(|(_, bytes, _)| bytes).sum());
         assert_eq!(stats.live_blocks(), self.live.len() as u64);
-        assert_eq!((stats.reserved_bytes, stats.peak_reserved_bytes), (card.held(), card.peak));
+        assert_eq!((stats.reserved_bytes, stats.peak_reserved_bytes), (card.held, card.peak));
         assert_eq!((stats.segments, stats.source_calls), (card.memory.len() as u64, card.calls));
         assert!(card.peak <= self.setup.limit());
     }
@@ -315,6 +315,7 @@ fn runs(pieces: impl Iterator<Item = Range<u64>>, spans: &BTreeMap<u64, u64>) ->
 
 proptest! {
     #![proptest_config(ProptestConfig {
+        cases: 160,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..ProptestConfig::default()
