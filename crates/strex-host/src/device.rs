@@ -162,7 +162,7 @@ impl VirtualMemory for Device {
 
     fn reserve(&self, bytes: u64) -> Result<u64> {
         self.health.check()?;
-        if bytes == 0 || bytes % self.page_size() != 0 {
+        if bytes == 0 || !bytes.is_multiple_of(self.page_size()) {
             let message = format!("a reservation is a number of 2 MiB pages, not {bytes} bytes");
             return Err(Error::new(ErrorKind::InvalidArgument, message));
         }

@@ -5,8 +5,9 @@
 #define KERNEL(name) extern "C" __global__ void __launch_bounds__(1024) name
 
 __device__ int thread() { return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z); }
-__device__ int threads() { return blockDim.x * blockDim.y * blockDim.z; }
-__device__ int block() { return blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z); }
+__device__ int volume(dim3 size) { return size.x * size.y * size.z; }
+__device__ int threads() { return volume(blockDim); }
+__device__ int block(uint3 i = blockIdx) { return i.x + gridDim.x * (i.y + gridDim.y * i.z); }
 __device__ int global() { return block() * threads() + thread(); }
 __device__ __noinline__ void hidden_barrier() { __syncthreads(); }
 
@@ -37,6 +38,14 @@ KERNEL(sums_dynamically)(int* out) {
   }
   __syncthreads();
   out[global()] = pairs[0][0];
+}
+
+KERNEL(relays)(int* __restrict__ out) {
+  out[thread()] = 1;
+  __syncthreads();
+  out[thread() ^ 1] += 10;
+  __syncthreads();
+  out[thread()] *= 2;
 }
 
 KERNEL(returns_early)(int* out) {

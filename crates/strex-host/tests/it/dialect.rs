@@ -45,6 +45,11 @@ fn a_barrier_inside_a_device_function_orders_shared_memory() {
 }
 
 #[test]
+fn a_barrier_orders_writes_through_a_restricted_pointer() {
+    assert_eq!(run("relays", blocks(1, 4), 4), [22; 4]);
+}
+
+#[test]
 fn every_declaration_of_dynamic_shared_memory_is_the_same_array() {
     assert_eq!(run("sums_dynamically", blocks(2, 128).with_shared_bytes(512), 256), [8128; 256]);
 }

@@ -9,6 +9,9 @@
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
+// To a C++ compiler these would also promise that no other thread writes during a barrier.
+#define __restrict__
+#define __restrict
 
 #define STREX_VECTORS(name, T)                                                           \
   struct name##1 { T x; };                                                               \

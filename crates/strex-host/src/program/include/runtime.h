@@ -16,15 +16,26 @@ typedef __SIZE_TYPE__ size_t;
 typedef __PTRDIFF_TYPE__ ptrdiff_t;
 
 struct uint3 { unsigned x, y, z; };
+
+// The type of threadIdx and its kind. The gaps keep GCC from merging accesses into a vector's, and
+// STREX_SET keeps Clang from copying the whole. To each, that would take the variable's address.
+#define STREX_SET(index, i, j, k) (index.x = (i), index.y = (j), index.z = (k))
+struct __strex_index {
+  alignas(16) unsigned x;
+  alignas(16) unsigned y;
+  alignas(16) unsigned z;
+  __attribute__((always_inline)) operator uint3() const { return {x, y, z}; }
+};
+
 struct dim3 {
   unsigned x, y, z;
   constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
   constexpr dim3(uint3 v) : x(v.x), y(v.y), z(v.z) {}
+  __attribute__((always_inline)) dim3(const __strex_index& v) : x(v.x), y(v.y), z(v.z) {}
   constexpr operator uint3() const { return {x, y, z}; }
 };
 
-static __thread uint3 threadIdx, blockIdx;
-static __thread dim3 blockDim{0, 0, 0}, gridDim{0, 0, 0};
+static __thread __strex_index threadIdx, blockIdx, blockDim, gridDim;
 constexpr int warpSize = STREX_WAVE_WIDTH;
 
 namespace __strex {
@@ -116,7 +127,7 @@ STREX_FN Block& cooperative_block() {
   return *block;
 }
 
-// The released lanes that gave the same mask as this one.
+// Those of the lanes that gave this mask.
 STREX_FN Bits group(const Block& b, Bits lanes, Bits mask) {
   Bits same = 0;
   for (; lanes; lanes &= lanes - 1)
@@ -174,7 +185,7 @@ STREX_FN void yield(Block& b) {
 static inline void coroutine() {
   Block& b = *block;
   unsigned row = b.running / blockDim.x;
-  threadIdx = {b.running % blockDim.x, row % blockDim.y, row / blockDim.y};
+  STREX_SET(threadIdx, b.running % blockDim.x, row % blockDim.y, row / blockDim.y);
   b.call->entry->thread(b.call->values);
   yield(b);
 }
@@ -182,7 +193,7 @@ static inline void coroutine() {
 STREX_FN void wait(Block& b) {
   unsigned x = threadIdx.x, y = threadIdx.y, z = threadIdx.z;
   yield(b);
-  threadIdx = {x, y, z};
+  STREX_SET(threadIdx, x, y, z);
 }
 
 STREX_FN Block& barrier(bool aye, bool no) {
@@ -212,7 +223,7 @@ STREX_FN void run_block(Block& b) {
   for (unsigned z = 0; z < blockDim.z; z++)
     for (unsigned y = 0; y < blockDim.y; y++)
       for (unsigned x = 0; x < (by_row ? 1 : blockDim.x); x++) {
-        threadIdx = {x, y, z};
+        STREX_SET(threadIdx, x, y, z);
         (by_row ? entry.row : entry.thread)(values);
         if (cooperative) return yield(b);
       }
@@ -222,7 +233,7 @@ static inline void run_blocks() {
   Block& b = *block;
   const Call& call = *b.call;
   Bits row = call.first_block / gridDim.x;
-  blockIdx = {unsigned(call.first_block % gridDim.x), unsigned(row % gridDim.y), unsigned(row / gridDim.y)};
+  STREX_SET(blockIdx, call.first_block % gridDim.x, row % gridDim.y, row / gridDim.y);
   for (Bits left = call.end_block - call.first_block; left; left--) {
     run_block(b);
     if (++blockIdx.x < gridDim.x) continue;
@@ -235,7 +246,8 @@ static inline void run_blocks() {
 static inline void run(Call* call) {
   Block b;
   b.call = call;
-  gridDim = call->blocks, blockDim = call->threads;
+  STREX_SET(gridDim, call->blocks.x, call->blocks.y, call->blocks.z);
+  STREX_SET(blockDim, call->threads.x, call->threads.y, call->threads.z);
   b.size = blockDim.x * blockDim.y * blockDim.z;
   b.waves = (b.size + warpSize - 1) / warpSize;
   block = &b;
@@ -263,18 +275,19 @@ struct Kernel<kernel, void (*)(T...) noexcept(nothrow), I...> {
 
   static void thread(Values values) { kernel(Parameter<T>(values[I]).get()...); }
 
-  __attribute__((flatten)) static void row(Values values) { loop(Parameter<T>(values[I])...); }
+  static void row(Values values) { loop(Parameter<T>(values[I]).get()...); }
 
   // Counting in the signed global index, within stated bounds, lets the compiler prove that no
-  // usual way to compute that index wraps, which vectorising needs.
-  __attribute__((always_inline)) static void loop(Parameter<T>... values) {
+  // usual way to compute that index wraps, which vectorising needs. Clang also needs pointers to be
+  // this function's own parameters, to see that they do not point to the thread-local variables.
+  __attribute__((flatten, noinline)) static void loop(T... values) {
     unsigned base = blockIdx.x * blockDim.x;
     if (base > 0x7fff0000) __builtin_unreachable();
     int width = blockDim.x & 2047;
     cooperative = false;
     for (int global = (int)base; global < (int)base + width; global++) {
       threadIdx.x = global - (int)base;
-      kernel(values.get()...);
+      kernel(values...);
       if (cooperative) break;
     }
   }
