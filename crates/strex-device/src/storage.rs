@@ -127,6 +127,8 @@ impl Drop for Storage {
                 release("handing back adopted memory", || {
                     stream.timeline.follow(&stamps).map(drop).or_else(|_| stamps.outlast())
                 });
+                // The waits count as work, so that waiting for the stream covers them.
+                stream.timeline.advance();
             }
         }
     }
