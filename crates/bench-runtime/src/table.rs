@@ -1,0 +1,131 @@
+//! Results beside their peers and targets, as Markdown tables that are aligned for a terminal too.
+
+use std::fmt::Display;
+
+/// A measured figure.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Figure {
+    Nanoseconds(f64),
+}
+
+impl Figure {
+    pub(crate) fn value(self) -> f64 {
+        let Self::Nanoseconds(value) = self;
+        value
+    }
+
+    fn text(self) -> String {
+        match self {
+            Self::Nanoseconds(time) if time < 1e3 => format!("{time:.0} ns"),
+            Self::Nanoseconds(time) if time < 1e6 => format!("{:.2} µs", time / 1e3),
+            Self::Nanoseconds(time) => format!("{:.2} ms", time / 1e6),
+        }
+    }
+}
+
+/// What strex's figure has to be, given the peer's. Less is always better.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Target {
+    /// The row is for information.
+    None,
+    /// At most this multiple of the peer's.
+    Ratio(f64),
+    /// Less than the peer's.
+    Ahead,
+    /// At most this many nanoseconds more than the peer's.
+    Added(f64),
+}
+
+impl Target {
+    /// The target in words, and whether it is met.
+    fn judge(self, ours: Figure, theirs: f64) -> Option<(String, bool)> {
+        let value = ours.value();
+        Some(match self {
+            Self::None => return None,
+            Self::Ratio(most) => (format!("ratio ≤ {most:.2}"), value <= most * theirs),
+            Self::Ahead => ("ratio < 1".into(), value < theirs),
+            Self::Added(most) => (format!("adds ≤ {most} ns"), value - theirs <= most),
+        })
+    }
+}
+
+const HEADER: [&str; 7] = ["Measure", "strex", "Peer", "Peer's", "Ratio", "Target", "Result"];
+
+/// Rows that share a tier of evidence.
+pub(crate) struct Table {
+    title: String,
+    judged: bool,
+    rows: Vec<[String; 7]>,
+    notes: Vec<String>,
+}
+
+impl Table {
+    pub(crate) fn new(title: impl Display) -> Self {
+        Self { title: title.to_string(), judged: true, rows: Vec::new(), notes: Vec::new() }
+    }
+
+    /// Calls no target met or missed, because these figures are not the ones it is about.
+    pub(crate) fn unjudged(self) -> Self {
+        Self { judged: false, ..self }
+    }
+
+    /// Adds a row with a peer.
+    pub(crate) fn compare(
+        &mut self,
+        measure: &str,
+        ours: Figure,
+        (peer, theirs): (&str, Figure),
+        target: Target,
+    ) {
+        let ratio = Some(ours.value() / theirs.value()).filter(|ratio| ratio.is_finite());
+        let ratio = ratio.map_or(String::new(), |ratio| format!("{ratio:.2}"));
+        let [target, result] = self.verdict(target.judge(ours, theirs.value()));
+        self.rows.push([
+            measure.into(),
+            ours.text(),
+            peer.into(),
+            theirs.text(),
+            ratio,
+            target,
+            result,
+        ]);
+    }
+
+    fn verdict(&self, judgement: Option<(String, bool)>) -> [String; 2] {
+        match judgement {
+            None => Default::default(),
+            Some((target, _)) if !self.judged => [target, "not judged".into()],
+            Some((target, met)) => [target, if met { "met" } else { "MISSED" }.into()],
+        }
+    }
+
+    /// Says under the table what was left out, and why.
+    pub(crate) fn skip(&mut self, what: &str, why: impl Display) {
+        self.notes.push(format!("Skipped {what}: {why}."));
+    }
+
+    /// Fills the table and prints it. The rows that were measured are printed even after an error.
+    pub(crate) fn print(
+        mut self,
+        fill: impl FnOnce(&mut Self) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        println!("### {}\n", self.title);
+        let outcome = fill(&mut self);
+        if !self.rows.is_empty() {
+            let mut lines = self.rows;
+            lines.insert(0, HEADER.map(String::from));
+            let widths: [usize; 7] = std::array::from_fn(|column| {
+                lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0)
+            });
+            lines.insert(1, widths.map(|width| "-".repeat(width)));
+            for line in lines {
+                let cells =
+                    line.iter().zip(widths).map(|(cell, width)| format!("| {cell:width$} "));
+                println!("{}|", cells.collect::<String>());
+            }
+            println!();
+        }
+        self.notes.iter().for_each(|note| println!("{note}\n"));
+        outcome
+    }
+}

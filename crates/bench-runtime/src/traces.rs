@@ -1,0 +1,84 @@
+//! Real allocation traces, built into the program, and replaying them on any allocator.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use strex::Stream;
+use strex_trace::{Event, Reader};
+
+use crate::timing::{Contestant, time};
+
+macro_rules! traces {
+    ($($name:literal),*) => {
+        [$(($name, include_bytes!(concat!("../../bench-allocator/traces/", $name, ".trace.gz")))),*]
+    };
+}
+
+const FILES: [(&str, &[u8]); 3] = traces!("gpt2-train", "bert-finetune-varlen", "llama-generate");
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Step {
+    Allocate { slot: usize, bytes: usize },
+    Free { slot: usize },
+}
+
+/// A trace that frees all that it allocates.
+pub(crate) struct Workload {
+    pub(crate) name: &'static str,
+    pub(crate) steps: Vec<Step>,
+    pub(crate) peak_live_bytes: u64,
+    slots: usize,
+}
+
+/// Each trace, cut off after `most_events`.
+pub(crate) fn load(most_events: usize) -> Result<Vec<Workload>> {
+    let read = |(name, file): (&'static str, &[u8])| {
+        let trace = Reader::new().read(file)?;
+        let mut live = vec![false; trace.slots()];
+        let mut steps = Vec::new();
+        for &event in trace.events().iter().take(most_events) {
+            let (Event::Alloc(index) | Event::Free(index)) = event else { continue };
+            let request = &trace.requests()[index as usize];
+            let (slot, bytes) = (request.slot(), request.bytes().max(1) as usize);
+            live[slot] = matches!(event, Event::Alloc(_));
+            steps.push(if live[slot] {
+                Step::Allocate { slot, bytes }
+            } else {
+                Step::Free { slot }
+            });
+        }
+        steps.extend((0..live.len()).filter(|&slot| live[slot]).map(|slot| Step::Free { slot }));
+        Ok(Workload { name, steps, peak_live_bytes: trace.peak_live_bytes(), slots: live.len() })
+    };
+    FILES.into_iter().map(read).collect()
+}
+
+impl Workload {
+    /// The number of allocations, each of which has its free.
+    pub(crate) fn pairs(&self) -> usize {
+        self.steps.len() / 2
+    }
+
+    /// Times one pass.
+    pub(crate) fn replay<B>(
+        &self,
+        mut allocate: impl FnMut(usize) -> Result<B>,
+        mut free: impl FnMut(B) -> Result<()>,
+    ) -> Result<Duration> {
+        let mut blocks: Vec<Option<B>> = (0..self.slots).map(|_| None).collect();
+        time(|| {
+            self.steps.iter().try_for_each(|&step| match step {
+                Step::Allocate { slot, bytes } => {
+                    blocks[slot] = Some(allocate(bytes)?);
+                    Ok(())
+                }
+                Step::Free { slot } => blocks[slot].take().map_or(Ok(()), &mut free),
+            })
+        })
+    }
+
+    /// Passes through strex's public API.
+    pub(crate) fn on<'a>(&'a self, stream: &'a Stream) -> Contestant<'a> {
+        Box::new(|| self.replay(|bytes| Ok(stream.alloc::<u8>(bytes)?), |_dropped| Ok(())))
+    }
+}
