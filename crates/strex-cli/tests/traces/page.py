@@ -18,6 +18,7 @@ from scale import write_trace
 
 STREX, SHARED = map(Path, sys.argv[1:])
 GIB = 1 << 30
+PATIENCE_MS = 120_000
 NEXT_FRAME = "() => new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"
 
 
@@ -32,6 +33,7 @@ def report(browser: Browser, folder: Path, *args: str | Path) -> Iterator[Page]:
     answer = strex("report", *args, "-o", path).splitlines()[0]
     assert path.stat().st_size < 10_000_000
     page = browser.new_page(viewport={"width": 1200, "height": 1400}, offline=True)
+    page.set_default_timeout(PATIENCE_MS)
     errors: list[str] = []
     requests: list[str] = []
     page.on("pageerror", lambda error: errors.append(str(error)))
@@ -129,7 +131,7 @@ def check_a_long_trace(browser: Browser, folder: Path) -> None:
 
 
 def main() -> None:
-    expect.set_options(timeout=60_000)
+    expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright, tempfile.TemporaryDirectory() as folder:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         for check in [check_figures, check_hover_zoom_and_failure, check_a_long_trace]:

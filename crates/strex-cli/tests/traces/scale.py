@@ -1,4 +1,4 @@
-"""Measures `strex replay` and `strex report` on ever longer traces.
+"""Measures the CPU time and memory of `strex replay` and `strex report` on ever longer traces.
 
 Usage: scale.py STREX TRACE FOLDER
 
@@ -10,7 +10,6 @@ import os
 import random
 import subprocess
 import sys
-import time
 from collections.abc import Iterator
 from itertools import count, islice
 from pathlib import Path
@@ -39,13 +38,11 @@ def write_trace(seed_trace: Path, events: int, path: Path) -> Path:
 
 
 def measure(*command: str | Path) -> str:
-    start = time.monotonic()
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as child:
         _, status, usage = os.wait4(child.pid, 0)
     if status != 0:
         sys.exit(f"{command} failed")
-    wall, cpu = time.monotonic() - start, usage.ru_utime + usage.ru_stime
-    return f"{wall:.2f} s ({cpu:.2f} s CPU), {usage.ru_maxrss / 1024:.0f} MiB"
+    return f"{usage.ru_utime + usage.ru_stime:.2f} s, {usage.ru_maxrss / 1024:.0f} MiB"
 
 
 def main(strex: Path, seed_trace: Path, folder: Path) -> None:
