@@ -8,6 +8,8 @@
 //! Invariants: a bin's bit is set exactly when it has a first hole, which is its lowest; a word's bit
 //! in `summary` exactly when the word is not zero; and a bin has a crowd exactly when it has more.
 
+use std::cell::{RefCell, RefMut};
+
 use crate::GRANULE;
 use crate::crowd::Crowd;
 use crate::nodes::{Id, NIL, Nodes};
@@ -46,7 +48,8 @@ pub(crate) struct Bins {
     summary: u64,
     words: [u64; BINS / 64],
     bins: [Bin; BINS],
-    crowds: Vec<Crowd>,
+    /// In cells, since reading a crowd sorts it.
+    crowds: Vec<RefCell<Crowd>>,
     spare_crowds: Vec<u16>,
 }
 
@@ -118,20 +121,24 @@ impl Bins {
         let bin = &mut self.bins[bin];
         if bin.crowd == 0 {
             bin.crowd = self.spare_crowds.pop().unwrap_or_else(|| {
-                self.crowds.push(Crowd::default());
+                self.crowds.push(RefCell::default());
                 self.crowds.len() as u16
             });
         }
         let first = bin.first;
         bin.first = nodes.lower(first, id);
         let id = if bin.first == id { first } else { id };
-        self.crowds[usize::from(bin.crowd) - 1].insert(pack(nodes[id].size, nodes[id].address, id));
+        self.crowds[usize::from(bin.crowd) - 1].get_mut().insert(pack(
+            nodes[id].size,
+            nodes[id].address,
+            id,
+        ));
     }
 
     #[inline(never)]
     fn leave_crowd<T>(&mut self, nodes: &Nodes<T>, id: Id, bin: usize) {
         let bin = &mut self.bins[bin];
-        let crowd = &mut self.crowds[usize::from(bin.crowd) - 1];
+        let crowd = self.crowds[usize::from(bin.crowd) - 1].get_mut();
         if bin.first == id {
             bin.first = unpack(nodes, crowd.pop_first());
         } else {
@@ -142,8 +149,8 @@ impl Bins {
         }
     }
 
-    fn crowd(&self, bin: usize) -> Option<&Crowd> {
-        self.crowds.get(usize::from(self.bins[bin].crowd).checked_sub(1)?)
+    fn crowd(&self, bin: usize) -> Option<RefMut<'_, Crowd>> {
+        self.crowds.get(usize::from(self.bins[bin].crowd).checked_sub(1)?).map(RefCell::borrow_mut)
     }
 
     /// The first hole whose size and address are not below these, or `NIL`.
@@ -180,45 +187,38 @@ impl Bins {
     #[inline(never)]
     fn first_in_crowd<T>(&self, nodes: &Nodes<T>, size: u64, address: u64) -> Id {
         let crowd = self.crowd(bin_of(size));
-        unpack(nodes, crowd.and_then(|crowd| crowd.first_from(pack(size, address, NIL))))
+        unpack(nodes, crowd.and_then(|mut crowd| crowd.first_from(pack(size, address, NIL))))
     }
 
     /// The size of the largest hole, or zero.
     pub(crate) fn largest<T>(&self, nodes: &Nodes<T>) -> u64 {
-        nodes[self.binned(nodes).next_back().unwrap_or(NIL)].size.max(nodes[self.hot].size)
+        let last = self.summary.checked_ilog2().map_or(NIL, |word| {
+            let bin = word as usize * 64 + self.words[word as usize].ilog2() as usize;
+            let crowd = self.crowd(bin);
+            crowd.map_or(self.bins[bin].first, |mut crowd| unpack(nodes, crowd.iter().next_back()))
+        });
+        nodes[last].size.max(nodes[self.hot].size)
     }
 
     /// Every hole: in order, and then the hot one.
     pub(crate) fn iter<T>(&self, nodes: &Nodes<T>) -> impl Iterator<Item = Id> {
-        self.binned(nodes).chain((self.hot != NIL).then_some(self.hot))
-    }
-
-    fn binned<T>(&self, nodes: &Nodes<T>) -> impl DoubleEndedIterator<Item = Id> {
-        let bins = SetBits(self.summary)
-            .flat_map(|word| SetBits(self.words[word]).map(move |bit| word * 64 + bit));
-        bins.flat_map(move |bin| {
-            let rest = self.crowd(bin).into_iter().flat_map(Crowd::iter);
-            std::iter::once(self.bins[bin].first).chain(rest.map(|key| unpack(nodes, Some(key))))
-        })
-    }
-}
-
-struct SetBits(u64);
-
-impl Iterator for SetBits {
-    type Item = usize;
-
-    fn next(&mut self) -> Option<usize> {
-        let bit = (self.0 != 0).then(|| self.0.trailing_zeros())?;
-        self.0 ^= 1 << bit;
-        Some(bit as usize)
+        let words = set_bits(self.summary);
+        let bins =
+            words.flat_map(|word| set_bits(self.words[word]).map(move |bit| word * 64 + bit));
+        let binned = bins.flat_map(move |bin| {
+            let rest = self.crowd(bin).map_or(Vec::new(), |mut crowd| {
+                crowd.iter().map(|key| unpack(nodes, Some(key))).collect()
+            });
+            std::iter::once(self.bins[bin].first).chain(rest)
+        });
+        binned.chain((self.hot != NIL).then_some(self.hot))
     }
 }
 
-impl DoubleEndedIterator for SetBits {
-    fn next_back(&mut self) -> Option<usize> {
-        let bit = self.0.checked_ilog2()?;
-        self.0 ^= 1 << bit;
+fn set_bits(mut word: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let bit = (word != 0).then(|| word.trailing_zeros())?;
+        word ^= 1 << bit;
         Some(bit as usize)
-    }
+    })
 }
