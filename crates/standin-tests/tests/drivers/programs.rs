@@ -4,7 +4,19 @@ use crate::Case;
 use crate::case::{DIGITS, assert_has};
 
 for_each_vendor! {
+    the_conformance_suite_passes,
     the_digits_example_learns,
+}
+
+fn the_conformance_suite_passes(mut case: Case) {
+    let report = case.cards("*2").strex(&["check", "--json"]).succeeds().json();
+    assert_eq!(report["device"]["platform"], case.vendor.name());
+    let checks = report["checks"].as_array().unwrap().iter();
+    let rest: Vec<_> =
+        checks.filter(|check| check["outcome"] != "passed").map(|c| &c["name"]).collect();
+    // No driver runs Rust, and HIP does not tell a kernel's parameters.
+    let impossible = ["kernel/wrong-arguments", "kernel/rust-function"];
+    assert_eq!(rest, impossible[case.pick(1, 0)..]);
 }
 
 fn the_digits_example_learns(case: Case) {
