@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
 
+use serde_json::Value;
+
 use super::Variables;
 use super::table::Tally;
 
@@ -16,6 +18,8 @@ const ACCURACY: f32 = 95.0;
 pub(super) enum Expect {
     /// Succeed, and say in libtest's words that one test passed.
     OneTest,
+    /// Succeed, and report in `strex check`'s JSON that one check passed.
+    OneCheck,
     /// Succeed, and end with the digits example's accuracy.
     Accuracy,
     /// Exit with status 1, and an error that has these words.
@@ -35,13 +39,21 @@ pub(super) struct Job {
     variables: Variables,
     folder: PathBuf,
     expect: Expect,
+    takes_a_slot: bool,
 }
 
 impl Job {
     pub(super) fn new(name: &str, program: &Path, arguments: &[&str], expect: Expect) -> Self {
         let command =
             [program.into()].into_iter().chain(arguments.iter().map(Into::into)).collect();
-        Self { name: name.into(), command, variables: Vec::new(), folder: ".".into(), expect }
+        Self {
+            name: name.into(),
+            command,
+            variables: Vec::new(),
+            folder: ".".into(),
+            expect,
+            takes_a_slot: true,
+        }
     }
 
     pub(super) fn with(self, variables: &Variables) -> Self {
@@ -52,10 +64,17 @@ impl Job {
         Self { folder, ..self }
     }
 
+    /// Runs it without `strex run`, which would show it only one card.
+    pub(super) fn on_every_card(self) -> Self {
+        Self { takes_a_slot: false, ..self }
+    }
+
     /// Gives the verdict and all that the job printed.
     fn run(&self, strex: &Path) -> (Verdict, String) {
-        let mut command = Command::new(strex);
-        command.args(["run", "--"]).args(&self.command).envs(self.variables.clone());
+        let runner = [strex.into(), "run".into(), "--".into()];
+        let words = [if self.takes_a_slot { &runner[..] } else { &[] }, &self.command].concat();
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).envs(self.variables.clone());
         match command.current_dir(&self.folder).output() {
             Ok(output) => {
                 let [stdout, stderr] =
@@ -70,12 +89,19 @@ impl Job {
 
 impl Expect {
     fn judge(self, code: Option<i32>, stdout: &str, stderr: &str) -> Verdict {
-        let skip = stderr.lines().find_map(|line| line.split_once("SKIPPED ")?.1.split_once(": "));
-        if let (Some(0), Some((_, reason))) = (code, skip) {
+        let report: Value = serde_json::from_str(stdout).unwrap_or_default();
+        let skipped_test =
+            || stderr.lines().find_map(|line| line.split_once("SKIPPED ")?.1.split_once(": "));
+        let skip = match report["skipped"] == 1 {
+            true => report["checks"][0]["reason"].as_str(),
+            false => skipped_test().map(|(_, reason)| reason),
+        };
+        if let (Some(0), Some(reason)) = (code, skip) {
             return Verdict::Skipped(reason.into());
         }
         let passed = match self {
             Self::OneTest => code == Some(0) && stdout.contains(" 1 passed;"),
+            Self::OneCheck => code == Some(0) && report["passed"] == 1,
             Self::Accuracy => code == Some(0) && accuracy(stdout).is_some_and(|n| n >= ACCURACY),
             Self::Refusal(words) => code == Some(1) && stderr.contains(words),
         };
@@ -135,6 +161,15 @@ mod tests {
         );
         assert_eq!(judge(Some(0), "test result: ok. 0 passed; 0 failed", ""), Verdict::Failed);
         assert_eq!(judge(None, PASSED, "SKIPPED a: no GPU\n"), Verdict::Failed);
+    }
+
+    #[test]
+    fn a_skipped_check_is_not_a_pass() {
+        let judge = |stdout| Expect::OneCheck.judge(Some(0), stdout, "");
+        assert_eq!(judge(r#"{"passed": 1, "skipped": 0}"#), Verdict::Passed);
+        let skipped = r#"{"passed": 0, "skipped": 1, "checks": [{"reason": "one card"}]}"#;
+        assert_eq!(judge(skipped), Verdict::Skipped("one card".into()));
+        assert_eq!(judge(""), Verdict::Failed);
     }
 
     #[test]

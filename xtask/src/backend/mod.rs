@@ -113,9 +113,11 @@ impl Suite {
         let mut jobs = self.tests("standin-tests", false, &Vec::new())?;
         jobs.retain(|job| job.name.split("::").any(|part| part == self.vendor.name()));
         let mut variables = Standins::at(self.artifacts.file(LIBRARY)?).only(self.vendor).env()?;
-        // The simulated card must not take the slots of a real one.
+        // The simulated cards must not take the slots of real ones.
         variables.push(("STREX_LOCK_DIR", self.strex.with_file_name("").into()));
-        jobs.push(self.digits("digits, with this backend alone", Expect::Accuracy, &variables));
+        variables.push(("STANDIN_DEVICES", "h100*2,mi300x*2".into()));
+        variables.push(("STREX_PLATFORM", self.vendor.name().into()));
+        jobs.extend(self.programs(&variables)?);
         Ok(Ok(jobs))
     }
 
@@ -138,13 +140,19 @@ impl Suite {
         if let Some(reason) = why_no_hardware(&listing, self.vendor.name()) {
             return Ok(Err(reason));
         }
-        let mut jobs = self.conformance(&variables)?;
-        jobs.push(self.digits("digits, with this backend alone", Expect::Accuracy, &variables));
-        Ok(Ok(jobs))
+        self.programs(&variables).map(Ok)
     }
 
-    fn conformance(&self, variables: &Variables) -> Result<Vec<Job>> {
-        Ok(vec![Job::new("strex check", &self.strex, &["check"], Expect::OneTest).with(variables)])
+    /// A job for each check of the conformance suite, and one for the digits example.
+    fn programs(&self, variables: &Variables) -> Result<Vec<Job>> {
+        let names = shell::read(Command::new(&self.strex).args(["check", "--list"]))?;
+        let checks = names.lines().map(|name| {
+            let arguments = ["check", "--json", name];
+            let job = Job::new(&format!("check {name}"), &self.strex, &arguments, Expect::OneCheck);
+            if name.ends_with("between-cards") { job.on_every_card() } else { job }.with(variables)
+        });
+        let digits = self.digits("digits, with this backend alone", Expect::Accuracy, variables);
+        Ok(checks.chain([digits]).collect())
     }
 }
 
