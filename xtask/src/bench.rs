@@ -5,6 +5,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
+use crate::layout::Standins;
 use crate::{shell, standins};
 
 /// Run the benchmarks in a release build. Each prints strex beside its peers, from the same run.
@@ -34,11 +35,13 @@ pub(crate) fn run(args: Args) -> Result<()> {
     for name in args.name.map_or(vec![Name::Allocator, Name::Runtime], |name| vec![name]) {
         let mut cargo = shell::cargo(&["run", "--release", "--package"]);
         match name {
-            Name::Allocator => add_tensorflow(cargo.arg("bench-allocator"))?,
+            Name::Allocator => cargo.arg("bench-allocator"),
             Name::Runtime => {
-                _ = cargo.arg("bench-runtime").env("STANDIN_LIBRARY", standins::build(true)?)
+                let folder = Standins::at(standins::build(true)?).folder()?;
+                cargo.arg("bench-runtime").env("STANDIN_FOLDER", folder)
             }
-        }
+        };
+        add_tensorflow(&mut cargo)?;
         shell::run(cargo.arg("--").args(&args.arguments))?;
     }
     Ok(())

@@ -4,6 +4,8 @@ mod backend;
 mod bench;
 mod build;
 mod bundle;
+#[allow(dead_code, unreachable_pub, reason = "the file is standin-kit's")]
+mod layout;
 mod shell;
 mod standins;
 mod test;
@@ -11,7 +13,8 @@ mod test;
 use std::process::ExitCode;
 
 use clap::Parser;
-use standin_kit::Vendor;
+
+use crate::layout::Vendor;
 
 /// Build, test and benchmark strex.
 #[derive(Parser)]

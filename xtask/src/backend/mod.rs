@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use standin_kit::{LIBRARY, Standins, Vendor};
 
 use self::jobs::{Expect, Job};
 use self::table::{Row, Tally};
+use crate::layout::{LIBRARY, Standins, Vendor};
 use crate::shell::{self, Artifacts, JSON};
 use crate::{build, test};
 

@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use standin_kit::{LIBRARY, Standins, Vendor};
 
+use crate::layout::{LIBRARY, Standins, Vendor};
 use crate::shell::{self, Artifacts, JSON};
 
 const NAME: &str = "strex-bundle";
@@ -118,7 +118,7 @@ fn files(folder: &Path, extension: &str) -> Result<Vec<PathBuf>> {
     let mut found = Vec::new();
     for entry in folder.read_dir().with_context(|| format!("reading {}", folder.display()))? {
         let path = entry?.path();
-        if path.is_dir() && !path.ends_with("tests") {
+        if path.is_dir() && !path.is_symlink() && !path.ends_with("tests") {
             found.extend(files(&path, extension)?);
         } else if path.extension().is_some_and(|own| own == extension) {
             found.push(path);

@@ -1,0 +1,1 @@
+../../crates/standin-kit/src/layout.rs
