@@ -85,7 +85,7 @@ impl<S: Source> SharedAllocator<S> {
     }
 
     /// Frees a block. It never calls the source.
-    #[inline]
+    #[inline(always)]
     pub fn free(&self, block: Block) -> Result<(), FreeError> {
         self.lock().free_tagged(block, ())
     }
