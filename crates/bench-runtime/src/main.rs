@@ -2,9 +2,12 @@
 //!
 //! `docs/performance.md` has the method and the current figures.
 
+mod allocation;
 mod driver;
+mod host;
 mod latency;
 mod poller;
+mod simulator;
 mod table;
 mod timing;
 mod traces;
@@ -13,16 +16,18 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
-use standin_kit::{Standins, Vendor};
-use strex::Device;
+use strex::{Device, Grid};
 use strex_platform::Executor;
 
 use crate::table::Table;
 use crate::timing::Budget;
 
 const KERNELS: &str = include_str!("kernels.cu");
+
+/// One thread in one block.
+const SINGLE: Grid = Grid::new([1; 3], [1; 3]);
 
 /// Measure strex against its targets. A missed target is printed, and is not a failure.
 #[derive(Parser)]
@@ -37,7 +42,17 @@ struct Args {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Part {
-    /// Launches over a stand-in driver that does nothing, which STANDIN_LIBRARY names.
+    /// A large saxpy on the host backend, against a plain Rust loop.
+    Saxpy,
+    /// Allocating and dropping, against the TensorFlow tool that STREX_TF_REPLAY names.
+    Allocate,
+    /// Completion to callback on the host backend, against a poller.
+    Callbacks,
+    /// Wake-ups and CPU time while idle and while waiting, on the host backend.
+    Waiting,
+    /// The driver calls of a warm step, and double buffering, on the simulator.
+    Simulator,
+    /// Launches over stand-in drivers that do nothing, from the folder that STANDIN_FOLDER names.
     Launch,
     /// Allocation, launches, copies, graphs and callbacks against the first GPU's driver.
     Driver,
@@ -53,20 +68,21 @@ fn executor(device: &Device) -> Result<Arc<dyn Executor>> {
 
 /// A process loads its drivers once, so each stand-in gets a child.
 fn launch_over_standins(sample_ms: u32) -> Result<()> {
-    let Some(library) = std::env::var_os("STANDIN_LIBRARY") else {
+    let Some(folder) = std::env::var_os("STANDIN_FOLDER") else {
         return Table::new("Stand-in driver that does nothing").print(|table| {
-            table.skip("every row", "STANDIN_LIBRARY is not set; run `cargo xtask bench runtime`");
+            table.skip("every row", "STANDIN_FOLDER is not set; run `cargo xtask bench runtime`");
             Ok(())
         });
     };
-    for vendor in [Vendor::Cuda, Vendor::Rocm] {
-        let standins = Standins::at(&library).only(vendor).with_development_names();
+    let cache = tempfile::tempdir()?;
+    for platform in ["cuda", "rocm"] {
         let status = Command::new(std::env::current_exe()?)
             .args(["idle-launch", "--sample-ms", &sample_ms.to_string()])
-            .envs(standins.env().with_context(|| format!("using STANDIN_LIBRARY={library:?}"))?)
-            .envs([("STANDIN_IDLE", "1"), ("STREX_PLATFORM", vendor.name())])
+            .envs([("LD_LIBRARY_PATH", &folder), ("STREX_DRIVER_PATH", &folder)])
+            .env("STREX_CACHE_DIR", cache.path())
+            .envs([("STANDIN_IDLE", "1"), ("STREX_PLATFORM", platform)])
             .status()?;
-        ensure!(status.success(), "launching over the {} stand-in: {status}", vendor.name());
+        ensure!(status.success(), "launching over the {platform} stand-in in {folder:?}: {status}");
     }
     Ok(())
 }
@@ -74,13 +90,25 @@ fn launch_over_standins(sample_ms: u32) -> Result<()> {
 fn main() -> Result<()> {
     let Args { mut parts, sample_ms } = Args::parse();
     if parts.is_empty() {
-        parts = vec![Part::Launch];
+        parts = vec![
+            Part::Saxpy,
+            Part::Allocate,
+            Part::Callbacks,
+            Part::Waiting,
+            Part::Simulator,
+            Part::Launch,
+        ];
     }
     if cfg!(debug_assertions) {
         println!("This is a debug build, so its times mean nothing.\n");
     }
     let budget = Budget(Duration::from_millis(sample_ms.into()));
     parts.into_iter().try_for_each(|part| match part {
+        Part::Saxpy => host::saxpy(budget),
+        Part::Allocate => allocation::run(budget),
+        Part::Callbacks => host::callbacks(budget),
+        Part::Waiting => host::waiting(),
+        Part::Simulator => simulator::run(),
         Part::Launch => launch_over_standins(sample_ms),
         Part::Driver => driver::run(budget),
         Part::IdleLaunch => driver::run_idle_launches(budget),

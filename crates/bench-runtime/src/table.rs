@@ -6,11 +6,13 @@ use std::fmt::Display;
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Figure {
     Nanoseconds(f64),
+    Count(f64),
+    PercentOfCore(f64),
 }
 
 impl Figure {
     pub(crate) fn value(self) -> f64 {
-        let Self::Nanoseconds(value) = self;
+        let (Self::Nanoseconds(value) | Self::Count(value) | Self::PercentOfCore(value)) = self;
         value
     }
 
@@ -19,6 +21,8 @@ impl Figure {
             Self::Nanoseconds(time) if time < 1e3 => format!("{time:.0} ns"),
             Self::Nanoseconds(time) if time < 1e6 => format!("{:.2} µs", time / 1e3),
             Self::Nanoseconds(time) => format!("{:.2} ms", time / 1e6),
+            Self::Count(count) => count.to_string(),
+            Self::PercentOfCore(percent) => format!("{percent:.2}%"),
         }
     }
 }
@@ -34,6 +38,8 @@ pub(crate) enum Target {
     Ahead,
     /// At most this many nanoseconds more than the peer's.
     Added(f64),
+    /// At most this, whatever the peer's.
+    AtMost(Figure),
 }
 
 impl Target {
@@ -45,6 +51,7 @@ impl Target {
             Self::Ratio(most) => (format!("ratio ≤ {most:.2}"), value <= most * theirs),
             Self::Ahead => ("ratio < 1".into(), value < theirs),
             Self::Added(most) => (format!("adds ≤ {most} ns"), value - theirs <= most),
+            Self::AtMost(most) => (format!("≤ {}", most.text()), value <= most.value()),
         })
     }
 }
@@ -69,7 +76,6 @@ impl Table {
         Self { judged: false, ..self }
     }
 
-    /// Adds a row with a peer.
     pub(crate) fn compare(
         &mut self,
         measure: &str,
@@ -78,7 +84,8 @@ impl Table {
         target: Target,
     ) {
         let ratio = Some(ours.value() / theirs.value()).filter(|ratio| ratio.is_finite());
-        let ratio = ratio.map_or(String::new(), |ratio| format!("{ratio:.2}"));
+        let ratio = ratio
+            .map_or(String::new(), |ratio| format!("{ratio:.0$}", if ratio < 0.1 { 3 } else { 2 }));
         let [target, result] = self.verdict(target.judge(ours, theirs.value()));
         self.rows.push([
             measure.into(),
@@ -89,6 +96,13 @@ impl Table {
             target,
             result,
         ]);
+    }
+
+    /// Adds a row with no peer, whose target needs none.
+    pub(crate) fn report(&mut self, measure: &str, ours: Figure, target: Target) {
+        let [target, result] = self.verdict(target.judge(ours, f64::NAN));
+        let [peer, theirs, ratio] = Default::default();
+        self.rows.push([measure.into(), ours.text(), peer, theirs, ratio, target, result]);
     }
 
     fn verdict(&self, judgement: Option<(String, bool)>) -> [String; 2] {
@@ -127,5 +141,29 @@ impl Table {
         }
         self.notes.iter().for_each(|note| println!("{note}\n"));
         outcome
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn result(mut table: Table, ours: f64, theirs: f64, target: Target) -> String {
+        table.compare("", Figure::Nanoseconds(ours), ("", Figure::Nanoseconds(theirs)), target);
+        table.rows[0][6].clone()
+    }
+
+    #[test]
+    fn each_target_is_met_up_to_its_limit_and_missed_beyond() {
+        for (target, most) in [
+            (Target::Ratio(1.5), 300.0),
+            (Target::Ahead, 199.0),
+            (Target::Added(100.0), 300.0),
+            (Target::AtMost(Figure::Nanoseconds(7.0)), 7.0),
+        ] {
+            assert_eq!(result(Table::new(""), most, 200.0, target), "met", "{target:?}");
+            assert_eq!(result(Table::new(""), most + 1.0, 200.0, target), "MISSED", "{target:?}");
+            assert_eq!(result(Table::new("").unjudged(), most, 200.0, target), "not judged");
+        }
     }
 }

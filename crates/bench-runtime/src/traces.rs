@@ -10,14 +10,14 @@ use crate::timing::{Contestant, time};
 
 macro_rules! traces {
     ($($name:literal),*) => {
-        [$(($name, include_bytes!(concat!("../../bench-allocator/traces/", $name, ".trace.gz")))),*]
+        [$(($name, include_bytes!(concat!("../traces/", $name, ".trace.gz")))),*]
     };
 }
 
 const FILES: [(&str, &[u8]); 3] = traces!("gpt2-train", "bert-finetune-varlen", "llama-generate");
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Step {
+enum Step {
     Allocate { slot: usize, bytes: usize },
     Free { slot: usize },
 }
@@ -25,7 +25,7 @@ pub(crate) enum Step {
 /// A trace that frees all that it allocates.
 pub(crate) struct Workload {
     pub(crate) name: &'static str,
-    pub(crate) steps: Vec<Step>,
+    steps: Vec<Step>,
     pub(crate) peak_live_bytes: u64,
     slots: usize,
 }
@@ -54,6 +54,22 @@ pub(crate) fn load(most_events: usize) -> Result<Vec<Workload>> {
 }
 
 impl Workload {
+    /// One block, allocated and freed again and again.
+    pub(crate) fn one_block() -> Self {
+        let (slot, bytes) = (0, 4096);
+        let steps = [Step::Allocate { slot, bytes }, Step::Free { slot }].repeat(10_000);
+        Self { name: "one block of 4 KiB", steps, peak_live_bytes: bytes as u64, slots: 1 }
+    }
+
+    /// The workload in the trace format.
+    pub(crate) fn text(&self) -> String {
+        let line = |step: &Step| match step {
+            Step::Allocate { slot, bytes } => format!("a {slot} {bytes}\n"),
+            Step::Free { slot } => format!("f {slot}\n"),
+        };
+        self.steps.iter().map(line).collect()
+    }
+
     /// The number of allocations, each of which has its free.
     pub(crate) fn pairs(&self) -> usize {
         self.steps.len() / 2

@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use strex::{Buffer, Kernel, PinnedBuffer, Stream};
 
-use super::{Bench, SINGLE, steps_for};
+use super::{Bench, steps_for};
+use crate::SINGLE;
 use crate::latency::{self, Called, TimedKernel};
 use crate::table::Table;
 

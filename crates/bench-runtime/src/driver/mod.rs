@@ -11,14 +11,12 @@ mod transfers;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use strex::{Device, Grid, Module};
+use strex::{Device, Module};
 
 use self::raw::{Raw, Vendor};
+use crate::SINGLE;
 use crate::table::{Table, Target};
 use crate::timing::{Budget, time};
-
-/// One thread in one block.
-const SINGLE: Grid = Grid::new([1; 3], [1; 3]);
 
 /// What the comparisons share.
 struct Bench {

@@ -6,7 +6,8 @@ use anyhow::Result;
 use strex::ByteSize;
 
 use super::raw::checked;
-use super::{Bench, SINGLE, is_standin, steps_for};
+use super::{Bench, is_standin, steps_for};
+use crate::SINGLE;
 use crate::table::{Table, Target};
 use crate::timing::time;
 
