@@ -10,6 +10,7 @@ macro_rules! pages {
 
 pages! {
     readme: "README.md",
+    integration: "docs/integration.md",
     memory: "docs/memory.md",
     streams: "docs/streams.md",
 }

@@ -1,5 +1,7 @@
-//! A GPU runtime for NVIDIA, AMD or no GPU, from one binary.
+#![doc = include_str!("../README.md")]
 
+#[cfg(feature = "cudarc")]
+pub mod cudarc;
 mod default;
 
 pub use default::{init, open, registry, runtime};
