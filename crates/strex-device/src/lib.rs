@@ -8,6 +8,8 @@ mod device;
 mod kernel;
 mod mark;
 mod memory;
+#[cfg(doctest)]
+mod misuse;
 mod operation;
 mod peer;
 mod pinned;
