@@ -1,0 +1,16 @@
+#![doc = include_str!("../README.md")]
+#![cfg(target_os = "linux")]
+
+mod abi;
+mod boundary;
+#[cfg(feature = "example-kernel")]
+mod example;
+mod executor;
+mod memory;
+mod op;
+mod plugin;
+mod stats;
+#[cfg(test)]
+mod tests;
+
+pub use op::{Context, Element, Op, Tensor, register};
