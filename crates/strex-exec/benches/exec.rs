@@ -3,7 +3,7 @@
 //! The ops pass a tensor on and queue nothing, so the times are the executor's own.
 
 use std::hint::black_box;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use strex::{Device, Options};
 use strex_exec::{Executor, Op, OpGraph, Plan, StreamPolicy, Tensor};
@@ -11,14 +11,22 @@ use tracing::Level;
 
 /// The least of several times, in nanoseconds for each of `count` things.
 fn best(count: usize, mut measure: impl FnMut() -> Duration) -> f64 {
-    let least = (0..(1_000_000 / count).clamp(9, 200)).map(|_| measure()).min();
+    let least = (0..(200_000 / count).clamp(5, 100)).map(|_| measure()).min();
     least.unwrap().as_nanos() as f64 / count as f64
 }
 
+/// This thread's CPU time, which other programs on the machine hardly change.
+fn cpu_time() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a live `timespec`.
+    assert_eq!(unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) }, 0);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
 fn timed<R>(body: impl FnOnce() -> R) -> Duration {
-    let start = Instant::now();
+    let start = cpu_time();
     let result = black_box(body());
-    let time = start.elapsed();
+    let time = cpu_time() - start;
     drop(result);
     time
 }

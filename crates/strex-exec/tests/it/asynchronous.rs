@@ -47,7 +47,8 @@ fn a_receive_does_not_hold_up_the_send_that_it_needs() {
 
 #[test]
 fn an_op_that_never_completes_fails_the_run_and_leaks_nothing() {
-    let cases: [(fn(AsyncContext), &str); 6] = [
+    type Start = fn(AsyncContext);
+    let cases: [(Start, &str); 6] = [
         (drop, "it dropped its context before it was complete"),
         (|op| drop(std::thread::spawn(move || drop(op))), "it dropped its context"),
         (|_| panic!("at the start"), "it panicked: at the start"),
