@@ -3,8 +3,6 @@
 mod record;
 
 #[cfg(feature = "replay")]
-mod addresses;
-#[cfg(feature = "replay")]
 mod read;
 #[cfg(feature = "replay")]
 mod replay;

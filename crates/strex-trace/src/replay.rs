@@ -3,20 +3,18 @@
 //! Streams play no part: every block is reusable as soon as it is freed. That is what a device does
 //! with one stream, and the best that it can do with several.
 
-use std::cell::Cell;
 use std::convert::{Infallible, identity};
 use std::fmt;
 use std::ops::ControlFlow;
-use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use strex_bfc::{
-    Block, Error, MAX_BYTES, Memory, Options, OutOfMemory, Policy, SharedAllocator, Source, Stats,
+    AddressSource, Block, Error, MAX_BYTES, Memory, Options, OutOfMemory, Policy, SharedAllocator,
+    Source, Stats,
 };
 use strex_desc::ByteSize;
 
 use crate::UNIT;
-use crate::addresses::Addresses;
 use crate::read::quoted;
 use crate::trace::{Event, Trace};
 
@@ -112,15 +110,12 @@ pub(crate) enum Op {
 pub(crate) struct Machine<S: Source> {
     pub(crate) allocator: SharedAllocator<S>,
     slots: Vec<Option<Block>>,
-    /// Shared with the source.
-    now: Rc<Cell<usize>>,
 }
 
 impl<S: Source<Error = Infallible>> Machine<S> {
     /// Gives the block, if this was a request for at least a byte.
     #[inline(always)]
-    pub(crate) fn step(&mut self, event: usize, op: Op) -> Result<Option<Block>, OutOfMemory> {
-        self.now.set(event);
+    pub(crate) fn step(&mut self, op: Op) -> Result<Option<Block>, OutOfMemory> {
         match op {
             Op::Alloc { bytes, slot, alignment_log2, keep } => {
                 match self.allocator.allocate_aligned(bytes, 1 << alignment_log2) {
@@ -154,7 +149,7 @@ impl<S: Source<Error = Infallible>> Machine<S> {
     /// Stops at the first request that runs out of memory.
     fn pass(&mut self, ops: &[Op]) -> Result<(), (usize, OutOfMemory)> {
         for (index, &op) in ops.iter().enumerate() {
-            self.step(index, op).map_err(|report| (index, report))?;
+            self.step(op).map_err(|report| (index, report))?;
         }
         Ok(())
     }
@@ -238,7 +233,7 @@ impl<'a> Replay<'a> {
     ) -> Result<(), Failure> {
         let (mut machine, mut outcome) = (self.machine(identity), Ok(()));
         for (index, (op, event)) in self.ops().into_iter().zip(self.trace.events()).enumerate() {
-            let block = machine.step(index, op).unwrap_or_else(|report| {
+            let block = machine.step(op).unwrap_or_else(|report| {
                 if outcome.is_ok() {
                     outcome = Err(self.failure(index, report));
                 }
@@ -309,7 +304,7 @@ impl<'a> Replay<'a> {
     }
 
     pub(crate) fn memory_in_use(&self) -> Memory {
-        strex_bfc::Allocator::new(Addresses::new(self.page_size, None), self.options()).memory()
+        strex_bfc::Allocator::new(self.source(), self.options()).memory()
     }
 
     fn options(&self) -> Options {
@@ -324,13 +319,15 @@ impl<'a> Replay<'a> {
         }
     }
 
+    /// Its regions ascend, as a device shows them to its allocator.
+    fn source(&self) -> AddressSource {
+        AddressSource::new().with_page_size(Some(self.page_size))
+    }
+
     /// `wrap` may put something between the allocator and its source.
-    pub(crate) fn machine<S: Source>(&self, wrap: impl FnOnce(Addresses<'a>) -> S) -> Machine<S> {
-        let recorded = Self::as_recorded(self.trace);
-        let follows = recorded.memory == Some(Memory::Regions) && recorded.policy == self.policy;
-        let source = Addresses::new(self.page_size, follows.then_some(self.trace));
-        let (now, slots) = (source.now.clone(), vec![None; self.trace.slots()]);
-        Machine { allocator: SharedAllocator::new(wrap(source), self.options()), slots, now }
+    pub(crate) fn machine<S: Source>(&self, wrap: impl FnOnce(AddressSource) -> S) -> Machine<S> {
+        let allocator = SharedAllocator::new(wrap(self.source()), self.options());
+        Machine { allocator, slots: vec![None; self.trace.slots()] }
     }
 
     /// One for each event.

@@ -8,9 +8,8 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::ops::Range;
 
-use strex_bfc::{Source, SourceError, Stats};
+use strex_bfc::{AddressSource, Source, SourceError, Stats};
 
-use crate::addresses::Addresses;
 use crate::replay::{Failure, Replay};
 use crate::trace::Event;
 
@@ -59,7 +58,7 @@ impl Layout {
             machine.allocator.lock().source_mut().log.now = now;
             end = now + 1;
             let slot = |request: u32| trace.requests()[request as usize].slot();
-            match (machine.step(now, op), event) {
+            match (machine.step(op), event) {
                 (Err(report), _) => {
                     failure = Some(replay.failure(now, report));
                     break;
@@ -68,8 +67,7 @@ impl Layout {
                     let kept = matches!(event, Event::Alloc(_));
                     by_slot[slot(request)] = kept.then_some(blocks.len());
                     let events = now..if kept { usize::MAX } else { now + 1 };
-                    let start = machine.allocator.lock().source().inner.plain(block.address());
-                    let addresses = start..start + block.size();
+                    let addresses = block.address()..block.address() + block.size();
                     blocks.push((request, Area { events, addresses }));
                 }
                 (_, Event::Free(request)) => {
@@ -94,10 +92,7 @@ impl Layout {
             (area.addresses, area.events.end) = (moved(&area.addresses), area.events.end.min(end));
         }
         let holes = if failure.is_some() { allocator.holes() } else { Vec::new() };
-        let holes = holes.iter().map(|hole| {
-            let start = allocator.source().inner.plain(hole.address);
-            moved(&(start..start + hole.size))
-        });
+        let holes = holes.iter().map(|hole| moved(&(hole.address..hole.address + hole.size)));
         let (holes, stats) = (holes.collect(), allocator.stats());
         let reserved = joined(reserved);
         Self { blocks, reserved, reserved_steps: log.steps, extent, failure, holes, end, stats }
@@ -189,24 +184,24 @@ impl Log {
     }
 }
 
-struct Watched<'a> {
-    inner: Addresses<'a>,
+struct Watched {
+    inner: AddressSource,
     log: Log,
 }
 
-impl Source for Watched<'_> {
+impl Source for Watched {
     type Error = Infallible;
 
     fn allocate(&mut self, bytes: u64) -> Result<u64, SourceError<Infallible>> {
         let address = self.inner.allocate(bytes)?;
-        self.log.open(self.inner.plain(address));
-        self.log.hold(self.inner.plain(address), bytes);
+        self.log.open(address);
+        self.log.hold(address, bytes);
         Ok(address)
     }
 
     fn release(&mut self, address: u64, bytes: u64) -> Result<(), Infallible> {
-        self.log.give_back(self.inner.plain(address), bytes);
-        self.log.close(self.inner.plain(address));
+        self.log.give_back(address, bytes);
+        self.log.close(address);
         self.inner.release(address, bytes)
     }
 
