@@ -13,7 +13,7 @@ mod workload;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use strex_bfc::{AddressSource, Memory, Options};
+use strex_bfc::{AddressSource, MemoryKind, Options};
 use strex_event::{Hub, Stamp, Timeline};
 use strex_platform::Priority;
 use strex_trace::Trace;
@@ -86,7 +86,7 @@ fn measure(path: &Path, stamp: Stamp) -> Result<Figures> {
     eprintln!("measuring {}", workload.name);
     let peer = TensorFlow::new(workload)?;
     let (times, reserved) = time_all(workload, peer.as_ref(), stamp)?;
-    let memories = [Memory::Regions, Memory::Pages];
+    let memories = [MemoryKind::Regions, MemoryKind::Pages];
     Ok(Figures {
         name: workload.name.clone(),
         times,

@@ -1,6 +1,6 @@
 //! How much memory and how many driver calls a workload takes. Nothing here depends on timing.
 
-use strex_bfc::{AddressSource, Memory, Options};
+use strex_bfc::{AddressSource, MemoryKind, Options};
 use strex_trace::Trace;
 
 use crate::host_bytes;
@@ -12,7 +12,7 @@ fn allocator(options: Options) -> Untagged {
 }
 
 /// The smallest limit at which the trace completes, over its peak. Regions are preallocated.
-pub(crate) fn min_fit(trace: &Trace, memory: Memory) -> f64 {
+pub(crate) fn min_fit(trace: &Trace, memory: MemoryKind) -> f64 {
     let limit = strex_trace::Replay::new(trace).memory(memory).min_fit();
     limit.map_or(f64::INFINITY, |limit| limit as f64 / trace.peak_demand_bytes() as f64)
 }
@@ -29,7 +29,7 @@ pub(crate) struct Free {
     pub(crate) entries: usize,
 }
 
-pub(crate) fn grow_freely(workload: &Workload, memory: Memory) -> Free {
+pub(crate) fn grow_freely(workload: &Workload, memory: MemoryKind) -> Free {
     let allocator = allocator(Options::new().memory(memory));
     let mut replay = Replay::new(&allocator, workload);
     let (first, second) = workload.ops.split_at(workload.ops.len() / 2);
@@ -51,7 +51,7 @@ pub(crate) fn grow_freely(workload: &Workload, memory: Memory) -> Free {
 /// the peak. `None` if the workload does not fit.
 pub(crate) fn under_pressure(workload: &Workload, ratio: f64) -> Option<(u64, f64)> {
     let limit = (workload.peak_live as f64 * ratio) as u64;
-    let allocator = allocator(Options::new().memory(Memory::Pages).limit(limit));
+    let allocator = allocator(Options::new().memory(MemoryKind::Pages).limit(limit));
     let fits = Replay::new(&allocator, workload).run(&workload.ops);
     let traffic = allocator.lock().source().traffic();
     fits.then(|| (traffic.calls, traffic.released_bytes as f64 / workload.peak_live as f64))

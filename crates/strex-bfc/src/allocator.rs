@@ -9,8 +9,8 @@ use crate::pages::Pages;
 use crate::regions::Regions;
 use crate::source::granted;
 use crate::{
-    Block, Cause, Error, FreeError, GRANULE, Hole, Lane, MAX_BYTES, Memory, Options, OutOfMemory,
-    Policy, Request, Source, SourceError, Stats, Tag, round_down,
+    Block, Cause, Error, FreeError, GRANULE, Hole, Lane, MAX_BYTES, MemoryKind, Options,
+    OutOfMemory, Policy, Request, Source, SourceError, Stats, Tag, round_down,
 };
 
 /// How many badly aligned holes the tight policy looks at before it goes on to ones that must fit.
@@ -157,7 +157,8 @@ impl<S: Source, T: Tag> Allocator<S, T> {
         let tight = options.policy == Policy::Tight;
         let page_size = source.page_size().filter(|&page| {
             let usable = page.is_power_of_two() && (GRANULE..=MAX_BYTES).contains(&page);
-            usable && options.memory.map_or(tight && options.limit >= page, |m| m == Memory::Pages)
+            usable
+                && options.memory.map_or(tight && options.limit >= page, |m| m == MemoryKind::Pages)
         });
         let waste_cap = match options.fragmentation_fraction {
             _ if tight => GRANULE,
@@ -338,10 +339,10 @@ impl<S: Source, T: Tag> Allocator<S, T> {
     }
 
     /// The kind of memory in use.
-    pub fn memory(&self) -> Memory {
+    pub fn memory(&self) -> MemoryKind {
         match self.backing {
-            Backing::Pages(_) => Memory::Pages,
-            Backing::Regions(_) => Memory::Regions,
+            Backing::Pages(_) => MemoryKind::Pages,
+            Backing::Regions(_) => MemoryKind::Regions,
         }
     }
 

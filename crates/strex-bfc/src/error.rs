@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{MAX_BYTES, Memory, Stats};
+use crate::{MAX_BYTES, MemoryKind, Stats};
 
 /// Why an allocation failed. `E` is the [source's error](crate::Source::Error).
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -85,8 +85,8 @@ impl OutOfMemory {
     }
 
     /// The kind of memory that the allocator uses.
-    pub fn memory(&self) -> Memory {
-        self.0.page_size.map_or(Memory::Regions, |_| Memory::Pages)
+    pub fn memory(&self) -> MemoryKind {
+        self.0.page_size.map_or(MemoryKind::Regions, |_| MemoryKind::Pages)
     }
 
     /// What would help.

@@ -21,7 +21,7 @@ pub use address_source::{AddressSource, Traffic};
 pub use allocator::{Allocator, Growth};
 pub use block::{Block, Hole, Request};
 pub use error::{Cause, Error, FreeError, OutOfMemory, RequestError};
-pub use options::{Memory, Options, Policy};
+pub use options::{MemoryKind, Options, Policy};
 pub use shared::{Guard, SharedAllocator};
 pub use source::{Source, SourceError};
 pub use stats::Stats;

@@ -1,9 +1,12 @@
 //! How an allocator is set up.
 
+use std::fmt;
 use std::time::Duration;
 
-/// How blocks are cut and how regions grow.
+/// How blocks are cut and how regions grow. It prints as `tight` or `tensorflow`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "lowercase"))]
 #[non_exhaustive]
 pub enum Policy {
     /// Exact best fit with exact splits. Regions grow by a fraction of what is held.
@@ -14,14 +17,34 @@ pub enum Policy {
     TensorFlow,
 }
 
-/// What the allocator asks its source for.
+impl fmt::Display for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Tight => "tight",
+            Self::TensorFlow => "tensorflow",
+        })
+    }
+}
+
+/// What the allocator asks its source for. It prints as `regions` or `pages`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "lowercase"))]
 #[non_exhaustive]
-pub enum Memory {
+pub enum MemoryKind {
     /// Plain allocations. A block never spans two.
     Regions,
     /// A reserved range that is mapped as it is needed, and remapped under pressure.
     Pages,
+}
+
+impl fmt::Display for MemoryKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Regions => "regions",
+            Self::Pages => "pages",
+        })
+    }
 }
 
 /// An allocator's settings.
@@ -30,7 +53,7 @@ pub enum Memory {
 pub struct Options {
     pub(crate) limit: u64,
     pub(crate) policy: Policy,
-    pub(crate) memory: Option<Memory>,
+    pub(crate) memory: Option<MemoryKind>,
     pub(crate) growth: bool,
     pub(crate) garbage_collection: bool,
     pub(crate) min_region: u64,
@@ -69,7 +92,7 @@ impl Options {
     /// The kind of memory. Unless this is set, the tight policy uses pages if the limit holds one,
     /// and TensorFlow's uses regions. A source without pages always gives regions, as
     /// [`Allocator::memory`](crate::Allocator::memory) then says.
-    pub fn memory(mut self, memory: Memory) -> Self {
+    pub fn memory(mut self, memory: MemoryKind) -> Self {
         self.memory = Some(memory);
         self
     }

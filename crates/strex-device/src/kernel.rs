@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use strex_event::{Hub, release};
 use strex_platform::{
-    Block, Error, ErrorKind, Function, Grid, ModuleHandle, Result, RustKernel, RustParameters,
-    process,
+    Error, ErrorKind, Function, Grid, ModuleHandle, Result, RustKernel, RustParameters,
+    ThreadBlock, process,
 };
 
 use crate::arguments::ArgumentList;
@@ -97,7 +97,7 @@ impl Device {
     pub fn rust_kernel<P: RustParameters>(
         &self,
         name: &str,
-        function: impl Fn(Block, P) + Send + Sync + 'static,
+        function: impl Fn(ThreadBlock, P) + Send + Sync + 'static,
     ) -> Result<Kernel> {
         let handle =
             self.hub().call(|executor| executor.load_rust_kernel(RustKernel::new(function)))?;

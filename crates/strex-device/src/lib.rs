@@ -38,9 +38,9 @@ pub use stream::Stream;
 pub use strex_bfc::{Cause as OutOfMemoryCause, OutOfMemory, Stats as MemoryStats};
 pub use strex_desc::ByteSize;
 pub use strex_platform::{
-    Architecture, Block, ContextHandle, Description, DeviceInfo, Error, ErrorKind, FunctionHandle,
-    Grid, MemoryInfo, Platform, Priority, Registry, Result, RustParameter, RustParameters,
-    StreamHandle,
+    Architecture, ContextHandle, Description, DeviceInfo, Error, ErrorKind, FunctionHandle, Grid,
+    MemoryInfo, Platform, Priority, Registry, Result, RustParameter, RustParameters, StreamHandle,
+    ThreadBlock,
 };
 pub use view::{View, ViewMut};
 

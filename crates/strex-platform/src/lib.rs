@@ -20,6 +20,6 @@ pub use handle::{
 pub use launch::{Argument, Function, Grid};
 pub use platform::{DeviceInfo, Platform};
 pub use registry::Registry;
-pub use rust_kernel::{Block, Parameter, RustKernel, RustParameter, RustParameters};
+pub use rust_kernel::{Parameter, RustKernel, RustParameter, RustParameters, ThreadBlock};
 pub use strex_desc::{Architecture, Description};
 pub use transfer::{Direction, Transfer};

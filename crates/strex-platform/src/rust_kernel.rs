@@ -31,14 +31,14 @@ impl Parameter {
 /// The block that one call of a Rust kernel stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Block {
+pub struct ThreadBlock {
     /// CUDA's `blockIdx`.
     pub index: [u32; 3],
     /// The shape of the launch.
     pub grid: Grid,
 }
 
-impl Block {
+impl ThreadBlock {
     /// The elements below `n` that this block covers in a one-dimensional grid.
     pub fn range(&self, n: usize) -> Range<usize> {
         let (index, width) = (self.index[0] as usize, self.grid.threads[0] as usize);
@@ -117,7 +117,7 @@ macro_rules! tuples {
 }
 tuples!(A B C D E F G H I J K L);
 
-type Body = dyn Fn(Block, &[*const c_void]) + Send + Sync;
+type Body = dyn Fn(ThreadBlock, &[*const c_void]) + Send + Sync;
 
 /// A Rust function that runs as a kernel: once for each block, on any thread.
 ///
@@ -130,7 +130,9 @@ pub struct RustKernel {
 
 impl RustKernel {
     /// Wraps a function of a block and a tuple of arguments.
-    pub fn new<P: RustParameters>(function: impl Fn(Block, P) + Send + Sync + 'static) -> Self {
+    pub fn new<P: RustParameters>(
+        function: impl Fn(ThreadBlock, P) + Send + Sync + 'static,
+    ) -> Self {
         // SAFETY: only `run` calls the body, and its caller vouches for the values.
         let body =
             move |block, values: &[*const c_void]| function(block, unsafe { P::read(values) });
@@ -148,7 +150,7 @@ impl RustKernel {
     ///
     /// There is one readable value of the right size for each parameter.
     pub unsafe fn run(&self, grid: &Grid, index: [u32; 3], values: &[*const c_void]) {
-        (self.body)(Block { index, grid: *grid }, values);
+        (self.body)(ThreadBlock { index, grid: *grid }, values);
     }
 }
 

@@ -109,7 +109,7 @@ impl Card {
 
     /// Sets its PCI bus id. By default that follows from its place in the machine.
     #[must_use]
-    pub fn with_bus_id(self, id: impl Into<String>) -> Self {
+    pub fn with_pci_bus_id(self, id: impl Into<String>) -> Self {
         Self { bus_id: Some(id.into()), ..self }
     }
 
@@ -188,7 +188,7 @@ impl Card {
             "memory" | "total" => self.with_memory(size()?),
             "free" => self.with_free_memory(size()?),
             "bandwidth" => self.with_bandwidth(size()?),
-            "bus" | "bus-id" => self.with_bus_id(value),
+            "bus" | "bus-id" => self.with_pci_bus_id(value),
             "multiprocessors" | "sms" => self.with_multiprocessors(
                 value.parse().map_err(|_| invalid(format!("{value:?} is not a whole number")))?,
             ),

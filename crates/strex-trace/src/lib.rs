@@ -23,7 +23,7 @@ pub use replay::{Failure, Place, Placement, Replay, rounded_up};
 #[cfg(feature = "report")]
 pub use report::Report;
 #[cfg(feature = "replay")]
-pub use strex_bfc::{Memory, Policy};
+pub use strex_bfc::{MemoryKind, Policy};
 #[cfg(feature = "replay")]
 pub use trace::{Event, Request, Trace};
 

@@ -9,8 +9,8 @@ use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use strex_bfc::{
-    AddressSource, Block, Error, MAX_BYTES, Memory, Options, OutOfMemory, Policy, SharedAllocator,
-    Source, Stats,
+    AddressSource, Block, Error, MAX_BYTES, MemoryKind, Options, OutOfMemory, Policy,
+    SharedAllocator, Source, Stats,
 };
 use strex_desc::ByteSize;
 
@@ -23,10 +23,10 @@ const DEFAULT_PAGE: u64 = 2 << 20;
 /// A trace and the allocator's options for it.
 ///
 /// ```
-/// use strex_trace::{Memory, Reader, Replay};
+/// use strex_trace::{MemoryKind, Reader, Replay};
 ///
 /// let trace = Reader::new().read("a 1 1024\na 2 1024\nf 1\na 3 2048\n".as_bytes())?;
-/// let replay = Replay::new(&trace).memory(Memory::Regions);
+/// let replay = Replay::new(&trace).memory(MemoryKind::Regions);
 /// assert_eq!(trace.peak_live_bytes(), 3072);
 /// assert_eq!(replay.min_fit(), Some(4096));
 /// assert!(replay.limit(3072).run().is_err());
@@ -37,7 +37,7 @@ const DEFAULT_PAGE: u64 = 2 << 20;
 pub struct Replay<'a> {
     pub(crate) trace: &'a Trace,
     pub(crate) policy: Policy,
-    memory: Option<Memory>,
+    memory: Option<MemoryKind>,
     pub(crate) limit: Option<u64>,
     growth: bool,
     garbage_collection: bool,
@@ -174,12 +174,13 @@ impl<'a> Replay<'a> {
 
     /// The options that the trace's header gives, and those of [`new`](Self::new) for the rest.
     pub fn as_recorded(trace: &'a Trace) -> Self {
-        let is = |key, value| trace.fact(key).is_some_and(|fact| fact.eq_ignore_ascii_case(value));
+        let is =
+            |key, value: &str| trace.fact(key).is_some_and(|fact| fact.eq_ignore_ascii_case(value));
         let limit = trace.fact("limit").and_then(|limit| limit.parse().ok());
-        let kinds = [Memory::Regions, Memory::Pages];
+        let kinds = [MemoryKind::Regions, MemoryKind::Pages];
         Self {
             policy: if is("policy", "tensorflow") { Policy::TensorFlow } else { Policy::Tight },
-            memory: kinds.into_iter().find(|&memory| is("memory", memory_name(memory))),
+            memory: kinds.into_iter().find(|&memory| is("memory", &memory.to_string())),
             limit: limit.map(|ByteSize(bytes)| bytes).filter(|&bytes| bytes != u64::MAX),
             growth: !is("growth", "off"),
             garbage_collection: !is("gc", "off"),
@@ -194,7 +195,7 @@ impl<'a> Replay<'a> {
 
     /// The kind of memory. Unless this is set, it is what a device would use: pages, but regions
     /// under TensorFlow's policy or a limit of less than a page.
-    pub fn memory(self, memory: Memory) -> Self {
+    pub fn memory(self, memory: MemoryKind) -> Self {
         Self { memory: Some(memory), ..self }
     }
 
@@ -280,7 +281,7 @@ impl<'a> Replay<'a> {
     pub fn min_fit(&self) -> Option<u64> {
         let memory = Self { limit: None, ..*self }.memory_in_use();
         let (unit, growth) =
-            if memory == Memory::Pages { (self.page_size, self.growth) } else { (UNIT, false) };
+            if memory == MemoryKind::Pages { (self.page_size, self.growth) } else { (UNIT, false) };
         let (replay, ops) = (self.memory(memory).growth(growth), self.ops());
         let fits = |units| replay.limit(units * unit).machine(identity).pass(&ops).is_ok();
 
@@ -303,7 +304,7 @@ impl<'a> Replay<'a> {
         Some(high * unit)
     }
 
-    pub(crate) fn memory_in_use(&self) -> Memory {
+    pub(crate) fn memory_in_use(&self) -> MemoryKind {
         strex_bfc::Allocator::new(self.source(), self.options()).memory()
     }
 
@@ -359,10 +360,10 @@ impl<'a> Replay<'a> {
 /// The options in words, such as `tight policy, pages of 2 MiB, no limit, growth on, collection on`.
 impl fmt::Display for Replay<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} policy, ", policy_name(self.policy))?;
+        write!(f, "{} policy, ", self.policy)?;
         match self.memory_in_use() {
-            Memory::Pages => write!(f, "pages of {}, ", ByteSize(self.page_size))?,
-            other => write!(f, "{}, ", memory_name(other))?,
+            MemoryKind::Pages => write!(f, "pages of {}, ", ByteSize(self.page_size))?,
+            other => write!(f, "{other}, ")?,
         }
         match self.limit {
             Some(limit) => write!(f, "a limit of {}, ", ByteSize(limit))?,
@@ -371,14 +372,6 @@ impl fmt::Display for Replay<'_> {
         let switch = |on| if on { "on" } else { "off" };
         write!(f, "growth {}, collection {}", switch(self.growth), switch(self.garbage_collection))
     }
-}
-
-pub(crate) fn policy_name(policy: Policy) -> &'static str {
-    if policy == Policy::TensorFlow { "tensorflow" } else { "tight" }
-}
-
-pub(crate) fn memory_name(memory: Memory) -> &'static str {
-    if memory == Memory::Pages { "pages" } else { "regions" }
 }
 
 /// A size as [`ByteSize`] prints it, but rounded up, so that it still fits when typed as a limit.

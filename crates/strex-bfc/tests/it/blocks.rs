@@ -1,6 +1,6 @@
 //! Placement, bad input, statistics and reports.
 
-use strex_bfc::{Cause, Error, FreeError, MAX_BYTES, Memory, Options, Policy, RequestError};
+use strex_bfc::{Cause, Error, FreeError, MAX_BYTES, MemoryKind, Options, Policy, RequestError};
 
 use crate::{BOTH, GIB, KIB, MIB, allocator, out_of_memory, preallocated};
 
@@ -136,7 +136,7 @@ fn the_report_tells_fragmentation_from_exhaustion() {
     assert_eq!(out_of_memory(allocator.allocate(2 * MIB)).cause(), Cause::Exhausted);
     allocator.free(blocks[2]).unwrap();
     let report = out_of_memory(allocator.allocate(2 * MIB));
-    assert_eq!((report.cause(), report.memory()), (Cause::Fragmented, Memory::Regions));
+    assert_eq!((report.cause(), report.memory()), (Cause::Fragmented, MemoryKind::Regions));
     assert_eq!(
         report.to_string(),
         "out of memory allocating 2.00 MiB: free memory is fragmented (limit 3.00 MiB, reserved \

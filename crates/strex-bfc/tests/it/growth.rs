@@ -1,12 +1,12 @@
 //! Growth, limits, back-pedalling, collection and trimming.
 
-use strex_bfc::{AddressSource, Allocator, Cause, Error, Memory, Options, Policy};
+use strex_bfc::{AddressSource, Allocator, Cause, Error, MemoryKind, Options, Policy};
 
 use crate::driver::{Driver, Fault};
 use crate::{BOTH, GIB, KIB, MIB, allocator, out_of_memory, preallocated};
 
 fn regions(policy: Policy) -> Options {
-    Options::new().memory(Memory::Regions).policy(policy)
+    Options::new().memory(MemoryKind::Regions).policy(policy)
 }
 
 #[test]
@@ -125,19 +125,19 @@ fn a_repeated_step_makes_no_driver_calls() {
             allocator.stats().source_calls
         };
         let calls = [(); 12].map(|()| step());
-        let warm_after = if memory == Memory::Pages { 0 } else { 3 };
+        let warm_after = if memory == MemoryKind::Pages { 0 } else { 3 };
         assert_eq!(calls[warm_after], calls[11], "{memory:?}, seed {seed}: {calls:?}");
     }
 }
 
 #[test]
 fn the_default_kind_of_memory_follows_the_policy_the_limit_and_the_source() {
-    assert_eq!(allocator(Options::new()).memory(), Memory::Pages);
-    assert_eq!(allocator(Options::new().policy(Policy::TensorFlow)).memory(), Memory::Regions);
-    assert_eq!(allocator(Options::new().limit(MIB)).memory(), Memory::Regions);
+    assert_eq!(allocator(Options::new()).memory(), MemoryKind::Pages);
+    assert_eq!(allocator(Options::new().policy(Policy::TensorFlow)).memory(), MemoryKind::Regions);
+    assert_eq!(allocator(Options::new().limit(MIB)).memory(), MemoryKind::Regions);
     let plain = AddressSource::new().with_page_size(None);
     assert_eq!(
-        Allocator::new(plain, Options::new().memory(Memory::Pages)).memory(),
-        Memory::Regions
+        Allocator::new(plain, Options::new().memory(MemoryKind::Pages)).memory(),
+        MemoryKind::Regions
     );
 }

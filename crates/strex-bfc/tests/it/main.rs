@@ -10,12 +10,12 @@ mod tensorflow;
 mod threads;
 mod work;
 
-use strex_bfc::{AddressSource, Allocator, Block, Error, Memory, Options, OutOfMemory};
+use strex_bfc::{AddressSource, Allocator, Block, Error, MemoryKind, Options, OutOfMemory};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
-const BOTH: [Memory; 2] = [Memory::Regions, Memory::Pages];
+const BOTH: [MemoryKind; 2] = [MemoryKind::Regions, MemoryKind::Pages];
 
 fn allocator(options: Options) -> Allocator<AddressSource> {
     Allocator::new(AddressSource::new(), options)
@@ -23,7 +23,7 @@ fn allocator(options: Options) -> Allocator<AddressSource> {
 
 /// One region of this size.
 fn preallocated(limit: u64) -> Options {
-    Options::new().memory(Memory::Regions).limit(limit).growth(false)
+    Options::new().memory(MemoryKind::Regions).limit(limit).growth(false)
 }
 
 #[track_caller]

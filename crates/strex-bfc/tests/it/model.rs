@@ -6,7 +6,8 @@ use std::ops::Range;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use strex_bfc::{
-    Allocator, Block, Error, FreeError, GRANULE, Hole, Lane, Memory, Options, Policy, Request, Tag,
+    Allocator, Block, Error, FreeError, GRANULE, Hole, Lane, MemoryKind, Options, Policy, Request,
+    Tag,
 };
 
 use crate::driver::{Driver, PAGE, overlaps};
@@ -15,7 +16,7 @@ use crate::{BOTH, KIB, MIB};
 
 #[derive(Clone, Debug)]
 struct Setup {
-    memory: Memory,
+    memory: MemoryKind,
     policy: Policy,
     limit: u64,
     capacity: u64,
@@ -228,7 +229,7 @@ impl Model {
         let live = self.live_spans();
         let pinned = card.memory.iter().filter(|&(&start, &size)| overlaps(&live, start, size));
         let slack = match self.setup.memory {
-            Memory::Regions => 0,
+            MemoryKind::Regions => 0,
             // The request's own ends may pin a mapping each.
             _ => 2 * card.memory.values().max().unwrap_or(&0).max(&PAGE) + 2 * PAGE,
         };
@@ -256,7 +257,8 @@ impl Model {
         let mut pieces: Vec<_> = self.live.iter().map(|(block, ..)| span(*block)).collect();
         pieces.extend(holes.iter().map(|hole| hole.address..hole.address + hole.size));
         pieces.sort_by_key(|piece| piece.start);
-        let spans = if self.setup.memory == Memory::Pages { &card.ranges } else { &card.memory };
+        let spans =
+            if self.setup.memory == MemoryKind::Pages { &card.ranges } else { &card.memory };
         let held = card.memory.iter().map(|(&start, size)| start..start + size);
         assert_eq!(runs(pieces.into_iter(), spans), runs(held, spans));
 

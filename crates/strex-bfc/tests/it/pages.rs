@@ -1,6 +1,6 @@
 //! Mapping and remapping.
 
-use strex_bfc::{AddressSource, Allocator, Cause, Memory, Options};
+use strex_bfc::{AddressSource, Allocator, Cause, MemoryKind, Options};
 
 use crate::driver::Driver;
 use crate::{GIB, KIB, MIB, allocator, out_of_memory};
@@ -58,6 +58,6 @@ fn a_source_with_only_short_ranges_gives_several() {
 
 #[test]
 fn a_limit_below_one_page_is_named_as_the_cause() {
-    let mut allocator = allocator(Options::new().memory(Memory::Pages).limit(MIB));
+    let mut allocator = allocator(Options::new().memory(MemoryKind::Pages).limit(MIB));
     assert!(out_of_memory(allocator.allocate(1)).remedy().contains("less than one page"));
 }

@@ -1,6 +1,6 @@
 //! Tags, and the ladder that a device climbs.
 
-use strex_bfc::{AddressSource, Allocator, Block, Growth, Lane, Memory, Options, Request};
+use strex_bfc::{AddressSource, Allocator, Block, Growth, Lane, MemoryKind, Options, Request};
 
 use crate::work::{Work, climb};
 use crate::{BOTH, GIB, KIB, MIB, preallocated};
@@ -109,7 +109,7 @@ fn busy_memory_never_goes_back_to_the_source() {
 
 #[test]
 fn growth_waits_for_the_requesters_own_free_region() {
-    let mut device = Device::new(Options::new().memory(Memory::Regions));
+    let mut device = Device::new(Options::new().memory(MemoryKind::Regions));
     let block = device.allocate(2 * MIB, A);
     device.free(block, A);
     let growth = device.allocator.grow(bytes(4 * MIB), A);

@@ -88,9 +88,9 @@ impl Job {
             Policy::Tensorflow => strex_trace::Policy::TensorFlow,
         });
         let memory = match (self.memory, self.policy) {
-            (Some(Memory::Pages), _) => Some(strex_trace::Memory::Pages),
+            (Some(Memory::Pages), _) => Some(strex_trace::MemoryKind::Pages),
             (Some(Memory::Regions), _) | (None, Some(Policy::Tensorflow)) => {
-                Some(strex_trace::Memory::Regions)
+                Some(strex_trace::MemoryKind::Regions)
             }
             (None, _) => None,
         };

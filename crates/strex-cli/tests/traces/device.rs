@@ -9,7 +9,7 @@ use crate::strex;
 
 #[test]
 fn a_devices_recording_replays_to_its_placements_and_explains_its_failure() {
-    for policy in [AllocatorPolicy::Tight, AllocatorPolicy::Tensorflow] {
+    for policy in [AllocatorPolicy::Tight, AllocatorPolicy::TensorFlow] {
         for memory in [MemoryKind::Pages, MemoryKind::Regions] {
             let folder = tempfile::tempdir().unwrap();
             let options = Options::new().allocator_policy(policy).memory_kind(memory);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use strex_bfc::{
-    Block, Error as BfcError, Guard, Lane, Memory, Options, Request, SharedAllocator, Stats,
+    Block, Error as BfcError, Guard, Lane, MemoryKind, Options, Request, SharedAllocator, Stats,
 };
 use strex_event::{Stamps, release};
 use strex_platform::Result;
@@ -40,7 +40,7 @@ impl PinnedPool {
         POOLS.get(&config.platform, config.numa_node, || {
             let source = PinnedSource { executor: config.executor.clone(), leak: false };
             let options = Options::new()
-                .memory(Memory::Regions)
+                .memory(MemoryKind::Regions)
                 .limit(config.pinned_limit)
                 .min_region(2 * CHUNK);
             Self {

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use strex_bfc::{Block, Cause, Growth, Guard, Lane, Memory, Request, SharedAllocator, Stats};
+use strex_bfc::{Block, Cause, Growth, Guard, Lane, MemoryKind, Request, SharedAllocator, Stats};
 use strex_event::{Hub, Stamps, release};
 use strex_platform::Result;
 use strex_trace::Recorder;
@@ -22,7 +22,7 @@ use strex_trace::Recorder;
 use super::quarantine::{Quarantine, poll, prune};
 use super::source::{Card, DeviceSource};
 use crate::setup::Config;
-use crate::{AllocatorPolicy, Stream, invalid, scope};
+use crate::{Stream, invalid, scope};
 
 /// Other threads can keep dropping busy blocks, so rung 5 is climbed at most this often.
 const MOST_HOST_WAITS: u32 = 16;
@@ -246,17 +246,16 @@ fn give_back(core: &mut Core<'_>, block: Block, stamps: Stamps) {
     core.free_tagged(block, stamps).expect("a block has one owner, which frees it once");
 }
 
-fn recorder(config: &Config, memory: Memory) -> Result<Option<Recorder>> {
+fn recorder(config: &Config, memory: MemoryKind) -> Result<Option<Recorder>> {
     let Some(path) = &config.record else { return Ok(None) };
     let (settings, switch) = (&config.settings, |on| if on { "on" } else { "off" });
-    let tight = settings.allocator_policy() == AllocatorPolicy::Tight;
     let page_size = config.executor.virtual_memory().map_or(2 << 20, |pages| pages.page_size());
     let created = Recorder::create(
         path,
         &[
             ("device", &config.info.description),
-            ("policy", &if tight { "tight" } else { "tensorflow" }),
-            ("memory", &if memory == Memory::Pages { "pages" } else { "regions" }),
+            ("policy", &settings.allocator_policy()),
+            ("memory", &memory),
             ("limit", &config.limit),
             ("page-size", &page_size),
             ("growth", &switch(settings.allow_growth())),

@@ -6,12 +6,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use strex_bfc::{Memory, Policy};
 use strex_platform::{DeviceInfo, Executor, Platform, Registry, Result};
 
 use super::limit::Limit;
 use super::notice::Notice;
-use super::{AllocatorPolicy, DeviceEntry, MemoryKind, Settings};
+use super::{DeviceEntry, MemoryKind, Settings};
 
 pub(crate) struct Config {
     pub(crate) name: String,
@@ -47,10 +46,7 @@ impl Config {
             .limit(limit.bytes)
             .growth(settings.allow_growth())
             .garbage_collection(settings.garbage_collection())
-            .policy(match settings.allocator_policy() {
-                AllocatorPolicy::Tight => Policy::Tight,
-                AllocatorPolicy::Tensorflow => Policy::TensorFlow,
-            });
+            .policy(settings.allocator_policy());
         if let Some(memory) = memory(entry, &*executor, settings) {
             allocator = allocator.memory(memory);
         }
@@ -74,17 +70,17 @@ impl Config {
 }
 
 /// The kind of memory, or `None` to leave the choice to the allocator.
-fn memory(entry: &DeviceEntry, executor: &dyn Executor, settings: &Settings) -> Option<Memory> {
+fn memory(entry: &DeviceEntry, executor: &dyn Executor, settings: &Settings) -> Option<MemoryKind> {
     match (settings.options.memory_kind, executor.virtual_memory()) {
         (None, Some(pages)) if pages.is_default() => None,
-        (Some(MemoryKind::Pages), Some(_)) => Some(Memory::Pages),
+        (Some(MemoryKind::Pages), Some(_)) => Some(MemoryKind::Pages),
         (Some(MemoryKind::Pages), None) => {
             let (name, source) = (&entry.name, settings.source("memory_kind"));
             let text = format!("{source} asks for pages, which {name} cannot map; using regions");
             Notice::Warning(text).report();
-            Some(Memory::Regions)
+            Some(MemoryKind::Regions)
         }
-        _ => Some(Memory::Regions),
+        _ => Some(MemoryKind::Regions),
     }
 }
 

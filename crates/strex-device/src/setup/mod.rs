@@ -18,6 +18,7 @@ mod values;
 pub(crate) use config::Config;
 pub use discovery::{BusAdjacency, DeviceEntry, IgnoredCard, UnavailablePlatform};
 pub use environment::Environment;
-pub use options::{AllocatorPolicy, MemoryKind, Options};
+pub use options::Options;
 pub use runtime::Runtime;
 pub use settings::{Origin, Setting, Settings};
+pub use strex_bfc::{MemoryKind, Policy as AllocatorPolicy};

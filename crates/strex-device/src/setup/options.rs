@@ -1,10 +1,11 @@
 //! What a program asks for in code or in its own configuration file.
 
-use std::fmt;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use strex_desc::{ByteSize, Capability};
+
+use super::{AllocatorPolicy, MemoryKind};
 
 /// How devices are chosen and how they use memory. What is left unset has its default.
 ///
@@ -46,7 +47,7 @@ impl Options {
 
     /// As TensorFlow does it: take the whole limit at the first allocation, and place by its rules.
     pub fn tensorflow() -> Self {
-        Self::new().allow_growth(false).allocator_policy(AllocatorPolicy::Tensorflow)
+        Self::new().allow_growth(false).allocator_policy(AllocatorPolicy::TensorFlow)
     }
 
     /// Insists on one platform, such as `cuda`, `rocm`, `host` or `sim`. By default the first that
@@ -130,7 +131,8 @@ impl Options {
     }
 
     /// How the allocator takes memory from the driver. The default is pages where the device
-    /// prefers them and the policy is tight, else regions.
+    /// prefers them and the policy is tight, else regions. A device that cannot map pages warns,
+    /// and uses regions.
     pub fn memory_kind(self, kind: MemoryKind) -> Self {
         Self { memory_kind: Some(kind), ..self }
     }
@@ -145,46 +147,5 @@ impl Options {
     /// ones `job.1.trace`, `job.2.trace` and so on.
     pub fn record(self, path: impl Into<PathBuf>) -> Self {
         Self { record: Some(path.into()), ..self }
-    }
-}
-
-/// The allocator's rules for placement and growth.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum AllocatorPolicy {
-    /// Holds as little memory as it can.
-    #[default]
-    Tight,
-    /// Places every block where TensorFlow would.
-    Tensorflow,
-}
-
-impl fmt::Display for AllocatorPolicy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Tight => "tight",
-            Self::Tensorflow => "tensorflow",
-        })
-    }
-}
-
-/// How the allocator takes memory from the driver.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum MemoryKind {
-    /// In separate allocations, which every device can do.
-    Regions,
-    /// As pages mapped into one range of addresses. A device that cannot warns, and uses regions.
-    Pages,
-}
-
-impl fmt::Display for MemoryKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Regions => "regions",
-            Self::Pages => "pages",
-        })
     }
 }

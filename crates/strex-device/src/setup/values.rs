@@ -81,7 +81,7 @@ pub(super) fn list(text: &str) -> impl Iterator<Item = &str> {
 }
 
 pub(super) fn policy(text: &str) -> Parsed<AllocatorPolicy> {
-    one_of([AllocatorPolicy::Tight, AllocatorPolicy::Tensorflow], text).ok_or("tight or tensorflow")
+    one_of([AllocatorPolicy::Tight, AllocatorPolicy::TensorFlow], text).ok_or("tight or tensorflow")
 }
 
 pub(super) fn memory_kind(text: &str) -> Parsed<MemoryKind> {

@@ -55,7 +55,7 @@ pub(crate) fn run(sim: &Sim, seed: u64, steps: usize) -> Result<()> {
         .allocator_policy(if rng.u8(..4) > 0 {
             AllocatorPolicy::Tight
         } else {
-            AllocatorPolicy::Tensorflow
+            AllocatorPolicy::TensorFlow
         });
     let mut program =
         Program { sides: Vec::new(), model: Vec::new(), downloads: Vec::new(), rng: rng.fork() };

@@ -35,7 +35,7 @@ fn a_recording_of_one_stream_replays_to_the_same_placements() -> Result<()> {
             .memory_cap(rng.u64(24..64) * MIB)
             .memory_kind([MemoryKind::Regions, MemoryKind::Pages][seed as usize % 2])
             .allocator_policy(
-                [AllocatorPolicy::Tight, AllocatorPolicy::Tensorflow][seed as usize / 2 % 2],
+                [AllocatorPolicy::Tight, AllocatorPolicy::TensorFlow][seed as usize / 2 % 2],
             );
         let rig = rig_with(options);
         let (stream, mut live, mut offsets) = (rig.device.stream(), Vec::new(), Vec::new());

@@ -158,7 +158,7 @@ fn an_unknown_numa_node_is_any_bus_and_is_not_reported() {
         fs::create_dir_all(&folder).unwrap();
         contents.inspect(|contents| fs::write(folder.join("numa_node"), contents).unwrap());
     }
-    let sim = sim(cases.map(|(id, ..)| Card::t4().with_bus_id(id)));
+    let sim = sim(cases.map(|(id, ..)| Card::t4().with_pci_bus_id(id)));
     let environment = Environment::empty().with_sysfs(sysfs.path());
     let runtime = Runtime::on_platform(sim.platform(), Options::new(), &environment).unwrap();
     for (index, (id, _, node)) in cases.into_iter().enumerate() {

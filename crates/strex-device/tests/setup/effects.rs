@@ -149,7 +149,7 @@ fn pinned_memory_is_pooled_for_each_numa_node() {
         std::fs::create_dir_all(&folder).unwrap();
         std::fs::write(folder.join("numa_node"), node).unwrap();
     }
-    let sim = sim(cards.map(|(id, _)| Card::t4().with_bus_id(id)));
+    let sim = sim(cards.map(|(id, _)| Card::t4().with_pci_bus_id(id)));
     let environment = Environment::empty().with_sysfs(sysfs.path());
     let runtime = Runtime::on_platform(sim.platform(), Options::new(), &environment).unwrap();
     let devices = [0, 1, 2].map(|index| runtime.open(index).unwrap());

@@ -212,7 +212,7 @@ fn compile_errors(rig: &Rig) -> Checked {
 }
 
 fn rust_function(rig: &Rig) -> Checked {
-    let count = |block: strex::Block, (out, n): (*mut u32, usize)| {
+    let count = |block: strex::ThreadBlock, (out, n): (*mut u32, usize)| {
         // SAFETY: `out` has `n` elements, and each is one block's.
         block.range(n).for_each(|i| unsafe { *out.add(i) = i as u32 });
     };

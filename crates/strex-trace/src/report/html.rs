@@ -12,7 +12,7 @@ use strex_desc::ByteSize;
 use super::plot::{Plot, script_safe};
 use super::{Analysis, Moment};
 use crate::read::shortened;
-use crate::replay::{memory_name, policy_name, rounded_up};
+use crate::replay::rounded_up;
 use crate::trace::{Event, Trace};
 
 const TOP_BLOCKS: usize = 15;
@@ -84,7 +84,7 @@ fn figures(analysis: &Analysis<'_>) -> String {
         "Peak reserved"
     };
     let own = analysis.own_fit();
-    let fit = format!("Smallest limit ({}, {})", policy_name(own.policy), memory_name(own.memory));
+    let fit = format!("Smallest limit ({}, {})", own.policy, own.memory);
     let figures = [
         ("peak-live", "Peak live", Some(live)),
         ("peak-demand", "With the failed request", (demand > live).then_some(demand)),
@@ -245,7 +245,7 @@ fn fits(analysis: &Analysis<'_>) -> String {
     };
     let mut rows = String::new();
     for fit in &analysis.fits {
-        let (policy, memory) = (policy_name(fit.policy), memory_name(fit.memory));
+        let (policy, memory) = (fit.policy, fit.memory);
         let cells = fit.bytes.map(|bytes| cells(rounded_up(bytes), bytes, "bar"));
         let cells = cells.unwrap_or_else(|| r#"<td colspan="4">No limit is large enough"#.into());
         rows += &format!(r#"<tr id="fit-{policy}-{memory}"><td>{policy}<td>{memory}{cells}"#);

@@ -9,18 +9,18 @@ use std::cmp::Reverse;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use strex_bfc::{Cause, Memory, Policy};
+use strex_bfc::{Cause, MemoryKind, Policy};
 use strex_desc::ByteSize;
 
 use self::layout::Layout;
-use crate::replay::{Replay, policy_name, rounded_up};
+use crate::replay::{Replay, rounded_up};
 use crate::trace::{Event, Trace, saturate};
 
-const CHOICES: [(Policy, Memory); 4] = [
-    (Policy::Tight, Memory::Pages),
-    (Policy::Tight, Memory::Regions),
-    (Policy::TensorFlow, Memory::Pages),
-    (Policy::TensorFlow, Memory::Regions),
+const CHOICES: [(Policy, MemoryKind); 4] = [
+    (Policy::Tight, MemoryKind::Pages),
+    (Policy::Tight, MemoryKind::Regions),
+    (Policy::TensorFlow, MemoryKind::Pages),
+    (Policy::TensorFlow, MemoryKind::Regions),
 ];
 
 /// One self-contained page on where a trace's memory went, and what limit would have fitted.
@@ -87,13 +87,13 @@ impl Report {
 #[derive(Clone, Copy)]
 struct Fit {
     policy: Policy,
-    memory: Memory,
+    memory: MemoryKind,
     bytes: Option<u64>,
 }
 
 impl Fit {
     fn describe(&self) -> Option<String> {
-        let how = if self.memory == Memory::Regions { " (preallocated)" } else { "" };
+        let how = if self.memory == MemoryKind::Regions { " (preallocated)" } else { "" };
         Some(rounded_up(self.bytes?) + how)
     }
 }
@@ -195,8 +195,8 @@ impl Analysis<'_> {
                      limit of {limit}; {subject} fits in {} with the {} policy{}.",
                     if is_fragmented { "fragmentation" } else { "rounding" },
                     best.describe().unwrap_or(fit),
-                    policy_name(best.policy),
-                    if best.memory == Memory::Pages { " and pages" } else { "" },
+                    best.policy,
+                    if best.memory == MemoryKind::Pages { " and pages" } else { "" },
                 )
             }
             (_, _, Some((asked, live))) => format!(

@@ -9,13 +9,13 @@ mod text;
 
 use std::io::Write;
 
-use strex_trace::{Event, Memory, Policy, Reader, Trace};
+use strex_trace::{Event, MemoryKind, Policy, Reader, Trace};
 
-const CHOICES: [(Policy, Memory); 4] = [
-    (Policy::Tight, Memory::Pages),
-    (Policy::Tight, Memory::Regions),
-    (Policy::TensorFlow, Memory::Pages),
-    (Policy::TensorFlow, Memory::Regions),
+const CHOICES: [(Policy, MemoryKind); 4] = [
+    (Policy::Tight, MemoryKind::Pages),
+    (Policy::Tight, MemoryKind::Regions),
+    (Policy::TensorFlow, MemoryKind::Pages),
+    (Policy::TensorFlow, MemoryKind::Regions),
 ];
 
 /// Sizes of every order of magnitude up to 32 MiB, freed in random order.

@@ -1,7 +1,7 @@
 use std::ops::ControlFlow;
 
 use strex_bfc::{AddressSource, Allocator, Cause, Options};
-use strex_trace::{Memory, Policy, Recorder, Replay, Trace, rounded_up};
+use strex_trace::{MemoryKind, Policy, Recorder, Replay, Trace, rounded_up};
 
 use crate::{CHOICES, random_trace, read};
 
@@ -19,7 +19,7 @@ fn lines(replay: Replay<'_>) -> (Vec<String>, Option<usize>) {
 #[test]
 fn placements_go_on_after_running_out() {
     let trace = read("a x 100\na zero 0\na big 2000\nf big\nf zero\na y 300\nf x\na z 1\n");
-    let replay = Replay::new(&trace).memory(Memory::Regions).limit(1024);
+    let replay = Replay::new(&trace).memory(MemoryKind::Regions).limit(1024);
     let expected = ["x 0 0 256", "zero OOM", "big OOM", "y 0 256 512", "z 0 0 256"];
     assert_eq!(lines(replay), (expected.map(String::from).to_vec(), Some(2)));
     assert_eq!(replay.run().unwrap_err().report().cause(), Cause::Exhausted);
@@ -39,7 +39,7 @@ fn the_smallest_limit_fits_and_just_below_it_does_not() {
         for (policy, memory) in CHOICES {
             let replay = Replay::new(&trace).policy(policy).memory(memory);
             let fit = replay.min_fit().unwrap();
-            let replay = replay.growth(memory == Memory::Pages);
+            let replay = replay.growth(memory == MemoryKind::Pages);
             assert!(fit >= trace.peak_live_bytes());
             assert!(replay.limit(fit).run().is_ok(), "seed {seed}: {replay}");
             assert!(replay.limit(fit).nanoseconds_per_event().unwrap() > 0.0);
@@ -68,9 +68,8 @@ fn a_refused_request_counts_towards_the_smallest_limit() {
 fn a_recording_replays_to_the_same_placements() {
     for (seed, (policy, memory)) in CHOICES.into_iter().enumerate() {
         let (file, limit, page) = (tempfile::NamedTempFile::new().unwrap(), 48 * MIB, 64 << 10);
-        let names = [format!("{policy:?}"), format!("{memory:?}")];
         let facts: [(_, &dyn std::fmt::Display); 4] =
-            [("policy", &names[0]), ("memory", &names[1]), ("limit", &limit), ("page-size", &page)];
+            [("policy", &policy), ("memory", &memory), ("limit", &limit), ("page-size", &page)];
         let mut recorder = Recorder::create(&file, &facts).unwrap();
         let source = AddressSource::new().with_page_size(Some(page));
         let options = Options::new().policy(policy).memory(memory).limit(limit);

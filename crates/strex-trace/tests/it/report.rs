@@ -1,5 +1,5 @@
 use serde_json::Value;
-use strex_trace::{Memory, Replay, Report};
+use strex_trace::{MemoryKind, Replay, Report};
 
 use crate::snapshot::{mid_run, pickle};
 use crate::{CHOICES, random_trace, read};
@@ -39,7 +39,7 @@ fn the_page_opens_with_the_answer() {
              fits in 6 MiB.",
         ),
         (
-            replay.memory(Memory::Regions).growth(false).limit(7 * MIB),
+            replay.memory(MemoryKind::Regions).growth(false).limit(7 * MIB),
             "This job needs only 6 MiB at once, but fragmentation makes it run out of memory under \
              a limit of 7 MiB; it fits in 6 MiB with the tight policy and pages.",
         ),
@@ -49,7 +49,7 @@ fn the_page_opens_with_the_answer() {
              fits in a limit of 6 MiB.",
         ),
         (
-            Replay::new(&snapshot).memory(Memory::Regions),
+            Replay::new(&snapshot).memory(MemoryKind::Regions),
             "This job has 5.5 KiB live at its peak and fits in a limit of 5.5 KiB (preallocated), \
              where PyTorch reserved 12 KiB.",
         ),
@@ -64,7 +64,7 @@ fn the_page_opens_with_the_answer() {
 #[test]
 fn a_failure_shows_its_moment_and_its_holes() {
     let trace = read("a 1 1024\na 2 1024\na 3 512\na 4 512\nf 1\nf 3\na 5 1536 0 matmul\n");
-    let report = report(Replay::new(&trace).memory(Memory::Regions).limit(3072));
+    let report = report(Replay::new(&trace).memory(MemoryKind::Regions).limit(3072));
     assert_eq!(data(&report)["failure"], 6);
     for part in [
         "At event 7, a request for <b>1.5 KiB</b> (matmul) found no room, with 1.5 KiB live.",
