@@ -7,7 +7,7 @@ use std::ops::ControlFlow;
 use std::process::ExitCode;
 
 use strex_desc::ByteSize;
-use strex_trace::{Failure, Replay, Trace, rounded_up};
+use strex_trace::{Failure, Replay, Trace};
 
 use self::job::{Job, progress};
 
@@ -92,11 +92,11 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
         drop(bar);
         match min_fit {
             Some(bytes) => {
-                let regions = failure.report().memory() == strex_trace::Memory::Regions;
+                let regions = failure.report().memory() == strex_trace::MemoryKind::Regions;
                 let flags = if regions { " --memory regions --growth off" } else { "" };
                 eprintln!(
                     "The trace completes with --limit {bytes}{flags} ({}).",
-                    rounded_up(bytes)
+                    ByteSize(bytes).rounded_up()
                 );
             }
             None => eprintln!("No limit is large enough for this trace."),
@@ -147,7 +147,11 @@ fn print_table(out: &mut impl Write, replay: &Replay<'_>, figures: &Figures) -> 
         ("PyTorch reserved", size(bytes), ratio(bytes) + "; may include earlier work")
     }));
     rows.extend(figures.min_fit_bytes.map(|bytes| {
-        ("Smallest limit", rounded_up(bytes), format!("{}; {bytes} bytes", ratio(bytes)))
+        (
+            "Smallest limit",
+            ByteSize(bytes).rounded_up().to_string(),
+            format!("{}; {bytes} bytes", ratio(bytes)),
+        )
     }));
     rows.push(("Driver calls", figures.driver_calls.to_string(), String::new()));
     rows.push(("Time per event", format!("{:.1} ns", figures.ns_per_event), String::new()));

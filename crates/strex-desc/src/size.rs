@@ -19,6 +19,16 @@ use crate::{ParseError, decimal};
 #[serde(transparent)]
 pub struct ByteSize(pub u64);
 
+impl ByteSize {
+    /// Rounds up to the digits that are printed, so that the text is enough when typed as a limit.
+    #[must_use]
+    pub fn rounded_up(self) -> Self {
+        let unit = 1u128 << (10 * (self.0.max(1).ilog2() / 10).min(3));
+        let hundredths = (u128::from(self.0) * 100).div_ceil(unit);
+        Self(u64::try_from(hundredths * unit / 100).unwrap_or(u64::MAX))
+    }
+}
+
 const EXPECTED: &str = "a size, such as 4096, 512MiB or 1.5G";
 
 impl FromStr for ByteSize {

@@ -36,11 +36,11 @@ pub use setup::*;
 pub use staging::{Download, DownloadFuture};
 pub use stream::Stream;
 pub use strex_bfc::{Cause as OutOfMemoryCause, OutOfMemory, Stats as MemoryStats};
-pub use strex_desc::ByteSize;
+pub use strex_desc::{ByteSize, Capability, Family, GfxTarget, ParseError};
 pub use strex_platform::{
     Architecture, ContextHandle, Description, DeviceInfo, Error, ErrorKind, FunctionHandle, Grid,
-    MemoryInfo, Platform, Priority, Registry, Result, RustParameter, RustParameters, StreamHandle,
-    ThreadBlock,
+    MemoryInfo, Parameter, Platform, Priority, Registry, Result, RustParameter, RustParameters,
+    StreamHandle, ThreadBlock,
 };
 pub use view::{View, ViewMut};
 

@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 pub mod cache;
+#[doc(hidden)] // Shared by `strex-cuda` and `strex-rocm`, which pin this crate's version.
 pub mod gpu;
 mod library;
 pub mod precompiled;
@@ -10,4 +11,5 @@ mod symbols;
 pub use library::Library;
 #[doc(hidden)]
 pub use strex_platform::Result as __Result;
+#[doc(hidden)]
 pub use symbols::{Declaration, Failure, Outcome, text};

@@ -27,6 +27,7 @@ pub fn store(
 
 /// The stored image for the first of the targets that has one, or else the reason why the compiler
 /// could not be used, with what was looked for.
+#[doc(hidden)]
 pub fn instead(
     reason: &Error,
     source: &str,

@@ -40,6 +40,7 @@ pub fn text(buffer: &[u8]) -> String {
 ///
 /// In `struct Table { fn f(x: T); }` the symbol is `f`. `struct Table(Names) { … }` also declares
 /// `Names`, through which the caller of `load` names each symbol.
+#[doc(hidden)]
 #[macro_export]
 macro_rules! symbols {
     ($($(#[$doc:meta])* $vis:vis struct $table:ident $(($names:ident))? { $($calls:tt)* })*) => {$(
@@ -108,6 +109,7 @@ macro_rules! symbols {
 }
 
 /// Declares constants, and a list of their names and values for tests to check against a header.
+#[doc(hidden)]
 #[macro_export]
 macro_rules! constants {
     ($(#[$doc:meta])* $vis:vis const $list:ident; $($name:ident: $t:ty = $value:expr;)*) => {

@@ -19,7 +19,7 @@ mod trace;
 pub use read::{ReadError, Reader};
 pub use record::Recorder;
 #[cfg(feature = "replay")]
-pub use replay::{Failure, Place, Placement, Replay, rounded_up};
+pub use replay::{Failure, Place, Placement, Replay};
 #[cfg(feature = "report")]
 pub use report::Report;
 #[cfg(feature = "replay")]
@@ -28,7 +28,7 @@ pub use strex_bfc::{MemoryKind, Policy};
 pub use trace::{Event, Request, Trace};
 
 /// The version of the text format that this crate writes, and the newest that it reads.
-pub const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 1;
 
 /// Every block's size and address are multiples of this.
 const UNIT: u64 = 256;

@@ -373,10 +373,3 @@ impl fmt::Display for Replay<'_> {
         write!(f, "growth {}, collection {}", switch(self.growth), switch(self.garbage_collection))
     }
 }
-
-/// A size as [`ByteSize`] prints it, but rounded up, so that it still fits when typed as a limit.
-pub fn rounded_up(bytes: u64) -> String {
-    let unit = 1u128 << (10 * (bytes.max(1).ilog2() / 10).min(3));
-    let hundredths = (u128::from(bytes) * 100).div_ceil(unit);
-    ByteSize(crate::trace::saturate(hundredths * unit / 100)).to_string()
-}

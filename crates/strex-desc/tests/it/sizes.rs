@@ -55,3 +55,15 @@ fn serde_writes_a_number_and_also_reads_text() {
     assert_eq!(serde_json::to_string(&sizes).unwrap(), "[1025,2048]");
     assert!(serde_json::from_str::<ByteSize>("-1").is_err());
 }
+
+#[test]
+fn a_size_that_is_rounded_up_never_prints_as_less() {
+    let print = |bytes| ByteSize(bytes).rounded_up().to_string();
+    assert_eq!([1 << 30, (1 << 30) + 1, 1000].map(print), ["1 GiB", "1.01 GiB", "1000 B"]);
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..10_000 {
+        let bytes = random.u64(..) >> random.u32(16..64);
+        let printed: ByteSize = print(bytes).parse().unwrap();
+        assert!((bytes..=bytes + bytes / 100).contains(&printed.0), "{bytes}");
+    }
+}

@@ -82,6 +82,7 @@ impl Runtime {
     /// # Errors
     ///
     /// If any would differ. The message has the value in force and its origin.
+    #[doc(hidden)] // For `strex::init`.
     pub fn confirm(&self, options: Options, environment: &Environment) -> Result<()> {
         let (asked, _) = resolve(options, environment)?;
         let conflicts: Vec<_> = std::iter::zip(asked.iter(), self.settings.iter())

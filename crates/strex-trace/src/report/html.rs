@@ -12,7 +12,6 @@ use strex_desc::ByteSize;
 use super::plot::{Plot, script_safe};
 use super::{Analysis, Moment};
 use crate::read::shortened;
-use crate::replay::rounded_up;
 use crate::trace::{Event, Trace};
 
 const TOP_BLOCKS: usize = 15;
@@ -94,7 +93,7 @@ fn figures(analysis: &Analysis<'_>) -> String {
     ];
     let tiles = figures.into_iter().filter_map(|(id, name, bytes)| {
         let bytes = bytes?;
-        let size = if id == "min-fit" { rounded_up(bytes) } else { ByteSize(bytes).to_string() };
+        let size = if id == "min-fit" { ByteSize(bytes).rounded_up() } else { ByteSize(bytes) };
         let exact = format!(r#"data-bytes="{bytes}" title="{} bytes""#, grouped(bytes));
         Some(format!(r#"<div><dt>{name}</dt><dd id="{id}" {exact}>{size}</dd></div>"#))
     });
@@ -246,7 +245,8 @@ fn fits(analysis: &Analysis<'_>) -> String {
     let mut rows = String::new();
     for fit in &analysis.fits {
         let (policy, memory) = (fit.policy, fit.memory);
-        let cells = fit.bytes.map(|bytes| cells(rounded_up(bytes), bytes, "bar"));
+        let cells =
+            fit.bytes.map(|bytes| cells(ByteSize(bytes).rounded_up().to_string(), bytes, "bar"));
         let cells = cells.unwrap_or_else(|| r#"<td colspan="4">No limit is large enough"#.into());
         rows += &format!(r#"<tr id="fit-{policy}-{memory}"><td>{policy}<td>{memory}{cells}"#);
     }

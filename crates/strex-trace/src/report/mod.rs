@@ -13,7 +13,7 @@ use strex_bfc::{Cause, MemoryKind, Policy};
 use strex_desc::ByteSize;
 
 use self::layout::Layout;
-use crate::replay::{Replay, rounded_up};
+use crate::replay::Replay;
 use crate::trace::{Event, Trace, saturate};
 
 const CHOICES: [(Policy, MemoryKind); 4] = [
@@ -94,7 +94,7 @@ struct Fit {
 impl Fit {
     fn describe(&self) -> Option<String> {
         let how = if self.memory == MemoryKind::Regions { " (preallocated)" } else { "" };
-        Some(rounded_up(self.bytes?) + how)
+        Some(format!("{}{how}", ByteSize(self.bytes?).rounded_up()))
     }
 }
 

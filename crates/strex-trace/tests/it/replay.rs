@@ -1,7 +1,7 @@
 use std::ops::ControlFlow;
 
 use strex_bfc::{AddressSource, Allocator, Cause, Options};
-use strex_trace::{MemoryKind, Policy, Recorder, Replay, Trace, rounded_up};
+use strex_trace::{MemoryKind, Policy, Recorder, Replay, Trace};
 
 use crate::{CHOICES, random_trace, read};
 
@@ -122,15 +122,4 @@ fn tensorflows_policy_has_regions_unless_told_otherwise() {
         replay.to_string(),
         "tensorflow policy, regions, no limit, growth on, collection on"
     );
-}
-
-#[test]
-fn a_printed_limit_is_never_below_the_exact_one() {
-    assert_eq!([1 << 30, (1 << 30) + 1, 1000].map(rounded_up), ["1 GiB", "1.01 GiB", "1000 B"]);
-    let mut random = fastrand::Rng::with_seed(1);
-    for _ in 0..10_000 {
-        let bytes = random.u64(..) >> random.u32(16..64);
-        let printed: strex_desc::ByteSize = rounded_up(bytes).parse().unwrap();
-        assert!((bytes..=bytes + bytes / 100).contains(&printed.0), "{bytes}");
-    }
 }
