@@ -10,7 +10,19 @@ macro_rules! pages {
 
 pages! {
     readme: "README.md",
+    allocator: "docs/allocator.md",
+    architecture: "docs/architecture.md",
+    backends: "docs/backends.md",
+    exec: "docs/exec.md",
+    hardware: "docs/hardware.md",
     integration: "docs/integration.md",
+    kernels: "docs/kernels.md",
     memory: "docs/memory.md",
+    pytorch: "docs/pytorch.md",
+    settings: "docs/settings.md",
+    simulator: "docs/simulator.md",
     streams: "docs/streams.md",
+    tensorflow: "docs/tensorflow.md",
+    testing: "docs/testing.md",
+    traces: "docs/traces.md",
 }

@@ -39,8 +39,12 @@ impl<'a> ArgumentList<'a> {
             return Ok(());
         };
         let (number, given, wanted) = (index + 1, self.arguments[index].size, sizes[index]);
+        let hint = match (given, wanted, self.arguments[index].extent) {
+            (4 | 8, ..=8, None) => "; a literal with no suffix is an `i32` or an `f64`",
+            _ => "",
+        };
         Err(invalid(format_args!(
-            "argument {number} has {given} bytes, but its parameter has {wanted}"
+            "argument {number} has {given} bytes, but its parameter has {wanted}{hint}"
         )))
     }
 }
@@ -66,13 +70,14 @@ pub(crate) mod sealed {
 /// | Rust | Kernel |
 /// |---|---|
 /// | A number, or any [`Pod`] struct | The same, by value |
-/// | `&Buffer<T>` or [`View`] | `const T*` |
-/// | `&mut Buffer<T>` or [`ViewMut`] | `T*` |
+/// | `&Buffer<T>`, [`View`] or `&ViewMut` | `const T*` |
+/// | `&mut Buffer<T>`, [`ViewMut`] or `&mut ViewMut` | `T*` |
 /// | [`Null`] | A null pointer |
 /// | [`Indirect`] | No parameter |
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be an argument of a kernel",
-    note = "pass a number, a `Pod` struct, `&buffer`, `&mut buffer` or a view; upload host data first"
+    note = "pass a number, a `Pod` struct, `&buffer`, `&mut buffer` or a view; upload host data first",
+    note = "a buffer in an `Arc` is `&*buffer` to read, or `buffer.shared_mut()` to write"
 )]
 pub trait KernelArgument: sealed::Argument {}
 
@@ -80,7 +85,7 @@ pub trait KernelArgument: sealed::Argument {}
 /// time, a `&[&dyn KernelArgument]`.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a tuple of kernel arguments",
-    note = "a single argument is written `(x,)`"
+    note = "a single argument is written `(x,)`, and a `Vec<&dyn KernelArgument>` as `&list[..]`"
 )]
 pub trait KernelArguments: sealed::Arguments {}
 
@@ -90,7 +95,7 @@ pub trait Uses: sealed::Uses {
     /// Their device pointers, in the same shape.
     type Pointers;
 
-    /// Their device pointers.
+    #[doc(hidden)]
     fn pointers(&self) -> Self::Pointers;
 }
 
@@ -159,6 +164,7 @@ buffers! {
     &mut Buffer<T> => *mut T, true, |buffer| (&buffer.storage, &buffer.span);
     View<'_, T> => *const T, false, |view| (view.storage, &view.span);
     ViewMut<'_, T> => *mut T, true, |view| (view.0.storage, &view.0.span);
+    &ViewMut<'_, T> => *const T, false, |view| (view.0.storage, &view.0.span);
     &mut ViewMut<'_, T> => *mut T, true, |view| (view.0.storage, &view.0.span);
 }
 

@@ -177,8 +177,16 @@ impl Stream {
     /// a buffer that was allocated before. Only this thread's work is recorded: other threads go on
     /// using the stream.
     pub fn capture<R>(&self, body: impl FnOnce() -> Result<R>) -> Result<(Graph, R)> {
+        self.try_capture(body)
+    }
+
+    /// As [`capture`](Self::capture), for a `body` that returns a framework's own error type.
+    pub fn try_capture<R, E: From<Error>>(
+        &self,
+        body: impl FnOnce() -> Result<R, E>,
+    ) -> Result<(Graph, R), E> {
         if scope::is_capturing() {
-            return Err(invalid("this thread is already capturing"));
+            return Err(invalid("this thread is already capturing").into());
         }
         self.check_live()?;
         self.device.work().reap();

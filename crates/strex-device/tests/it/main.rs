@@ -10,3 +10,4 @@ mod process;
 mod random;
 mod recording;
 mod support;
+mod tensors;
