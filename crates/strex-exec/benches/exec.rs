@@ -6,7 +6,7 @@ use std::hint::black_box;
 use std::time::Duration;
 
 use strex::{Device, Options};
-use strex_exec::{Executor, Op, OpGraph, Plan, StreamPolicy, Tensor};
+use strex_exec::{Op, OpExecutor, OpGraph, Plan, StreamPolicy, Tensor};
 use tracing::Level;
 
 /// The least of several times, in nanoseconds for each of `count` things.
@@ -60,7 +60,7 @@ fn span_cost() -> f64 {
 
 fn main() -> strex::Result<()> {
     let device = Device::open_with(strex::host::platform()?, 0, Options::new())?;
-    let (executor, policy) = (Executor::new(&device), StreamPolicy::new().max_streams(4));
+    let (executor, policy) = (OpExecutor::new(&device), StreamPolicy::new().max_streams(4));
     let x = Tensor::upload(&device.stream(), &[], &[1.0f32])?;
     let run_cost = |nodes, fan_in| {
         let plan = Plan::new(graph(nodes, fan_in), &policy).unwrap();

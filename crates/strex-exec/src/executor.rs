@@ -15,14 +15,14 @@ use crate::{Op, OpContext, Plan, Tensor, invalid};
 ///
 /// Its stream 0 is the device's main stream, and it creates the others when a plan first needs them.
 #[derive(Clone, Debug)]
-pub struct Executor {
+pub struct OpExecutor {
     device: Device,
     streams: Arc<Mutex<Vec<Stream>>>,
     sync_every_op: bool,
     pub(crate) async_timeout: Duration,
 }
 
-impl Executor {
+impl OpExecutor {
     /// An executor that never waits for the device, and waits for asynchronous ops without a limit.
     pub fn new(device: &Device) -> Self {
         Self {
@@ -68,7 +68,7 @@ impl Executor {
     ) -> Result<Vec<Tensor>> {
         if op.is_async() {
             return Err(invalid(format_args!(
-                "{} can only be asynchronous; use `Executor::start` or a graph",
+                "{} can only be asynchronous; use `OpExecutor::start` or a graph",
                 op.signature
             )));
         }
@@ -145,13 +145,13 @@ impl Inbox {
     }
 }
 
-/// An op that [`Executor::start`] has started. Dropping this cancels it.
+/// An op that [`OpExecutor::start`] has started. Dropping this cancels it.
 #[derive(Debug)]
 #[must_use = "dropping this cancels the op"]
 pub struct Pending {
     /// A synchronous op's.
     outputs: Tensors,
-    awaited: Option<(Inbox, Executor, Arc<Signature>)>,
+    awaited: Option<(Inbox, OpExecutor, Arc<Signature>)>,
 }
 
 impl Pending {

@@ -16,7 +16,7 @@ mod tensor;
 pub use assign::StreamPolicy;
 pub use context::{AsyncContext, OpContext};
 pub use dtype::{DataType, Element};
-pub use executor::{Executor, Pending};
+pub use executor::{OpExecutor, Pending};
 pub use graph::{NodeId, OpGraph, Output};
 pub use op::{AsyncOpKernel, Op, OpKernel, Role};
 pub use plan::Plan;

@@ -10,7 +10,7 @@ use strex_device::{Mark, Result, Stream};
 
 use crate::context::{Report, Tensors};
 use crate::executor::Inbox;
-use crate::{Executor, OpContext, Plan, Tensor, invalid};
+use crate::{OpContext, OpExecutor, Plan, Tensor, invalid};
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
@@ -21,7 +21,7 @@ enum State {
 }
 
 pub(crate) struct Run<'a> {
-    executor: &'a Executor,
+    executor: &'a OpExecutor,
     plan: &'a Plan,
     streams: &'a [Stream],
     states: Vec<State>,
@@ -40,7 +40,7 @@ pub(crate) struct Run<'a> {
 
 impl<'a> Run<'a> {
     pub(crate) fn new(
-        executor: &'a Executor,
+        executor: &'a OpExecutor,
         plan: &'a Plan,
         streams: &'a [Stream],
         feeds: Vec<Tensor>,

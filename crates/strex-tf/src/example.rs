@@ -5,14 +5,14 @@ use std::ffi::CStr;
 use strex::{Grid, Result};
 
 use crate::boundary::logged;
-use crate::{Context, Op, register};
+use crate::{OpContext, OpKernel, register};
 
 struct Relu;
 
-impl Op for Relu {
+impl OpKernel for Relu {
     const NAME: &CStr = c"Relu";
 
-    fn compute(context: &Context) -> Result<()> {
+    fn compute(context: &OpContext) -> Result<()> {
         let input = context.input::<f32>(0)?;
         let mut output = context.output::<f32>(0, input.shape())?;
         let kernel = context.kernel(include_str!("relu.cu"), "relu")?;

@@ -13,4 +13,4 @@ mod stats;
 #[cfg(test)]
 mod tests;
 
-pub use op::{Context, Element, Op, Tensor, register};
+pub use op::{Element, OpContext, OpKernel, Tensor, register};

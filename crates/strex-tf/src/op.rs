@@ -13,14 +13,14 @@ use crate::memory::Place;
 use crate::plugin::DEVICE_TYPE;
 
 /// The kernel of one of TensorFlow's ops, on every strex device.
-pub trait Op {
+pub trait OpKernel {
     /// The op's name, such as `Relu`.
     const NAME: &CStr;
 
     /// Allocates the outputs, and queues the work on the context's stream.
     ///
     /// An error or a panic fails the op.
-    fn compute(context: &Context) -> Result<()>;
+    fn compute(context: &OpContext) -> Result<()>;
 }
 
 mod sealed {
@@ -48,7 +48,7 @@ elements!(f32 = TF_FLOAT, f64 = TF_DOUBLE, i32 = TF_INT32, i64 = TF_INT64, u8 = 
 /// # Errors
 ///
 /// If the process has no TensorFlow, or that refuses the kernel.
-pub fn register<O: Op, E: Element>() -> Result<()> {
+pub fn register<O: OpKernel, E: Element>() -> Result<()> {
     // SAFETY: the builder and the status are live, and TensorFlow copies the name.
     register_with::<O>(|api, kernel, status| unsafe {
         (api.TF_KernelBuilder_TypeConstraint)(
@@ -60,7 +60,7 @@ pub fn register<O: Op, E: Element>() -> Result<()> {
     })
 }
 
-pub(crate) fn register_with<O: Op>(
+pub(crate) fn register_with<O: OpKernel>(
     configure: impl FnOnce(&Api, *mut TF_KernelBuilder, Status),
 ) -> Result<()> {
     let name = O::NAME.into();
@@ -79,12 +79,12 @@ pub(crate) fn register_with<O: Op>(
 /// # Safety
 ///
 /// `raw` is the context of a running op on a strex device.
-unsafe extern "C" fn compute<O: Op>(_state: *mut c_void, raw: *mut TF_OpKernelContext) {
+unsafe extern "C" fn compute<O: OpKernel>(_state: *mut c_void, raw: *mut TF_OpKernelContext) {
     let run = || {
         // SAFETY: the context is live, and its stream is one that this plugin made.
         let stream = with_status(|api, status| unsafe { (api.TF_GetStream)(raw, status) })?;
         let stream = stream.ok_or_else(|| invalid("the op has no stream"))?.clone();
-        O::compute(&Context { raw, stream })
+        O::compute(&OpContext { raw, stream })
     };
     // A failure goes to the context, so the copy of it that comes back is of no use.
     drop(with_status(|api, status| {
@@ -97,12 +97,12 @@ unsafe extern "C" fn compute<O: Op>(_state: *mut c_void, raw: *mut TF_OpKernelCo
 
 /// One run of an op.
 #[derive(Debug)]
-pub struct Context {
+pub struct OpContext {
     raw: *mut TF_OpKernelContext,
     stream: Stream,
 }
 
-impl Context {
+impl OpContext {
     /// The stream to queue the work on.
     pub fn stream(&self) -> &Stream {
         &self.stream

@@ -9,7 +9,7 @@ use strex::{Device, Result};
 
 use crate::abi::*;
 use crate::boundary::{logged, with_status};
-use crate::op::{Context, Op, register_with};
+use crate::op::{OpContext, OpKernel, register_with};
 
 fn figures(device: &Device) -> SP_AllocatorStats {
     let (stats, limit) = (device.memory_stats(), signed(device.memory_limit()));
@@ -54,10 +54,10 @@ pub(crate) extern "C" fn device_memory_usage(
 
 struct MemoryStats;
 
-impl Op for MemoryStats {
+impl OpKernel for MemoryStats {
     const NAME: &CStr = c"StrexMemoryStats";
 
-    fn compute(context: &Context) -> Result<()> {
+    fn compute(context: &OpContext) -> Result<()> {
         let all = figures(context.stream().device());
         let values = [
             all.bytes_in_use,

@@ -3,7 +3,9 @@
 //! `cargo run -p strex-exec --example branches`
 
 use strex::{Device, Error, ErrorKind, Grid, Kernel, Module, Result};
-use strex_exec::{Executor, Op, OpContext, OpGraph, OpKernel, Output, Plan, StreamPolicy, Tensor};
+use strex_exec::{
+    Op, OpContext, OpExecutor, OpGraph, OpKernel, Output, Plan, StreamPolicy, Tensor,
+};
 
 const ROWS: usize = 16;
 const WIDTH: usize = 64;
@@ -87,7 +89,7 @@ fn main() -> Result<()> {
     let device = strex::open(0)?;
     println!("{device}");
     let module = device.compile(include_str!("kernels.cu"))?;
-    let (executor, stream) = (Executor::new(&device), device.stream());
+    let (executor, stream) = (OpExecutor::new(&device), device.stream());
     let input = random(0, ROWS * WIDTH);
     let expected = reference(&input);
     for streams in [1, TOWERS] {

@@ -4,7 +4,7 @@ use std::fmt::Debug;
 
 use strex::sim::{Card, Schedule, Sim};
 use strex::{Device, Grid, Kernel, Options, Result};
-use strex_exec::{Executor, Op, OpContext, OpGraph, Plan, StreamPolicy, Tensor};
+use strex_exec::{Op, OpContext, OpExecutor, OpGraph, Plan, StreamPolicy, Tensor};
 
 pub(crate) const LEN: usize = 64;
 pub(crate) const BYTES: u64 = 256;
@@ -12,7 +12,7 @@ pub(crate) const BYTES: u64 = 256;
 pub(crate) struct Rig {
     pub(crate) sim: Sim,
     pub(crate) device: Device,
-    pub(crate) executor: Executor,
+    pub(crate) executor: OpExecutor,
     pub(crate) mix: Kernel,
 }
 
@@ -28,7 +28,7 @@ pub(crate) fn rig_with(schedule: Schedule, seed: u64, options: Options) -> Rig {
         // SAFETY: `mix_into` gives both `n` elements.
         block.range(n).for_each(|i| unsafe { *y.add(i) = mixed(*y.add(i), *x.add(i)) });
     });
-    Rig { mix: mix.unwrap(), executor: Executor::new(&device), sim, device }
+    Rig { mix: mix.unwrap(), executor: OpExecutor::new(&device), sim, device }
 }
 
 pub(crate) fn mixed(y: u32, x: u32) -> u32 {

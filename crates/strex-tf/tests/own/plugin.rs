@@ -2,14 +2,14 @@
 
 use std::ffi::CStr;
 
-use strex_tf::{Context, Op, register};
+use strex_tf::{OpContext, OpKernel, register};
 
 struct OnesLike;
 
-impl Op for OnesLike {
+impl OpKernel for OnesLike {
     const NAME: &CStr = c"OnesLike";
 
-    fn compute(context: &Context) -> strex::Result<()> {
+    fn compute(context: &OpContext) -> strex::Result<()> {
         let input = context.input::<f32>(0)?;
         let mut output = context.output::<f32>(0, input.shape())?;
         context.stream().fill(output.view_mut()?, 1.0)
@@ -19,10 +19,10 @@ impl Op for OnesLike {
 /// Makes the mistake that the length of its input selects.
 struct Faulty;
 
-impl Op for Faulty {
+impl OpKernel for Faulty {
     const NAME: &CStr = c"Neg";
 
-    fn compute(context: &Context) -> strex::Result<()> {
+    fn compute(context: &OpContext) -> strex::Result<()> {
         match context.input::<f32>(0)?.shape() {
             [1] => context.input::<i64>(0).map(drop),
             [2] => context.input::<f32>(1).map(drop),
