@@ -122,12 +122,11 @@ impl Events for Flawed<dyn Executor> {
     }
 
     unsafe fn wait_event(&self, stream: StreamHandle, event: EventHandle) -> Result<()> {
-        // SAFETY: the caller's promise is the same.
         if self.1 == Flaw::DropsWaits {
-            Ok(())
-        } else {
-            unsafe { self.0.wait_event(stream, event) }
+            return Ok(());
         }
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.0.wait_event(stream, event) }
     }
 
     unsafe fn query_event(&self, event: EventHandle) -> Result<bool> {
