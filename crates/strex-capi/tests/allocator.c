@@ -70,7 +70,8 @@ static void figures_follow_use_and_running_out_loses_nothing(void) {
 static void reuse_follows(void *home, void *user, void *next) {
     void *first = allocate(40 * MIB, 0, home);
     CHECK(strex_record_stream(first, user) == STREX_OK);
-    synchronize(home);
+    /* strex learns that the work so far is complete, so only the free can cover the fill. */
+    CHECK(strex_free(allocate(1, 0, home)) == STREX_OK && strex_trim(0, NULL) == STREX_OK);
     hold(user, 1);
     fill(first, 1, 256, user);
     CHECK(strex_free(first) == STREX_OK);
