@@ -13,7 +13,7 @@ check() {
   TF_PLUGGABLE_DEVICE_LIBRARY_PATH=$(realpath "${CARGO_TARGET_DIR:-target}/debug/$1") \
     "$python" crates/strex-tf/tests/plugin.py "${@:2}"
 }
-export STREX_PLATFORM=host TF_PER_DEVICE_MEMORY_LIMIT_MB=64 TF_CPP_MIN_LOG_LEVEL=2
+export STREX_PLATFORM=host TF_PER_DEVICE_MEMORY_LIMIT_MB=64 TF_CPP_MIN_LOG_LEVEL=2 RUST_BACKTRACE=0
 
 cargo build --quiet --package strex-tf --no-default-features --example own_plugin
 check examples/libown_plugin.so OwnKernels

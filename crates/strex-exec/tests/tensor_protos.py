@@ -1,7 +1,7 @@
-"""Has TensorFlow write tensors, and read each back, into FOLDER/all.txt and a sample, FOLDER/few.txt.
+"""Has TensorFlow write tensors, and read each back, into FOLDER/all.txt and a sample, few.txt.
 
-A line is `type encoding shape message values`, the last two in hexadecimal. The values are those that
-TensorFlow's C++ parser gives, or `unsupported` for a type that is not plain data.
+A line is `type encoding shape message values`, the last two in hexadecimal. The values are those
+that TensorFlow's C++ parser gives, or `unsupported` for a type that is not plain data.
 """
 
 import sys

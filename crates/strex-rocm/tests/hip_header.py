@@ -16,9 +16,7 @@ from pathlib import Path
 from rocm.bindings import hip
 
 FOLDER = Path(hip.__file__).parent
-DECLARATIONS = (FOLDER / "cyhip.pxd").read_text() + (
-    FOLDER / "cyhiprtc.pxd"
-).read_text()
+DECLARATIONS = (FOLDER / "cyhip.pxd").read_text() + (FOLDER / "cyhiprtc.pxd").read_text()
 BUILT_IN = {
     "char",
     "const",
