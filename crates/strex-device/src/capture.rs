@@ -7,7 +7,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use strex_event::{Hub, release};
 use strex_platform::{
@@ -27,8 +27,8 @@ pub(crate) struct Recording {
     private: PrivateStream,
     /// Each storage by its serial, and whether the graph writes it.
     uses: BTreeMap<u64, (Arc<Storage>, bool)>,
-    /// The storages that were allocated in the capture, in order.
-    pool: Vec<(u64, Span)>,
+    /// The storages that were allocated in the capture, with their addresses, by size and serial.
+    pool: BTreeMap<(usize, u64), (Weak<Storage>, u64)>,
     modules: Vec<Arc<Loaded>>,
 }
 
@@ -65,15 +65,11 @@ impl Recording {
 
     /// The smallest dropped storage of the pool that holds `bytes` and is at most twice as large.
     pub(crate) fn reuse(&self, stream: &Stream, bytes: usize) -> Option<(Arc<Storage>, Span)> {
-        let fitting = self.pool.iter().filter(|(_, span)| {
-            self.records(stream) && bytes <= span.bytes && span.bytes / 2 <= bytes
-        });
-        let dropped = fitting
-            .map(|(key, span)| (&self.uses[key].0, span))
-            .filter(|(storage, _)| Arc::strong_count(storage) == 1);
-        dropped
-            .min_by_key(|(_, span)| span.bytes)
-            .map(|(storage, span)| (storage.clone(), span.part(0, bytes)))
+        let sizes = (bytes, 0)..=(bytes.saturating_mul(2), u64::MAX);
+        let mut fitting = self.records(stream).then(|| self.pool.range(sizes))?;
+        let (_, (storage, address)) =
+            fitting.find(|(_, (storage, _))| storage.strong_count() == 1)?;
+        Some((storage.upgrade()?, Span { address: *address, bytes }))
     }
 
     /// Adds a new allocation to the pool. It may come to share memory, so every replay writes it.
@@ -85,7 +81,7 @@ impl Recording {
     ) -> Option<()> {
         self.records(stream).then(|| {
             self.uses.insert(storage.serial, (storage.clone(), true));
-            self.pool.push((storage.serial, span));
+            self.pool.insert((span.bytes, storage.serial), (Arc::downgrade(storage), span.address));
         })
     }
 
@@ -195,7 +191,7 @@ impl Stream {
             timeline: self.timeline.id(),
             private,
             uses: BTreeMap::new(),
-            pool: Vec::new(),
+            pool: BTreeMap::new(),
             modules: Vec::new(),
         };
         let (mut recording, result) = scope::in_capture(recording, body);

@@ -110,7 +110,11 @@ impl Stream {
     }
 
     /// The direction, if this stream's driver can make the copy by itself.
-    fn direction(&self, destination: View<'_, u8>, source: View<'_, u8>) -> Option<Direction> {
+    pub(crate) fn direction(
+        &self,
+        destination: View<'_, u8>,
+        source: View<'_, u8>,
+    ) -> Option<Direction> {
         let here = |side: View<'_, u8>| self.reaches(&side.used(false));
         let host = |side: View<'_, u8>| {
             side.storage.is_pinned && side.storage.device.hub().is_sibling_of(self.device.hub())

@@ -17,11 +17,15 @@ impl Stream {
             let device = &side.storage.device;
             if device.is_same_card(&self.device) { self.clone() } else { device.stream() }
         };
-        let (writer, reader) = (stream_for(destination), stream_for(source));
+        let reader = stream_for(source);
+        let writer =
+            if destination.storage.is_pinned { reader.clone() } else { stream_for(destination) };
         writer.check_live()?;
         let on_cards = !destination.storage.is_pinned && !source.storage.is_pinned;
         let siblings = writer.device.hub().is_sibling_of(reader.device.hub());
-        if !(on_cards && siblings && writer.copy_directly(destination, source)?) {
+        if writer.direction(destination, source).is_some() {
+            writer.copy(ViewMut(destination), source)?;
+        } else if !(on_cards && siblings && writer.copy_from_peer(destination, source)?) {
             let chunk = reader.device.pinned_pool().chunk();
             for offset in (0..source.len()).step_by(chunk) {
                 let to =
@@ -40,12 +44,9 @@ impl Stream {
         if writer != *self { self.wait_for(&writer.mark()?) } else { Ok(()) }
     }
 
-    /// Copies to this card from one of its platform, if the driver has a direct way.
-    fn copy_directly(&self, destination: View<'_, u8>, source: View<'_, u8>) -> Result<bool> {
+    /// Copies to this card from another of its platform, if the driver has a direct way.
+    fn copy_from_peer(&self, destination: View<'_, u8>, source: View<'_, u8>) -> Result<bool> {
         let (hub, from) = (self.device.hub(), &source.storage.device);
-        if from.is_same_card(&self.device) {
-            return self.copy(ViewMut(destination), source).map(|()| true);
-        }
         from.hub().check()?;
         let Some(peer) = hub.executor().peer() else { return Ok(false) };
         if !hub.call(|_| peer.enable_peer(from.ordinal()))? {

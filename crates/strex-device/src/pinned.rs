@@ -24,11 +24,10 @@ pub struct PinnedBuffer<T>(pub(crate) Buffer<T>);
 impl Device {
     /// Allocates pinned host memory, with unspecified contents.
     pub fn alloc_pinned<T: Pod>(&self, len: usize) -> Result<PinnedBuffer<T>> {
-        self.hub().check()?;
         let bytes = Span::bytes_for::<T>(len)?;
         // Even an empty one has a block, which is what marks it as the host's.
-        let requested = bytes.max(1) as u64;
-        let block = self.pinned_pool().allocate(requested)?;
+        let (hub, requested) = (self.hub(), bytes.max(1) as u64);
+        let block = hub.call(|_| self.pinned_pool().allocate(hub.executor(), requested))?;
         let storage =
             Storage::new(self, Backing::Pinned { block, bytes: requested }, Access::default());
         Ok(PinnedBuffer(Buffer::new(storage, Span { address: block.address(), bytes })))

@@ -30,7 +30,7 @@ impl Stream {
     /// `uses` declares the buffers that its work reads and writes. Their waits are queued and the
     /// device is made current; then `body` gets the handles and the buffers' pointers, and must queue
     /// its work on [`Raw::stream`] before it returns. Inside it, strex can allocate but cannot queue
-    /// work or wait, and other threads' work on those buffers waits for it to return.
+    /// work or synchronize, and other threads' work on those buffers waits for it to return.
     pub fn raw<U: Uses, R>(
         &self,
         uses: U,

@@ -1,6 +1,7 @@
 //! What the calling thread is in the middle of: a raw scope, a capture, or labelled work.
 
 use std::cell::{Cell, RefCell};
+use std::mem::ManuallyDrop;
 use std::thread::LocalKey;
 
 use strex_platform::Result;
@@ -9,11 +10,29 @@ use crate::capture::Recording;
 use crate::invalid;
 
 thread_local! {
-    // The hot paths read only these two, which have no destructor.
+    // None has a destructor, so they work while a thread's other locals are destroyed. The last two
+    // are empty outside their scopes, and the hot paths read only the first two.
     static IN_RAW: Cell<bool> = const { Cell::new(false) };
     static IN_CAPTURE: Cell<bool> = const { Cell::new(false) };
-    static RECORDING: RefCell<Option<Recording>> = const { RefCell::new(None) };
-    static LABEL: RefCell<Option<String>> = const { RefCell::new(None) };
+    static RECORDING: Scoped<Recording> = const { ManuallyDrop::new(RefCell::new(None)) };
+    static LABEL: Scoped<String> = const { ManuallyDrop::new(RefCell::new(None)) };
+}
+
+type Scoped<T> = ManuallyDrop<RefCell<Option<T>>>;
+
+/// Sets a value until it is dropped, by a panic too, and then puts the one before back.
+struct Set<T: 'static>(&'static LocalKey<Scoped<T>>, Option<T>);
+
+impl<T> Set<T> {
+    fn new(key: &'static LocalKey<Scoped<T>>, value: T) -> Self {
+        Self(key, key.with(|held| held.replace(Some(value))))
+    }
+}
+
+impl<T> Drop for Set<T> {
+    fn drop(&mut self) {
+        self.0.with(|held| held.replace(self.1.take()));
+    }
 }
 
 /// Sets a flag until it is dropped, by a panic too.
@@ -55,42 +74,25 @@ pub(crate) fn is_capturing() -> bool {
 
 /// Runs `body` with this thread capturing, and gives the recording back.
 pub(crate) fn in_capture<R>(recording: Recording, body: impl FnOnce() -> R) -> (Recording, R) {
-    struct Abandon;
-    impl Drop for Abandon {
-        fn drop(&mut self) {
-            drop(RECORDING.take());
-        }
-    }
-    RECORDING.set(Some(recording));
-    let _abandon = Abandon;
+    let _recording = Set::new(&RECORDING, recording);
     let result = {
         let _flag = Flag::raise(&IN_CAPTURE);
         body()
     };
-    (RECORDING.take().expect("captures do not nest"), result)
+    (RECORDING.with(|held| held.take()).expect("captures do not nest"), result)
 }
 
 /// Gives this thread's recording, if it has one, to `visit`, which must run no user code.
 #[inline]
 pub(crate) fn with_recording<R>(visit: impl FnOnce(&mut Recording) -> Option<R>) -> Option<R> {
-    if is_capturing() {
-        RECORDING.with_borrow_mut(|recording| visit(recording.as_mut()?))
-    } else {
-        None
-    }
+    if is_capturing() { RECORDING.with(|held| visit(held.borrow_mut().as_mut()?)) } else { None }
 }
 
 pub(crate) fn labelled<R>(label: &str, body: impl FnOnce() -> R) -> R {
-    struct Restore(Option<String>);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            LABEL.set(self.0.take());
-        }
-    }
-    let _restore = Restore(LABEL.replace(Some(label.to_owned())));
+    let _label = Set::new(&LABEL, label.to_owned());
     body()
 }
 
 pub(crate) fn label() -> Option<String> {
-    LABEL.try_with(|label| label.borrow().clone()).ok().flatten()
+    LABEL.with(|label| label.borrow().clone())
 }

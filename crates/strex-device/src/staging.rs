@@ -36,6 +36,7 @@ impl Stream {
 
     fn upload_bytes(&self, destination: View<'_, u8>, data: &[u8]) -> Result<()> {
         if destination.storage.is_pinned {
+            self.check_live()?;
             let first = await_host_turn(destination, true)?;
             // SAFETY: a pinned destination is borrowed exclusively, so `data` is elsewhere, and no
             // work on it is pending.

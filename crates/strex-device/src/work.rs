@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use strex_event::{Stamp, Stamps, Timeline, release};
 use strex_platform::Result;
 
-/// A stream, a module or a graph that has lost its last handle. Dropping this releases it.
+/// A module or a graph that has lost its last handle. Dropping this releases it.
 type Retired = (Stamps, Arc<dyn Any + Send + Sync>);
 
 pub(crate) struct Work {
@@ -22,8 +22,14 @@ pub(crate) struct Work {
 #[derive(Default)]
 struct Lists {
     others: Vec<Arc<Timeline>>,
+    /// Streams that have lost their last handle, but may still have work or callbacks.
+    ended: Vec<Arc<Timeline>>,
     retired: Vec<Retired>,
     streams_made: u32,
+}
+
+fn is_finished(timeline: &Timeline) -> bool {
+    timeline.last().is_complete() && !timeline.has_callbacks()
 }
 
 impl Work {
@@ -55,8 +61,8 @@ impl Work {
         }
         lists.others.retain(|other| !Arc::ptr_eq(other, timeline));
         self.others.store(lists.others.len(), Relaxed);
-        if !timeline.last().is_complete() {
-            lists.retired.push((timeline.last().into(), timeline.clone()));
+        if !is_finished(timeline) {
+            lists.ended.push(timeline.clone());
         }
     }
 
@@ -70,34 +76,35 @@ impl Work {
 
     /// Releases what was retired and is no longer in use.
     pub(crate) fn reap(&self) {
-        let awaited: Stamps =
-            self.lists.lock().retired.iter().flat_map(|(stamps, _)| stamps.iter()).collect();
+        let lists = self.lists.lock();
+        let ended = lists.ended.iter().map(|timeline| timeline.last());
+        let retired: Stamps = lists.retired.iter().flat_map(|(stamps, _)| stamps.iter()).collect();
+        let awaited = Vec::from_iter(ended.chain(retired.iter()));
+        drop(lists);
         // What cannot be polled now waits for the next time.
         awaited.iter().for_each(|stamp| drop(stamp.poll()));
         let done = |(stamps, _): &mut Retired| stamps.iter().all(Stamp::is_complete);
-        let released: Vec<_> = self.lists.lock().retired.extract_if(.., done).collect();
-        drop(released);
+        let mut lists = self.lists.lock();
+        let retired = Vec::from_iter(lists.retired.extract_if(.., done));
+        let ended = Vec::from_iter(lists.ended.extract_if(.., |timeline| is_finished(timeline)));
+        drop((lists, retired, ended));
     }
 
     /// The stamps of everything that is queued on the device and not known to be complete.
     pub(crate) fn all(&self) -> Stamps {
         let lists = self.lists.lock();
-        let live = lists.others.iter().chain([&self.main]).map(|timeline| timeline.last());
-        let retired = lists.retired.iter().flat_map(|(stamps, _)| stamps.iter());
-        live.chain(retired).filter(|stamp| !stamp.is_complete()).collect()
+        let timelines = lists.others.iter().chain([&self.main]).chain(&lists.ended);
+        timelines.map(|timeline| timeline.last()).filter(|stamp| !stamp.is_complete()).collect()
     }
 
-    /// Blocks until all of that is complete, with the callbacks of the streams that have a handle.
+    /// Blocks until all of that is complete, and its callbacks have run.
     pub(crate) fn synchronize(&self) -> Result<()> {
         let lists = self.lists.lock();
-        let tails: Vec<_> = lists
-            .others
-            .iter()
-            .chain([&self.main])
-            .map(|timeline| (timeline.clone(), timeline.tail()))
-            .collect();
+        let live = lists.others.iter().chain([&self.main]).map(|live| (live.clone(), live.tail()));
+        // An adopted stream that has ended may be gone, so it gets no new number.
+        let ended = lists.ended.iter().map(|ended| (ended.clone(), ended.last()));
+        let tails = Vec::from_iter(live.chain(ended));
         drop(lists);
-        self.all().iter().try_for_each(Stamp::wait)?;
         tails.iter().try_for_each(|(timeline, tail)| timeline.synchronize(*tail))?;
         self.reap();
         Ok(())
@@ -107,7 +114,8 @@ impl Work {
 impl Drop for Work {
     fn drop(&mut self) {
         if !release("waiting for a device's work", || self.all().outlast()) {
-            std::mem::forget(std::mem::take(&mut self.lists.get_mut().retired));
+            // A dropped timeline's stamps count as complete, which would release its memory.
+            std::mem::forget((self.main.clone(), std::mem::take(self.lists.get_mut())));
         }
     }
 }

@@ -7,9 +7,11 @@ use std::task::{Context, Poll, Waker};
 use parking_lot::Mutex;
 use strex_platform::{Result, process};
 
-use crate::{Stamp, slots};
+use crate::{Stamp, manager, slots};
 
 /// The future of a [`Stamp`]. The event manager wakes it, so it needs no particular executor.
+///
+/// Inside a callback, polling it blocks until it is ready.
 #[derive(Debug)]
 #[must_use = "a future does nothing until it is awaited"]
 pub struct Completion {
@@ -39,6 +41,10 @@ impl Future for Completion {
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
         process::check()?;
         let Some(timeline) = slots::pending(self.stamp) else { return Poll::Ready(Ok(())) };
+        if manager::in_callback() {
+            // The callback that would wake the future could be queued behind the one that polls it.
+            return Poll::Ready(timeline.wait(self.stamp));
+        }
         if let Some(shared) = &self.shared {
             let mut shared = shared.lock();
             shared.waker.clone_from(context.waker());

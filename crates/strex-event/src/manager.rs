@@ -27,6 +27,11 @@ thread_local! {
     static IS_MANAGER: Cell<bool> = const { Cell::new(false) };
 }
 
+/// Whether this thread runs callbacks, and so must not wait for one.
+pub(crate) fn in_callback() -> bool {
+    IS_MANAGER.get()
+}
+
 struct Entry {
     timeline: Arc<Timeline>,
     stamp: Stamp,
@@ -93,17 +98,17 @@ impl Timeline {
         Ok(())
     }
 
+    /// Whether a callback is queued or running.
+    pub fn has_callbacks(&self) -> bool {
+        let started = self.manager.0.lock();
+        started.as_ref().is_some_and(|callbacks| callbacks.unfinished.load(Acquire) > 0)
+    }
+
     /// Blocks until `stamp`, one of this timeline's, is complete and the callbacks up to it have
     /// run. From inside a callback it waits for the work alone.
     pub fn synchronize(self: &Arc<Self>, stamp: Stamp) -> Result<()> {
         stamp.wait()?;
-        let busy = self
-            .manager
-            .0
-            .lock()
-            .as_ref()
-            .is_some_and(|callbacks| callbacks.unfinished.load(Acquire) > 0);
-        if busy && !IS_MANAGER.get() {
+        if self.has_callbacks() && !in_callback() {
             let (unrun, ran) = mpsc::channel::<()>();
             self.then(stamp, move |_| drop(unrun))?;
             ran.iter().for_each(drop);
@@ -142,7 +147,14 @@ impl Callbacks {
     fn run(&self, Entry { timeline, callback, .. }: Entry, outcome: Result<()>) {
         // The callback may hold the device's last handle, whose drop expects to be the timeline's.
         drop(timeline);
-        if let Err(panic) = catch_unwind(AssertUnwindSafe(|| callback(outcome))) {
+        // It may also call the driver, so the exit waits for it or else keeps it from starting.
+        let call = || {
+            process::delay_exit(|| {
+                callback(outcome);
+                Ok(())
+            })
+        };
+        if let Err(panic) = catch_unwind(AssertUnwindSafe(call)) {
             tracing::error!("a stream's callback panicked");
             // Dropping the payload can panic too.
             std::mem::forget(catch_unwind(AssertUnwindSafe(|| drop(panic))));

@@ -56,11 +56,19 @@ impl Stamp {
         slots::pending(self).map_or(Ok(()), |timeline| timeline.wait(self))
     }
 
-    /// Blocks until the operation can touch no memory: it is complete, or its device is lost.
+    /// Blocks until neither the operation nor any that it follows can touch memory: they are
+    /// complete, or their devices are lost.
     pub fn outlast(self) -> Result<()> {
-        self.wait().or_else(
-            |error| if error.kind() == ErrorKind::DeviceLost { Ok(()) } else { Err(error) },
-        )
+        let complete = |stamp: Self| match stamp.wait() {
+            Err(error) if error.kind() == ErrorKind::DeviceLost => Ok(false),
+            outcome => outcome.map(|()| true),
+        };
+        if complete(self)? {
+            return Ok(());
+        }
+        // The stamp stands for the work that it follows too, and other devices still run theirs.
+        let followed = slots::pending(self).map(|timeline| timeline.clock()).unwrap_or_default();
+        followed.iter().try_for_each(|stamp| complete(stamp).map(drop))
     }
 }
 

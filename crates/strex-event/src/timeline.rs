@@ -32,7 +32,8 @@ const QUERIES_BEFORE_SLEEP: usize = 32;
 ///
 /// To queue an operation, [`follow`](Self::follow) the stamps that it depends on, queue it on
 /// [`handle`](Self::handle), and then [`advance`](Self::advance). Any thread may do so. Dropping a
-/// timeline waits for its work.
+/// timeline waits for its work, and its stamps then count as complete even if the wait failed. So
+/// where they guard memory, [outlast](Stamp::outlast) the last one first.
 pub struct Timeline {
     hub: Arc<Hub>,
     handle: StreamHandle,
@@ -134,6 +135,8 @@ impl Timeline {
                 continue;
             }
             let Some(producer) = slots::pending(stamp) else { continue };
+            // A wait for a lost device's event could lose this device too.
+            producer.hub.check()?;
             if !self.hub.is_sibling_of(&producer.hub) {
                 producer.wait(stamp)?;
             } else if let Some(mark) = producer.covering(stamp)? {
@@ -150,10 +153,15 @@ impl Timeline {
         Ok(waited)
     }
 
+    /// The other timelines' operations that the next operation here follows.
+    pub(crate) fn clock(&self) -> Stamps {
+        self.state.lock().clock.clone()
+    }
+
     /// A function that prunes a set of stamps and, if the next operation here needs no wait for
     /// what is left, replaces it with one stamp of this timeline.
     pub fn absorber(&self) -> impl Fn(&mut Stamps) + use<> {
-        let clock = self.state.lock().clock.clone();
+        let clock = self.clock();
         // The waits in `clock` are queued, so an operation that is numbered now follows them.
         let own = (!clock.is_empty()).then(|| self.advance());
         move |stamps| {
@@ -162,7 +170,9 @@ impl Timeline {
                 stamps.iter().all(|s| s.timeline() == own.timeline() || clock.covers(s))
             }) && !stamps.is_within(own.timeline())
             {
-                *stamps = own.into();
+                // Another thread may have numbered work here since `own`.
+                stamps.retain(|stamp| stamp.timeline() == own.timeline());
+                stamps.insert(own);
             }
         }
     }

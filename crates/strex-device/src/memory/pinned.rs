@@ -3,6 +3,7 @@
 //! The host writes this memory directly and cannot wait on a device's queue, so a block returns to
 //! the allocator only once its work is complete. The locks are taken in the order of the fields.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -10,7 +11,7 @@ use strex_bfc::{
     Block, Error as BfcError, Guard, Lane, MemoryKind, Options, Request, SharedAllocator, Stats,
 };
 use strex_event::{Stamps, release};
-use strex_platform::Result;
+use strex_platform::{Executor, Result};
 
 use super::PerPlatform;
 use super::quarantine::{Quarantine, poll, prune};
@@ -38,7 +39,11 @@ impl PinnedPool {
     pub(crate) fn of(config: &Config) -> Arc<Self> {
         static POOLS: PerPlatform<Option<u32>, PinnedPool> = PerPlatform::new();
         POOLS.get(&config.platform, config.numa_node, || {
-            let source = PinnedSource { executor: config.executor.clone(), leak: false };
+            let source = PinnedSource {
+                executor: config.executor.clone(),
+                owners: BTreeMap::new(),
+                leak: false,
+            };
             let options = Options::new()
                 .memory(MemoryKind::Regions)
                 .limit(config.pinned_limit)
@@ -56,8 +61,8 @@ impl PinnedPool {
         ((self.limit / 4).clamp(256, CHUNK) & !255) as usize
     }
 
-    /// A block of at least one byte, with no work pending.
-    pub(crate) fn allocate(&self, bytes: u64) -> Result<Block> {
+    /// A block of at least one byte, with no work pending. The pool grows through `executor`.
+    pub(crate) fn allocate(&self, executor: &Arc<dyn Executor>, bytes: u64) -> Result<Block> {
         let request = Request::new(bytes).map_err(invalid)?;
         if let Some((block, ())) = self.allocator.lock().take(request, Lane::Idle) {
             return Ok(block);
@@ -70,6 +75,7 @@ impl PinnedPool {
             }
             let quarantine = self.quarantine.lock();
             if quarantine.bytes() < MOST_QUEUED.max(bytes) {
+                core.source_mut().executor = executor.clone();
                 match core.allocate(bytes) {
                     Ok(block) => return Ok(block),
                     Err(BfcError::Source(error)) => return Err(error),

@@ -93,8 +93,8 @@ impl Quarantine {
     }
 }
 
-/// Polls each stamp, and gives those whose device is lost. They will never complete, but their work
-/// touches no memory.
+/// Polls each stamp, and gives those whose device is lost. They will never complete, so this waits
+/// for the work that they follow on other devices.
 pub(super) fn poll(stamps: &Stamps) -> Result<Stamps> {
     let mut lost = Stamps::new();
     for stamp in stamps.iter() {
@@ -103,7 +103,7 @@ pub(super) fn poll(stamps: &Stamps) -> Result<Stamps> {
             outcome => drop(outcome?),
         }
     }
-    Ok(lost)
+    lost.outlast().map(|()| lost)
 }
 
 /// Drops the stamps that are complete, or that `over` covers.

@@ -1,5 +1,6 @@
 //! A driver's memory, as the allocator's source.
 
+use std::collections::BTreeMap;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -148,8 +149,12 @@ impl Source for DeviceSource {
     }
 }
 
+/// Pinned memory. Each region comes from the device that needs it, so a lost one stops no other.
 pub(super) struct PinnedSource {
+    /// The device that is allocating.
     pub(super) executor: Arc<dyn Executor>,
+    /// The device that each region came from, by its address.
+    pub(super) owners: BTreeMap<u64, Arc<dyn Executor>>,
     /// As in [`DeviceSource`].
     pub(super) leak: bool,
 }
@@ -158,8 +163,10 @@ impl Source for PinnedSource {
     type Error = Error;
 
     fn allocate(&mut self, bytes: u64) -> Answer<u64> {
-        answer(self.executor.allocate_pinned(bytes as usize))
-            .map(|pointer| pointer.as_ptr().expose_provenance() as u64)
+        let pointer = answer(self.executor.allocate_pinned(bytes as usize))?;
+        let address = pointer.as_ptr().expose_provenance() as u64;
+        self.owners.insert(address, self.executor.clone());
+        Ok(address)
     }
 
     fn release(&mut self, address: u64, bytes: u64) -> Result<()> {
@@ -167,7 +174,9 @@ impl Source for PinnedSource {
             .expect("it came from `allocate`");
         // SAFETY: the region is one `allocate`, and the pool frees a block only after its work.
         give_back(self.leak, "freeing pinned memory", || unsafe {
-            self.executor.free_pinned(pointer, bytes as usize)
-        })
+            self.owners[&address].free_pinned(pointer, bytes as usize)
+        })?;
+        self.owners.remove(&address);
+        Ok(())
     }
 }

@@ -130,3 +130,31 @@ fn an_abandoned_capture_runs_nothing_and_leaks_nothing() -> Result<()> {
     rig.finish();
     Ok(())
 }
+
+#[test]
+fn an_upload_to_pinned_memory_cannot_be_captured() -> Result<()> {
+    let rig = rig();
+    let (stream, mut pinned) = (rig.device.stream(), rig.device.alloc_pinned::<u8>(1)?);
+    let error = stream.capture(|| stream.upload_into(&mut pinned, &[1])).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidArgument);
+    Ok(())
+}
+
+#[test]
+fn a_thread_may_capture_while_its_locals_are_destroyed() {
+    struct Last(strex_device::Stream);
+    impl Drop for Last {
+        fn drop(&mut self) {
+            self.0.capture(|| self.0.zeros::<u8>(1)).unwrap();
+        }
+    }
+    thread_local!(static LAST: std::cell::OnceCell<Last> = const { std::cell::OnceCell::new() });
+    let rig = rig();
+    let stream = rig.device.stream();
+    let thread = std::thread::spawn(move || {
+        LAST.with(|last| drop(last.set(Last(stream.clone()))));
+        stream.capture(|| Ok(())).unwrap();
+    });
+    thread.join().unwrap();
+    assert_eq!(rig.sim.count(strex_sim::Call::EndCapture), 2);
+}

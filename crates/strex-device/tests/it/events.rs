@@ -213,3 +213,45 @@ fn an_unknown_status_reaches_each_callback_as_an_error() -> Result<()> {
     rig.finish();
     Ok(())
 }
+
+#[test]
+fn a_callback_may_block_on_a_future_of_its_own_stream() -> Result<()> {
+    let rig = rig();
+    let (stream, (report, outcome)) = (rig.device.stream(), std::sync::mpsc::channel());
+    rig.device.stream().then(move |_| {
+        let download = stream.upload(&[5u8]).and_then(|x| stream.download_async(&x));
+        report.send(download.and_then(block_on)).unwrap();
+    })?;
+    assert_eq!(outcome.recv_timeout(PATIENCE).unwrap()?, [5]);
+    rig.finish();
+    Ok(())
+}
+
+#[test]
+fn a_device_synchronizes_with_the_callbacks_of_dropped_streams() -> Result<()> {
+    let rig = rig();
+    let (report, outcome) = std::sync::mpsc::channel();
+    rig.device.new_stream()?.then(move |_| {
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        report.send(()).unwrap();
+    })?;
+    rig.device.synchronize()?;
+    assert_eq!(outcome.try_recv(), Ok(()));
+    Ok(())
+}
+
+#[test]
+fn short_lived_streams_leave_nothing_behind() -> Result<()> {
+    let rig = rig();
+    let x = rig.device.stream().zeros::<u32>(1)?;
+    for _ in 0..300 {
+        let stream = rig.device.new_stream()?;
+        stream.fill(x.shared_mut(), 1)?;
+        stream.then(drop)?;
+    }
+    eventually("only the main stream is left", || {
+        rig.device.synchronize().is_ok() && rig.sim.resources().streams == 1
+    });
+    rig.finish();
+    Ok(())
+}

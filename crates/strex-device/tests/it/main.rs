@@ -9,5 +9,6 @@ mod ordering;
 mod process;
 mod random;
 mod recording;
+mod stress;
 mod support;
 mod tensors;

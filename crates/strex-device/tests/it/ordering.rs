@@ -308,3 +308,18 @@ fn streams_and_modules_may_be_dropped_with_work_in_flight() -> Result<()> {
     sim.assert_clean();
     Ok(())
 }
+
+#[test]
+fn a_copy_between_pinned_memory_and_another_card_does_not_block() -> Result<()> {
+    let sim = Sim::builder().card(Card::h100()).card(Card::h100()).schedule(Schedule::Late).build();
+    let open = |index| Device::open_with(sim.platform(), index, Options::new());
+    let (here, there) = (open(0)?.stream(), open(1)?.stream());
+    let (x, mut y) = (there.upload(&[9u32])?, there.alloc::<u32>(1)?);
+    let mut pinned = here.device().alloc_pinned::<u32>(1)?;
+    here.copy(&mut pinned, &x)?;
+    here.copy(&mut y, &pinned)?;
+    assert_eq!(sim.count(Call::SynchronizeEvent), 0);
+    assert_eq!(there.download(&y)?, [9]);
+    sim.assert_clean();
+    Ok(())
+}

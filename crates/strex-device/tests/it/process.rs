@@ -2,6 +2,7 @@
 
 use std::process::Command;
 use std::sync::OnceLock;
+use std::sync::mpsc::channel;
 use std::time::Duration;
 
 use strex_device::{Device, ErrorKind, Grid, Options, Result};
@@ -107,4 +108,31 @@ fn a_forked_child_gets_errors_and_its_drops_call_nothing() {
         Ok(())
     });
     assert_eq!(printed, "8 refused, 0 calls");
+}
+
+#[test]
+fn the_exit_waits_for_a_running_callback_and_starts_no_other() {
+    static RIG: OnceLock<Rig> = OnceLock::new();
+    extern "C" fn driver_teardown() {
+        eprint!("teardown");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    let printed = in_own_process(|| {
+        // SAFETY: the handler is a plain function.
+        unsafe { libc::atexit(driver_teardown) };
+        let stream = RIG.get_or_init(rig).device.stream();
+        let ((started, running), (go, queued)) = (channel(), channel());
+        let device = stream.device().clone();
+        stream.then(move |_| {
+            queued.recv().unwrap();
+            started.send(()).unwrap();
+            eventually("the exit begins", || device.memory_info().is_err());
+            eprint!("callback, ");
+        })?;
+        stream.then(|_| eprint!("another callback, "))?;
+        go.send(()).unwrap();
+        running.recv().unwrap();
+        Ok(())
+    });
+    assert_eq!(printed, "callback, teardown");
 }
