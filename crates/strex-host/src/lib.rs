@@ -42,7 +42,8 @@ fn check_ordinal(ordinal: usize) -> Result<()> {
     Err(Error::new(ErrorKind::NotFound, message))
 }
 
-impl Platform for Host {
+// SAFETY: there is one card, the host, whose executors share its memory and its handles.
+unsafe impl Platform for Host {
     fn name(&self) -> &str {
         "host"
     }

@@ -6,7 +6,13 @@ use std::sync::Arc;
 use crate::{Description, Executor, Result};
 
 /// A family of devices behind one driver.
-pub trait Platform: Debug + Send + Sync + 'static {
+///
+/// # Safety
+///
+/// The safe API passes events, pinned memory and addresses between a platform's devices. So all of
+/// its executors belong to one driver, and an ordinal always opens the card that the driver knows by
+/// that number.
+pub unsafe trait Platform: Debug + Send + Sync + 'static {
     /// The platform's name, in lower case, such as `cuda`.
     fn name(&self) -> &str;
 

@@ -53,7 +53,7 @@ pub fn check() -> Result<()> {
     outcome(STATE.load(Relaxed))
 }
 
-/// Runs a background thread's driver calls, unless [`check`] fails. An exit that starts meanwhile
+/// Runs the driver calls of a background thread or a drop, unless [`check`] fails. An exit that starts meanwhile
 /// waits up to a second for them.
 pub fn delay_exit<T>(calls: impl FnOnce() -> Result<T>) -> Result<T> {
     struct Leave;

@@ -30,7 +30,8 @@ impl fmt::Debug for SimPlatform {
     }
 }
 
-impl Platform for SimPlatform {
+// SAFETY: every executor is of the one machine, whose cards keep their ordinals.
+unsafe impl Platform for SimPlatform {
     fn name(&self) -> &str {
         "sim"
     }

@@ -29,7 +29,8 @@ static STREAMS: AtomicUsize = AtomicUsize::new(1);
 #[derive(Debug)]
 struct Inline;
 
-impl Platform for Inline {
+// SAFETY: there is one device, and all of its executors are alike.
+unsafe impl Platform for Inline {
     fn name(&self) -> &str {
         "inline"
     }

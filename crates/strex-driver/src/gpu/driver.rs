@@ -146,7 +146,8 @@ impl<V: Vendor> std::fmt::Debug for Started<V> {
     }
 }
 
-impl<V: Vendor> Platform for Started<V> {
+// SAFETY: every executor is of the one loaded driver, and an ordinal is the driver's own.
+unsafe impl<V: Vendor> Platform for Started<V> {
     fn name(&self) -> &str {
         V::NAME
     }

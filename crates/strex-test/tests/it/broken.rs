@@ -30,7 +30,8 @@ enum Flaw {
 #[derive(Debug)]
 struct Flawed<T: ?Sized>(Arc<T>, Flaw);
 
-impl Platform for Flawed<dyn Platform> {
+// SAFETY: it wraps the executors of one platform, under their own ordinals.
+unsafe impl Platform for Flawed<dyn Platform> {
     fn name(&self) -> &str {
         "flawed"
     }
