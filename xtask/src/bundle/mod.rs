@@ -46,10 +46,15 @@ pub(crate) fn run(args: Args) -> Result<()> {
     let compilers = vendor_compilers(&targets)?;
 
     let mut cargo = shell::cargo(&["build", JSON, "--lib", "--bins", "--example", "digits"]);
-    let packages =
-        CONTENTS.map(|(package, _)| package).into_iter().chain(["standin-drivers", "xtask"]);
-    cargo.args(packages.flat_map(|package| ["--package", package]));
-    cargo.args(["--features", "xtask/precompile"]).args((!args.debug).then_some("--release"));
+    if args.debug {
+        // The tests' features, so that what they built is used again.
+        cargo.args(["--workspace", "--all-features"]);
+    } else {
+        let packages =
+            CONTENTS.map(|(package, _)| package).into_iter().chain(["standin-drivers", "xtask"]);
+        cargo.args(packages.flat_map(|package| ["--package", package]));
+        cargo.args(["--features", "xtask/precompile", "--release"]);
+    }
     let built = Artifacts::of(&mut cargo)?;
 
     let precompile = built.file("precompile")?;

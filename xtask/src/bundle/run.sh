@@ -9,10 +9,12 @@ deadline=$(($(date +%s) + 285))
 platforms=${STREX_PLATFORM:-cuda rocm}
 report=strex-report.txt
 standin=false
+sample_ms=1000
 for argument; do
   case $argument in
     --standin) standin=true ;;
-    cuda | rocm) platforms=$argument ;;
+    [Cc][Uu][Dd][Aa]) platforms=cuda ;;
+    [Rr][Oo][Cc][Mm]) platforms=rocm ;;
     -*) sed -n '2,4s/^# //p' "$0" >&2 && exit 2 ;;
     *) report=$argument ;;
   esac
@@ -69,20 +71,26 @@ done
 
 if step devices 20 "$here/strex" devices; then
   if grep -q '(stand-in)' "$report"; then
-    standin=true
+    # A stand-in's timings mean nothing, so take as few as possible.
+    standin=true sample_ms=0
     note evidence "stand-in $STREX_PLATFORM driver, not hardware"
   else
     note evidence "platform $STREX_PLATFORM"
   fi
-  step check 90 "$here/strex" check
-  step digits 60 "$here/digits"
-  step benchmarks 150 "$here/bench-runtime" driver
+  # Asked first, so that its time counts against the deadline.
+  no_pytorch="python3 has no PyTorch that sees a GPU"
   if $standin; then
-    note pytorch "did not run: PyTorch needs a real GPU"
+    no_pytorch="PyTorch needs a real GPU"
   elif timeout 30 python3 -c 'import sys, torch; sys.exit(not torch.cuda.is_available())' 2>/dev/null; then
-    step pytorch 150 env STREX_CAPI_LIBRARY="$here/libstrex_capi.so" python3 "$here/compare_training.py"
+    no_pytorch=
+  fi
+  step check 90 "$here/strex" check && note "" "$(tail -n 1 "$report")"
+  step digits 60 "$here/digits" && note "" "$(tail -n 1 "$report")"
+  step benchmarks 150 "$here/bench-runtime" driver --sample-ms "$sample_ms"
+  if [ -n "$no_pytorch" ]; then
+    note pytorch "did not run: $no_pytorch"
   else
-    note pytorch "did not run: python3 has no PyTorch that sees a GPU"
+    step pytorch 150 env STREX_CAPI_LIBRARY="$here/libstrex_capi.so" python3 "$here/compare_training.py"
   fi
 fi
 
