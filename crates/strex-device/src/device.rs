@@ -88,6 +88,7 @@ impl Device {
     ///
     /// A dropped buffer is *pending* until its work is known to be complete. If that work is on
     /// another stream than the one that allocated it, it also counts towards the peaks until then.
+    /// The pending bytes include any idle memory that such a block has merged with.
     pub fn memory_stats(&self) -> MemoryStats {
         process::check().map_or_else(|_| MemoryStats::default(), |()| self.pool().stats())
     }

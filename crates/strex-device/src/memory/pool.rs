@@ -80,27 +80,31 @@ impl Pool {
     #[cold]
     fn climb(&self, stream: &Stream, request: Request) -> Result<(Core<'_>, (Block, Stamps))> {
         let (config, start) = (stream.device.config(), Instant::now());
-        let mut host_waits = 0;
+        let (mut may_wait_to_grow, mut host_waits) = (true, 0);
         loop {
             let mut core = self.poll_and_lock(stream)?;
-            let busy = match self.search(&mut core, stream, request)? {
+            match self.search(&mut core, stream, request, may_wait_to_grow)? {
                 Growth::Block(block, stamps) => return Ok((core, (block, stamps))),
-                Growth::Wait(own) => Some(own),
-                // When live blocks alone leave no room, waiting would only delay the report.
-                Growth::Full => core
-                    .pending()
-                    .filter(|_| core.out_of_memory(request).cause() != Cause::Exhausted),
-            };
+                Growth::Wait(own) => {
+                    may_wait_to_grow = false;
+                    self.wait(core, stream, &own)?;
+                    continue;
+                }
+                Growth::Full => {}
+            }
+            // When live blocks alone leave no room, waiting would only delay the report.
+            let busy =
+                core.pending().filter(|_| core.out_of_memory(request).cause() != Cause::Exhausted);
+            // What is busy after one wait is other threads' new work, which may never end.
+            if (busy.is_none() || host_waits > 0)
+                && let Some(found) = core.reclaim(request)?
+            {
+                return Ok((core, found));
+            }
             if let Some(busy) = busy.filter(|_| host_waits < MOST_HOST_WAITS) {
                 host_waits += 1;
-                drop(core);
-                busy.outlast()?;
-                stream.device.hub().check()?;
-                self.allocator.lock().settle(|stamps| prune(stamps, &busy));
+                self.wait(core, stream, &busy)?;
                 continue;
-            }
-            if let Some(found) = core.reclaim(request)? {
-                return Ok((core, found));
             }
             let patience = config.free_wait.saturating_sub(start.elapsed());
             if patience.is_zero() || request.bytes() > config.limit {
@@ -116,6 +120,15 @@ impl Pool {
             core.wait_for_free(patience.min(LOOK_AGAIN));
             host_waits = 0;
         }
+    }
+
+    /// Unlocks, and waits on the host until the holes that `busy` covers are idle.
+    fn wait(&self, core: Core<'_>, stream: &Stream, busy: &Stamps) -> Result<()> {
+        drop(core);
+        busy.outlast()?;
+        stream.device.hub().check()?;
+        self.allocator.lock().settle(|stamps| prune(stamps, busy));
+        Ok(())
     }
 
     /// Learns what the other streams have finished, and files their blocks where `stream` finds them.
@@ -147,6 +160,7 @@ impl Pool {
         core: &mut Core<'_>,
         stream: &Stream,
         request: Request,
+        may_wait_to_grow: bool,
     ) -> Result<Growth<Stamps>> {
         if let Some((block, stamps)) = core.take(request, lane(stream)) {
             return Ok(Growth::Block(block, stamps));
@@ -159,7 +173,12 @@ impl Pool {
         {
             return Ok(found);
         }
-        Ok(match core.grow(request, lane(stream))? {
+        let growth = match core.grow(request, lane(stream))? {
+            // Another thread keeps the free regions busy, so they stay.
+            Growth::Wait(_) if !may_wait_to_grow => core.grow(request, Lane::Idle)?,
+            growth => growth,
+        };
+        Ok(match growth {
             Growth::Full => self.take_busy(core, request),
             growth => growth,
         })
