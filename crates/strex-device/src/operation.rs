@@ -63,11 +63,16 @@ impl<'a> Operation<'a> {
             return Ok(());
         }
         uses.sort_unstable_by_key(|used| used.storage.serial);
-        let mut needed = Stamps::new();
+        let (mut needed, own) = (Stamps::new(), stream.timeline.id());
         for same in uses.chunk_by(|a, b| a.storage.serial == b.storage.serial) {
             let write = same.iter().any(|used| used.write);
             let access = same[0].storage.access.lock();
-            needed.join(access.before(write));
+            let before = access.before(write);
+            if !before.is_within(own) {
+                // Only what may need a wait is kept, since a set of two timelines allocates.
+                let others = before.iter().filter(|s| s.timeline() != own && !s.is_complete());
+                others.for_each(|stamp| needed.insert(stamp));
+            }
             self.locked.push((access, write));
         }
         // A stamp would claim that these waits were queued.

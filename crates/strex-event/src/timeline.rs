@@ -21,8 +21,11 @@ use crate::manager::Manager;
 use crate::mark::Mark;
 use crate::{Hub, Stamp, Stamps, release, slots};
 
-/// With this many marks out, a complete one is looked for before another event is created.
+/// With this many marks out, complete ones are looked for before another event is created.
 const MARKS_BEFORE_REUSE: usize = 8;
+
+/// The oldest marks that are reused together, after one query of the last of them.
+const MARKS_PER_QUERY: usize = MARKS_BEFORE_REUSE / 2;
 
 /// The queries that a synchronous waiter makes before it sleeps. It is a count and not a time, so
 /// that a seeded simulator sees the same calls on every run.
@@ -145,8 +148,9 @@ impl Timeline {
                 self.hub.call(|driver| unsafe { driver.wait_event(self.handle, mark.event) })?;
                 let clock = &mut self.state.lock().clock;
                 clock.insert(mark.stamp);
-                clock.join(&mark.clock);
-                clock.retain(|stamp| stamp.timeline() != self.id && !stamp.is_complete());
+                let others = mark.clock.iter().filter(|stamp| stamp.timeline() != self.id);
+                others.for_each(|stamp| clock.insert(stamp));
+                clock.prune();
                 waited = true;
             }
         }
@@ -244,8 +248,11 @@ impl Timeline {
 
     fn record(&self, state: &mut State) -> Result<Arc<Mark>> {
         let mut spare = self.hub.spare_event();
-        if spare.is_none() && state.marks.len() >= MARKS_BEFORE_REUSE && state.marks[0].query()? {
-            state.marks.pop_front();
+        if spare.is_none()
+            && state.marks.len() >= MARKS_BEFORE_REUSE
+            && state.marks[MARKS_PER_QUERY - 1].query()?
+        {
+            state.marks.drain(..MARKS_PER_QUERY);
             spare = self.hub.spare_event();
         }
         let event = spare.map_or_else(|| self.hub.new_event(), Ok)?;
