@@ -17,7 +17,7 @@ use tracing::Span;
 
 use crate::dtype::type_of;
 use crate::op::{Body, Signature};
-use crate::{Element, Op, Tensor, invalid};
+use crate::{Element, Op, Tensor, aborted, invalid};
 
 pub(crate) type Tensors = SmallVec<[Tensor; 2]>;
 
@@ -143,7 +143,7 @@ fn in_op<R>(span: &Span, stream: &Stream, name: &str, body: impl FnOnce() -> R) 
     let _entered = span.enter();
     // What the executor shares with the op is dropped unread after an error.
     let body = AssertUnwindSafe(|| stream.device().with_label(name, body));
-    catch_unwind(body).map_err(|panic| invalid(format_args!("it panicked: {}", message(&*panic))))
+    catch_unwind(body).map_err(|panic| aborted(format_args!("it panicked: {}", message(&*panic))))
 }
 
 fn message(panic: &dyn Any) -> &str {
@@ -191,7 +191,7 @@ impl Reply {
 impl Drop for Reply {
     fn drop(&mut self) {
         let how = if std::thread::panicking() { "panicked" } else { "dropped its context" };
-        self.send(|| Err(invalid(format_args!("it {how} before it was complete"))));
+        self.send(|| Err(aborted(format_args!("it {how} before it was complete"))));
     }
 }
 

@@ -9,7 +9,7 @@ use strex_device::{Device, Error, ErrorKind, Result, Stream};
 use crate::context::{Reply, Report, Tensors};
 use crate::op::Signature;
 use crate::run::Run;
-use crate::{Op, OpContext, Plan, Tensor, invalid};
+use crate::{Op, OpContext, Plan, Tensor, aborted, invalid};
 
 /// Runs ops and plans on one device, from any number of threads. Clones share its streams.
 ///
@@ -140,7 +140,7 @@ impl Inbox {
     }
 
     pub(crate) fn wait(&self, timeout: Duration) -> Result<Report> {
-        let late = |_| invalid(format_args!("it was not complete after a wait of {timeout:?}"));
+        let late = |_| aborted(format_args!("it was not complete after a wait of {timeout:?}"));
         self.receiver.recv_timeout(timeout).map_err(late)
     }
 }

@@ -29,3 +29,7 @@ use strex_device::{Error, ErrorKind};
 fn invalid(message: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::InvalidArgument, message)
 }
+
+fn aborted(message: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Aborted, message)
+}

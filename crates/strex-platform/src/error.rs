@@ -31,6 +31,8 @@ pub enum ErrorKind {
     DeviceLost,
     /// The process was forked after strex had started, or it is exiting.
     ProcessGone,
+    /// The program's own code, which strex was running, panicked, gave up or ran out of time.
+    Aborted,
 }
 
 /// An [`ErrorKind`] with a message that names the cause.

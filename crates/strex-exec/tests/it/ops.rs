@@ -37,6 +37,12 @@ fn a_failed_op_is_named_and_leaks_nothing() {
 }
 
 #[test]
+fn a_panic_is_told_from_a_bad_argument() {
+    let op = Op::from_fn("bad", "Test", |_| panic!("on purpose"));
+    assert_eq!(rig().executor.compute(&op, []).unwrap_err().kind(), ErrorKind::Aborted);
+}
+
+#[test]
 fn running_out_of_memory_keeps_its_report() {
     let op = Op::from_fn("big", "Test", |op| op.alloc_output::<u8>(0, &[1 << 40]).map(drop));
     let error = rig().executor.compute(&op, []).unwrap_err();
