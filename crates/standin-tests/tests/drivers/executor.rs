@@ -12,6 +12,7 @@ for_each_vendor! {
     a_pitched_copy_is_one_call,
     a_pitched_copy_that_the_driver_refuses_goes_row_by_row,
     a_mapping_that_fails_half_way_leaves_nothing_behind,
+    a_fine_granularity_still_gives_aligned_pages_of_two_mebibytes,
     an_event_is_usable_after_its_stream_is_destroyed,
     a_kernel_may_use_all_of_a_blocks_shared_memory,
 }
@@ -65,6 +66,26 @@ fn a_mapping_that_fails_half_way_leaves_nothing_behind(mut case: Case) {
             assert_eq!(pages.map(address, bytes).unwrap_err().kind(), ErrorKind::OutOfMemory);
             assert_eq!(device.memory_info().unwrap(), before);
             pages.unreserve(address, bytes).unwrap();
+        }
+    })
+    .is_clean();
+}
+
+fn a_fine_granularity_still_gives_aligned_pages_of_two_mebibytes(mut case: Case) {
+    const PAGE: u64 = 2 << 20;
+    case.env("STANDIN_DEVICES", "h100(page=4KiB), mi300x(page=4KiB)");
+    case.child(|| {
+        let device = open(&case);
+        let pages = device.virtual_memory().unwrap();
+        assert_eq!(pages.page_size(), PAGE);
+        for address in [(); 8].map(|()| pages.reserve(PAGE).unwrap()) {
+            assert_eq!(address % PAGE, 0);
+            // SAFETY: the page is reserved, and no work uses it.
+            unsafe {
+                pages.map(address, PAGE).unwrap();
+                pages.unmap(address, PAGE).unwrap();
+                pages.unreserve(address, PAGE).unwrap();
+            }
         }
     })
     .is_clean();

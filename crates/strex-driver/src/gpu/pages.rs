@@ -14,15 +14,22 @@ use super::memory::request;
 use super::{DeviceId, Vendor};
 use crate::Outcome;
 
+/// ROCm 6 recommends 4 KiB, at which a pool of a few megabytes would be a thousand mappings.
+const SMALLEST_PAGE: usize = 2 << 20;
+
 pub(super) struct Pages<V: Vendor> {
     binding: Binding<V>,
     calls: &'static Paging,
+    /// The driver's own unit, which divides `size`.
+    granule: usize,
     size: usize,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
+    /// Where each reservation starts in the driver, by its first whole page.
+    starts: HashMap<u64, u64>,
     /// Each mapping's size and memory, by its address.
     mappings: HashMap<u64, (usize, api::Pages)>,
     peers: Vec<DeviceId>,
@@ -36,19 +43,25 @@ fn properties(device: DeviceId) -> PageProperties {
 impl<V: Vendor> Pages<V> {
     /// `None` if the driver or the device lacks the capability.
     pub(super) fn new(binding: &Binding<V>) -> Option<Self> {
-        let (calls, mut size) = (binding.driver.paging.as_ref()?, 0);
+        let (calls, mut granule) = (binding.driver.paging.as_ref()?, 0);
         let asked = binding.run(|_| {
             if !binding.driver.vendor.has_pages(binding.id)? {
                 return Ok(());
             }
             // SAFETY: both pointers are to locals.
             unsafe {
-                calls.page_size(&mut size, &properties(binding.id), api::PAGE_SIZE_RECOMMENDED)
+                calls.page_size(&mut granule, &properties(binding.id), api::PAGE_SIZE_RECOMMENDED)
             }
         });
         asked.inspect_err(|error| tracing::debug!(%error, "no virtual memory")).ok()?;
-        let pages = Self { binding: binding.clone(), calls, size, state: Mutex::default() };
-        size.is_power_of_two().then_some(pages)
+        let (binding, size) = (binding.clone(), granule.max(SMALLEST_PAGE));
+        let pages = Self { binding, calls, granule, size, state: Mutex::default() };
+        granule.is_power_of_two().then_some(pages)
+    }
+
+    /// What to reserve so that whole pages fit, since HIP may ignore a request for alignment.
+    fn padded(&self, bytes: usize) -> usize {
+        bytes + (self.size - self.granule)
     }
 
     /// Opens every present and future mapping to a peer.
@@ -88,17 +101,24 @@ impl<V: Vendor> VirtualMemory for Pages<V> {
     }
 
     fn reserve(&self, bytes: u64) -> Result<u64> {
-        let (mut address, bytes) = (0, request(bytes)?);
+        let (mut start, bytes) = (0, self.padded(request(bytes)?));
         // SAFETY: the pointer is to a local, and the flags must be zero.
-        let reserve = |_: &_| unsafe { self.calls.reserve(&mut address, bytes, self.size, 0, 0) };
-        self.binding.run(reserve)?;
+        self.binding
+            .run(|_| unsafe { self.calls.reserve(&mut start, bytes, self.granule, 0, 0) })?;
+        let address = start.next_multiple_of(self.page_size());
+        self.state.lock().starts.insert(address, start);
         Ok(address)
     }
 
     unsafe fn unreserve(&self, address: u64, bytes: u64) -> Result<()> {
-        // SAFETY: the caller gives a whole, empty reservation.
-        let unreserve = |_: &_| unsafe { self.calls.unreserve(address, bytes as usize) };
-        self.binding.release("an address range", unreserve)
+        self.binding.release("an address range", |_| {
+            // Locked across the call, since another thread may get the same address after it.
+            let starts = &mut self.state.lock().starts;
+            // SAFETY: the caller gives a whole, empty reservation.
+            unsafe { self.calls.unreserve(starts[&address], self.padded(bytes as usize)) }?;
+            starts.remove(&address);
+            Ok(())
+        })
     }
 
     unsafe fn map(&self, address: u64, bytes: u64) -> Result<()> {
