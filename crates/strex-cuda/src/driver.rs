@@ -62,9 +62,11 @@ impl Cuda {
     }
 }
 
-fn spell(uuid: CUuuid) -> String {
+/// A MIG instance, which the driver names as in `NVIDIA H100 MIG 1g.10gb`, has a prefix of its own.
+fn spell(uuid: CUuuid, name: &str) -> String {
+    let kind = if name.contains(" MIG ") { "MIG" } else { "GPU" };
     let hex = format!("{:032x}", u128::from_be_bytes(uuid.bytes.map(|c| c.to_ne_bytes()[0])));
-    format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
+    format!("{kind}-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
 }
 
 // SAFETY: the vendor tests check the names against `cuda.h`, whose rules each method follows.
@@ -130,7 +132,7 @@ unsafe impl Vendor for Cuda {
         let uuid = unsafe {
             self.calls.cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as c_int, device)?;
             self.calls.cuDeviceTotalMem_v2(&mut total, device)?;
-            self.calls.cuDeviceGetUuid_v2(&mut uuid, device).ok().map(|()| spell(uuid))
+            self.calls.cuDeviceGetUuid_v2(&mut uuid, device).ok().map(|()| uuid)
         };
         let get = |attribute| self.attribute(device, attribute);
         let architecture = Architecture::cuda(
@@ -139,7 +141,7 @@ unsafe impl Vendor for Cuda {
         );
         let description = Description::new(ordinal, text(&name)).with_architecture(architecture);
         let mut info = DeviceInfo::new(description, total as u64);
-        info.uuid = uuid;
+        info.uuid = uuid.map(|uuid| spell(uuid, &text(&name)));
         info.multiprocessors = get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
         info.wave_width = get(CU_DEVICE_ATTRIBUTE_WARP_SIZE)?;
         info.max_threads_per_block = get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
@@ -288,7 +290,8 @@ mod tests {
     #[test]
     fn a_uuid_is_spelled_as_the_visibility_variable_takes_it() {
         let uuid = CUuuid { bytes: std::array::from_fn(|i| (i * 17) as _) };
-        assert_eq!(spell(uuid), "GPU-00112233-4455-6677-8899-aabbccddeeff");
+        assert_eq!(spell(uuid, "NVIDIA H100"), "GPU-00112233-4455-6677-8899-aabbccddeeff");
+        assert!(spell(uuid, "NVIDIA H100 MIG 1g.10gb").starts_with("MIG-00112233-"));
     }
 
     #[test]
