@@ -171,7 +171,10 @@ impl Kernel {
             .map_err(|panic| {
                 let text = panic.downcast_ref::<String>().map(String::as_str);
                 let text = text.or(panic.downcast_ref::<&str>().copied());
-                format!("it panicked: {}", text.unwrap_or("(no message)"))
+                let cause = format!("it panicked: {}", text.unwrap_or("(no message)"));
+                // Dropping the payload can panic too, which would end the stream's thread.
+                std::mem::forget(catch_unwind(AssertUnwindSafe(|| drop(panic))));
+                cause
             }),
         };
         outcome.map_err(|cause| {

@@ -190,3 +190,17 @@ fn a_panic_reaches_every_waiter_once_nothing_is_running() {
     assert_eq!(LATER.load(SeqCst), 0);
     Rig::new().synchronize().unwrap();
 }
+
+#[test]
+fn a_panic_whose_payload_panics_too_is_still_a_fault() {
+    struct Payload;
+    impl Drop for Payload {
+        fn drop(&mut self) {
+            panic!("on purpose");
+        }
+    }
+    let rig = Rig::new();
+    enqueue(&rig, || std::panic::panic_any(Payload));
+    let waited = unsafe { rig.device.synchronize_stream(rig.stream) };
+    assert_eq!(waited.unwrap_err().kind(), ErrorKind::DeviceLost);
+}
