@@ -46,7 +46,8 @@ impl Bridge {
     /// cudarc's streams can be cloned, but do not keep strex's alive. Nothing that holds one, such as
     /// a `CudaBlas` or a `CudaSlice`, is used or dropped once the bridge and its stream are gone. The
     /// stream that a scope gets in a [capture](Stream::capture) lasts only for that scope, and is the
-    /// only one to use there.
+    /// only one to use there. A graph keeps only the buffers that were lent, so whatever else a
+    /// recorded call uses, such as a host slice, a `CudaSlice` or a module, is valid for every replay.
     pub unsafe fn new(stream: &Stream) -> Result<Self> {
         let device = stream.device();
         if device.platform_name() != "cuda" {
