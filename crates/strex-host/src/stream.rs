@@ -16,7 +16,7 @@ use crate::health::Health;
 use crate::work::Work;
 
 /// How long a thread with an empty queue looks for more before it parks. A steady producer then
-/// makes no system call.
+/// never has to wake it.
 const LINGER: Duration = Duration::from_micros(20);
 
 #[derive(Debug)]
@@ -129,7 +129,8 @@ impl Stream {
     fn take(&self, batch: &mut Vec<Operation>, taken: u64) -> bool {
         let start = Instant::now();
         while self.submitted.load(Relaxed) == taken && start.elapsed() < LINGER {
-            std::hint::spin_loop();
+            // Whoever waits for the work that has just ended may be on this core.
+            std::thread::yield_now();
         }
         let mut queue = self.queue.lock();
         self.queued.wait_while(&mut queue, |queue| queue.operations.is_empty() && !queue.is_closed);
