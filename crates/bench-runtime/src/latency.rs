@@ -1,4 +1,4 @@
-//! The time from a kernel's completion to its callback, against the [poller](crate::poller).
+//! The time from a kernel's completion to its callback, against the [poller].
 
 use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};

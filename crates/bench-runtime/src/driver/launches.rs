@@ -199,9 +199,8 @@ pub(super) fn graph(table: &mut Table, bench: &Bench) -> Result<()> {
     let theirs = || {
         time(|| {
             // SAFETY: `raw` keeps the graph and its memory.
-            checked(
-                (0..REPLAYS).try_for_each(|_| unsafe { graphs.launch(ready, raw.streams[0]) }),
-            )?;
+            let replay = |_| unsafe { graphs.launch(ready, raw.streams[0]) };
+            checked((0..REPLAYS).try_for_each(replay))?;
             raw.synchronize()
         })
     };
