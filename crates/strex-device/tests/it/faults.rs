@@ -1,8 +1,6 @@
 //! Driver calls that fail.
 
 use std::collections::BTreeSet;
-use std::io;
-use std::sync::{Arc, Mutex};
 
 use strex_device::{Device, ErrorKind, MemoryKind, Options, Result};
 use strex_sim::{Call, Card, Schedule, Sim};
@@ -79,35 +77,19 @@ fn failing_each_call_around_callbacks_hangs_nothing() {
     assert!(failed.contains(&Call::QueryEvent) && failed.contains(&Call::Elapsed), "{failed:?}");
 }
 
-#[derive(Clone, Default)]
-struct Log(Arc<Mutex<Vec<u8>>>);
-
-impl io::Write for Log {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.lock().unwrap().write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
 #[test]
 fn a_release_that_fails_in_a_drop_is_logged_by_name_and_reaches_no_other_call() -> Result<()> {
     let Rig { sim, device, mix } = rig_with(Options::new().memory_kind(MemoryKind::Regions));
-    let log = Log::default();
-    let writer = log.clone();
-    let subscriber = tracing_subscriber::fmt().with_writer(move || writer.clone()).finish();
+    let log = tempfile::NamedTempFile::new().unwrap();
+    // Whether an event is on is cached for the process, so a subscriber for this thread would race.
+    tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).init();
     sim.fail_every(Call::UnloadModule, ErrorKind::Driver);
     sim.fail_every(Call::Free, ErrorKind::Driver);
-    tracing::subscriber::with_default(subscriber, || {
-        drop(mix);
-        assert_eq!(device.stream().download(&device.stream().upload(&[1u8])?)?, [1]);
-        assert!(device.trim().unwrap_err().to_string().starts_with("freeing device memory: "));
-        drop(device);
-        Result::<()>::Ok(())
-    })?;
-    let log = String::from_utf8(log.0.lock().unwrap().clone()).unwrap();
+    drop(mix);
+    assert_eq!(device.stream().download(&device.stream().upload(&[1u8])?)?, [1]);
+    assert!(device.trim().unwrap_err().to_string().starts_with("freeing device memory: "));
+    drop(device);
+    let log = std::fs::read_to_string(log.path()).unwrap();
     assert!(
         log.contains("unloading a module failed") && log.contains("freeing device memory failed"),
         "{log}"

@@ -103,8 +103,8 @@ impl<V: Vendor> VirtualMemory for Pages<V> {
     fn reserve(&self, bytes: u64) -> Result<u64> {
         let (mut start, bytes) = (0, self.padded(request(bytes)?));
         // SAFETY: the pointer is to a local, and the flags must be zero.
-        self.binding
-            .run(|_| unsafe { self.calls.reserve(&mut start, bytes, self.granule, 0, 0) })?;
+        let reserve = |_: &_| unsafe { self.calls.reserve(&mut start, bytes, self.granule, 0, 0) };
+        self.binding.run(reserve)?;
         let address = start.next_multiple_of(self.page_size());
         self.state.lock().starts.insert(address, start);
         Ok(address)

@@ -123,6 +123,7 @@ fn a_recording_labels_each_allocation_with_its_op() {
 fn each_op_has_a_span_with_its_name_type_and_stream() {
     let log = tempfile::NamedTempFile::new().unwrap();
     let subscriber = tracing_subscriber::fmt()
+        .with_ansi(false)
         .with_max_level(tracing::Level::DEBUG)
         .with_writer(Mutex::new(log.reopen().unwrap()));
     // Whether a span is on is cached for the process, so a subscriber for this thread would race.
