@@ -49,7 +49,7 @@ static void a_foreign_pointer_is_reported_and_not_freed(void) {
 static void figures_follow_use_and_running_out_loses_nothing(void) {
     void *big = allocate(40 * MIB - 1, 0, NULL), *more = big;
     CHECK(strex_alloc(&more, 40 * MIB, 0, NULL) == STREX_OUT_OF_MEMORY && !more);
-    CHECK(says("40.00 MiB") && says("STREX_MEMORY_CAP"));
+    CHECK(says("allocating 40 MiB") && says("STREX_MEMORY_CAP"));
     strex_stats now = stats(0);
     CHECK(now.limit_bytes == 64 * MIB && now.allocations == now.frees + 1);
     CHECK(now.requested_bytes == 40 * MIB - 1 && now.in_use_bytes == 40 * MIB);

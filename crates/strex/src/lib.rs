@@ -8,6 +8,8 @@ pub use default::{init, open, registry, runtime};
 #[cfg(feature = "cuda")]
 pub use strex_cuda as cuda;
 pub use strex_device::*;
+#[cfg(feature = "exec")]
+pub use strex_exec as exec;
 #[cfg(feature = "host")]
 pub use strex_host as host;
 #[cfg(feature = "rocm")]

@@ -139,8 +139,8 @@ fn the_report_tells_fragmentation_from_exhaustion() {
     assert_eq!((report.cause(), report.memory()), (Cause::Fragmented, MemoryKind::Regions));
     assert_eq!(
         report.to_string(),
-        "out of memory allocating 2.00 MiB: free memory is fragmented (limit 3.00 MiB, reserved \
-         3.00 MiB, in use 1.00 MiB, live blocks 1, free 2.00 MiB, largest free block 1.00 MiB); \
+        "out of memory allocating 2 MiB: free memory is fragmented (limit 3 MiB, reserved \
+         3 MiB, in use 1 MiB, live blocks 1, free 2 MiB, largest free block 1 MiB); \
          use pages instead of regions, or raise the limit"
     );
 }
