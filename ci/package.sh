@@ -28,7 +28,9 @@ echo '[patch.crates-io]' >"$scratch/patch.toml"
 while read -r name _; do
   mkdir "$scratch/packages/$name"
   tar -xmzf "$CARGO_TARGET_DIR/package/$name"-[0-9]*.crate -C "$scratch/packages/$name" --strip-components 1
-  for file in README.md LICENSE-MIT LICENSE-APACHE; do test -s "$scratch/packages/$name/$file"; done
+  for file in README.md LICENSE-MIT LICENSE-APACHE; do
+    [ -s "$scratch/packages/$name/$file" ] || { echo "$name has no $file" >&2 && exit 1; }
+  done
   echo "$name = { path = \"$scratch/packages/$name\" }" >>"$scratch/patch.toml"
 done <"$scratch/crates"
 
