@@ -191,12 +191,6 @@ impl Timeline {
         Ok(last)
     }
 
-    /// Learns which operations are complete, without blocking.
-    pub fn poll(&self) -> Result<()> {
-        self.hub.check()?;
-        self.poll_until(self.last()).map(drop)
-    }
-
     /// Queries marks, oldest first, until one is pending or `stamp` is complete.
     pub(crate) fn poll_until(&self, stamp: Stamp) -> Result<bool> {
         while let Some(mark) = self.oldest(stamp)? {
