@@ -53,9 +53,9 @@ impl Pool {
 
     /// Writes an event. Callers hold the allocator's lock, so the file has the allocator's order.
     #[inline]
-    fn record(&self, event: impl FnOnce(&mut Recorder, Option<&str>)) {
+    fn record(&self, event: impl FnOnce(&mut Recorder)) {
         if let Some(recorder) = &self.recorder {
-            event(&mut recorder.lock(), scope::label().as_deref());
+            event(&mut recorder.lock());
         }
     }
 
@@ -73,7 +73,9 @@ impl Pool {
                 found
             }
         };
-        self.record(|recorder, label| recorder.alloc(block.address(), bytes, stream.index, label));
+        self.record(|recorder| {
+            recorder.alloc(block.address(), bytes, stream.index, scope::label().as_deref())
+        });
         Ok((block, core.source().resolve(block.address()), stamps))
     }
 
@@ -108,8 +110,8 @@ impl Pool {
             }
             let patience = config.free_wait.saturating_sub(start.elapsed());
             if patience.is_zero() || request.bytes() > config.limit {
-                self.record(|recorder, label| {
-                    recorder.out_of_memory(request.bytes(), stream.index, label)
+                self.record(|recorder| {
+                    recorder.out_of_memory(request.bytes(), stream.index, scope::label().as_deref())
                 });
                 return Err(super::out_of_memory(
                     &config.name,
@@ -201,7 +203,7 @@ impl Pool {
             stamps.prune();
         }
         let mut core = self.allocator.lock();
-        self.record(|recorder, _| recorder.free(block.address()));
+        self.record(|recorder| recorder.free(block.address()));
         if stamps.is_within(home) {
             give_back(&mut core, block, stamps);
         } else {
@@ -226,7 +228,7 @@ impl Pool {
 
     pub(crate) fn trim(&self) -> Result<u64> {
         let mut core = self.drain()?;
-        self.record(|recorder, _| recorder.trim());
+        self.record(|recorder| recorder.trim());
         core.trim()
     }
 
