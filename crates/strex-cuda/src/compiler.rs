@@ -26,6 +26,7 @@ struct Nvrtc {
     cubin: Rtc,
     ptx: Rtc,
     release: Release,
+    folder: PathBuf,
     /// What it compiles for, as in `sm_90`.
     capabilities: Vec<u32>,
 }
@@ -35,7 +36,8 @@ struct Nvrtc {
 /// The target is such as `sm_90` or `sm_90a`, for a cubin, or `compute_75`, for PTX that runs on that
 /// capability and every later one. It overrides any in the options.
 pub fn compile(source: &str, options: &[&str], target: &str) -> Result<Vec<u8>> {
-    Nvrtc::get(None)?.compile(source, &split_target(options, TARGET_FLAGS).1, target)
+    let nvrtc = Nvrtc::best(None, |nvrtc| nvrtc.knows(target))?;
+    nvrtc.compile(source, &split_target(options, TARGET_FLAGS).1, target)
 }
 
 pub(crate) fn compile_for_device(
@@ -45,7 +47,11 @@ pub(crate) fn compile_for_device(
     driver: Release,
 ) -> Result<Vec<u8>> {
     let (asked, rest) = split_target(options, TARGET_FLAGS);
-    let compiled = Nvrtc::get(Some(driver)).and_then(|nvrtc| {
+    let serves = |nvrtc: &Nvrtc| match asked {
+        Some(target) => nvrtc.knows(target),
+        None => best_target(&nvrtc.capabilities, capability).is_some(),
+    };
+    let compiled = Nvrtc::best(Some(driver), serves).and_then(|nvrtc| {
         let target = match asked {
             Some(target) => target.to_owned(),
             None => best_target(&nvrtc.capabilities, capability)
@@ -92,11 +98,42 @@ fn lower_ptx(image: Vec<u8>, (major, minor): Release) -> Vec<u8> {
     lowered().map_or(image, String::into_bytes)
 }
 
+/// Where a toolkit may be, if not on the loader's search path.
+fn folders() -> Vec<PathBuf> {
+    let named = ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].into_iter().filter_map(std::env::var_os);
+    let usual = ["/usr/local/cuda", "/usr/local/cuda-13", "/usr/local/cuda-12"].map(Into::into);
+    let roots = named.filter(|root| !root.is_empty()).chain(usual);
+    roots.flat_map(|root| ["lib64", "lib"].map(|lib| PathBuf::from(&root).join(lib))).collect()
+}
+
 impl Nvrtc {
-    fn get(driver: Option<Release>) -> Result<&'static Self> {
+    /// The preferred NVRTC if it `serves`, and else one of another major version that does: NVRTC 13
+    /// has dropped Pascal and Volta, which a CUDA 13 driver still runs. With none, the preferred one.
+    fn best(driver: Option<Release>, serves: impl Fn(&Self) -> bool) -> Result<&'static Self> {
+        static OTHERS: OnceLock<Vec<Nvrtc>> = OnceLock::new();
+        let preferred = Self::preferred(driver)?;
+        if serves(preferred) {
+            return Ok(preferred);
+        }
+        let others = OTHERS.get_or_init(|| {
+            let folders = [vec![preferred.folder.clone()], folders()].concat();
+            sys::COMPILER_FILES
+                .iter()
+                .filter_map(|file| Self::load(&[file], &folders).ok())
+                .collect()
+        });
+        Ok(others.iter().find(|other| serves(other)).unwrap_or(preferred))
+    }
+
+    /// One that the process has already, or else one of the driver's major version.
+    fn preferred(driver: Option<Release>) -> Result<&'static Self> {
         static NVRTC: OnceLock<Result<Nvrtc>> = OnceLock::new();
         let load = || {
-            Self::load(driver).map_err(|error| {
+            let mut files = sys::COMPILER_FILES.to_vec();
+            if let Some((major, _)) = driver {
+                files.sort_by_key(|file| !file.ends_with(&format!(".{major}")));
+            }
+            Self::load(&files, &folders()).map_err(|error| {
                 let absent = error.kind() == ErrorKind::Absent;
                 let message = format!(
                     "compiling a kernel needs NVRTC, but {error}; install the CUDA toolkit or pip's \
@@ -109,24 +146,13 @@ impl Nvrtc {
         NVRTC.get_or_init(load).as_ref().map_err(Error::clone)
     }
 
-    fn load(driver: Option<Release>) -> Result<Self> {
-        let mut files = sys::COMPILER_FILES.to_vec();
-        if let Some((major, _)) = driver {
-            files.sort_by_key(|file| !file.ends_with(&format!(".{major}")));
-        }
-        let roots =
-            ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].into_iter().filter_map(std::env::var_os);
-        let roots = roots.filter(|root| !root.is_empty()).chain(["/usr/local/cuda".into()]);
-        let folders: Vec<_> = roots
-            .flat_map(|root| ["lib64", "lib"].map(|lib| PathBuf::from(&root).join(lib)))
-            .collect();
-
+    fn load(files: &[&str], folders: &[PathBuf]) -> Result<Self> {
         let broken = |failure| Error::new(ErrorKind::BrokenDriver, failure);
         let (mut major, mut minor, mut count) = (0, 0, 0);
         // SAFETY: libraries of these names are NVRTC, whose signatures `sys` declares. The pointers are
         // to locals, and the list is as long as NVRTC says.
         unsafe {
-            let library = Library::find(&files, &folders)?;
+            let library = Library::find(files, folders)?;
             let calls = OwnRtc::load(&library)?;
             calls.nvrtcVersion(&mut major, &mut minor).map_err(broken)?;
             calls.nvrtcGetNumSupportedArchs(&mut count).map_err(broken)?;
@@ -137,21 +163,25 @@ impl Nvrtc {
             let builtins = format!("libnvrtc-builtins.so.{major}.{minor}");
             let _ = Library::find_in(&[&builtins], library.folder());
             let (cubin, ptx) = (Rtc::load(&library, &sys::CUBIN)?, Rtc::load(&library, &sys::PTX)?);
-            Ok(Self { cubin, ptx, release: (major, minor), capabilities })
+            let folder = library.folder().to_owned();
+            Ok(Self { cubin, ptx, release: (major, minor), folder, capabilities })
         }
+    }
+
+    /// Whether it compiles for a target such as `sm_90a` or `compute_75`.
+    fn knows(&self, target: &str) -> bool {
+        let target = target.trim().to_ascii_lowercase();
+        let Some(("sm" | "compute", number)) = target.split_once('_') else { return false };
+        let number = number.strip_suffix(['a', 'f']).unwrap_or(number).parse();
+        number.is_ok_and(|number| self.capabilities.contains(&number))
     }
 
     fn compile(&self, source: &str, options: &[&str], target: &str) -> Result<Vec<u8>> {
         let target = target.trim().to_ascii_lowercase();
-        let (rtc, number) = match target.split_once('_') {
-            Some(("sm", number)) => (&self.cubin, number),
-            Some(("compute", number)) => (&self.ptx, number),
-            _ => return Err(self.unknown(&target)),
-        };
-        let number = number.strip_suffix(['a', 'f']).unwrap_or(number).parse();
-        if !number.is_ok_and(|number| self.capabilities.contains(&number)) {
+        if !self.knows(&target) {
             return Err(self.unknown(&target));
         }
+        let rtc = if target.starts_with("sm_") { &self.cubin } else { &self.ptx };
         let flag = format!("--gpu-architecture={target}");
         // SAFETY: NVRTC reports options that it does not take.
         unsafe { rtc.compile(source, &[&[flag.as_str()], options].concat(), &target, WARP) }

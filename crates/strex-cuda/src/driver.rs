@@ -8,10 +8,10 @@ use cudarc::driver::sys::{
     CUDA_MEMCPY2D, CUcontext, CUdevice_attribute as Attribute, CUfunction_attribute, CUjit_option,
     CUmemorytype, CUuuid,
 };
-use strex_driver::gpu::{self, Context, DeviceId, Vendor, api};
+use strex_driver::gpu::{self, Context, DeviceId, Quirks, Sleep, Vendor, api};
 use strex_driver::{Failure, Library, Outcome, text};
 use strex_platform::{
-    Architecture, ContextHandle, Description, DeviceInfo, Direction, Error, ErrorKind, EventHandle,
+    Architecture, ContextHandle, Description, DeviceInfo, Direction, Error, ErrorKind,
     FunctionHandle, ModuleHandle, Platform, Result, StreamHandle, Transfer,
 };
 
@@ -22,6 +22,14 @@ const OLDEST: Release = (12, 0);
 
 /// A kernel's parameters fill at most this many bytes.
 const MAX_PARAMETERS: usize = 32_764;
+
+const ALLOCATING_CALLS: [&str; 5] = [
+    sys::CORE.allocate,
+    sys::CORE.allocate_pinned,
+    sys::PAGING.create,
+    sys::PAGING.map,
+    sys::PAGING.set_access,
+];
 
 #[derive(Debug)]
 struct Cuda {
@@ -75,10 +83,21 @@ unsafe impl Vendor for Cuda {
     const CORE: api::CoreNames = sys::CORE;
     const PAGING: api::PagingNames = sys::PAGING;
     const GRAPHS: api::GraphNames = sys::GRAPHS;
-    const PAGES_BY_DEFAULT: bool = true;
-    const EVENTS_NEED_STREAMS: bool = false;
     const REMEDY: &str =
         "to use an NVIDIA GPU, install a driver for CUDA 12 or later (release 525 on)";
+    const CAPTURE_HAZARD: &str =
+        "CUDA ends a capture if any thread synchronizes the whole device or the captured stream";
+
+    fn quirks(&self) -> Quirks {
+        Quirks {
+            pages_by_default: true,
+            pages_flaw: None,
+            runs_span_mappings: true,
+            rows_span_mappings: true,
+            events_need_streams: false,
+            sleep: Sleep::Freely,
+        }
+    }
 
     fn diagnose(status: c_int) -> (ErrorKind, &'static str) {
         use ErrorKind::{Absent, BrokenDriver};
@@ -115,8 +134,32 @@ unsafe impl Vendor for Cuda {
             | sys::CUDA_ERROR_MPS_CLIENT_TERMINATED
             | sys::CUDA_ERROR_EXTERNAL_DEVICE => Some(ErrorKind::DeviceLost),
             sys::CUDA_ERROR_UNSUPPORTED_PTX_VERSION => Some(ErrorKind::InvalidArgument),
+            // WSL2 answers so when Windows will not make more memory resident.
+            api::NOT_READY if ALLOCATING_CALLS.contains(&failure.call) => {
+                Some(ErrorKind::OutOfMemory)
+            }
             _ => None,
         }
+    }
+
+    /// `cuda.h` does not say whether these statuses last, so an unrelated call is asked.
+    fn is_sticky(&self, core: &api::Core, failure: Failure) -> bool {
+        let undecided = [
+            sys::CUDA_ERROR_ECC_UNCORRECTABLE,
+            sys::CUDA_ERROR_NVLINK_UNCORRECTABLE,
+            sys::CUDA_ERROR_UNKNOWN,
+        ];
+        let (mut free, mut total) = (0, 0);
+        undecided.contains(&failure.status)
+            && failure.call != sys::CORE.memory_info
+            && self.current().is_ok_and(|context| context != 0)
+            // SAFETY: both pointers are to locals.
+            && unsafe { core.memory_info(&mut free, &mut total) }
+                .is_err_and(|again| again.status == failure.status)
+    }
+
+    fn is_out_of_links(failure: Failure) -> bool {
+        failure.status == sys::CUDA_ERROR_TOO_MANY_PEERS
     }
 
     fn device(&self, ordinal: c_int) -> Outcome<DeviceId> {
@@ -142,6 +185,7 @@ unsafe impl Vendor for Cuda {
         let description = Description::new(ordinal, text(&name)).with_architecture(architecture);
         let mut info = DeviceInfo::new(description, total as u64);
         info.uuid = uuid.map(|uuid| spell(uuid, &text(&name)));
+        info.is_integrated = get(CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0;
         info.multiprocessors = get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
         info.wave_width = get(CU_DEVICE_ATTRIBUTE_WARP_SIZE)?;
         info.max_threads_per_block = get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
@@ -153,6 +197,11 @@ unsafe impl Vendor for Cuda {
     fn has_pages(&self, device: DeviceId) -> Outcome<bool> {
         let attribute = Attribute::CU_DEVICE_ATTRIBUTE_VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED;
         Ok(self.attribute(device, attribute)? != 0)
+    }
+
+    fn has_rdma_pages(&self, device: DeviceId) -> bool {
+        let attribute = Attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED;
+        self.attribute(device, attribute).is_ok_and(|value| value != 0)
     }
 
     fn open(&self, device: DeviceId) -> Outcome<Context> {
@@ -221,11 +270,6 @@ unsafe impl Vendor for Cuda {
         };
         // SAFETY: the caller vouches for the rows, and the driver copies the description.
         unsafe { self.calls.cuMemcpy2DAsync_v2(&copy, stream) }
-    }
-
-    unsafe fn sleep_on(&self, event: EventHandle) -> Option<Outcome> {
-        // SAFETY: the caller gives a live event.
-        Some(unsafe { self.calls.cuEventSynchronize(event) })
     }
 
     unsafe fn load_module(&self, image: *const c_void, log: &mut [u8]) -> Outcome<ModuleHandle> {

@@ -10,7 +10,7 @@ use cudarc::driver::sys::{CUDA_MEMCPY2D, CUcontext, CUuuid};
 use strex_driver::gpu::api::{CoreNames, GraphNames, PagingNames};
 use strex_driver::gpu::rtc::RtcNames;
 use strex_driver::{constants, symbols};
-use strex_platform::{EventHandle, FunctionHandle, ModuleHandle, StreamHandle};
+use strex_platform::{FunctionHandle, ModuleHandle, StreamHandle};
 
 pub(crate) const DRIVER_FILES: &[&str] = &["libcuda.so.1", "libcuda.so"];
 pub(crate) const COMPILER_FILES: &[&str] = &["libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"];
@@ -30,6 +30,7 @@ pub(crate) const CORE: CoreNames = CoreNames {
     priority_range: "cuCtxGetStreamPriorityRange",
     create_stream: "cuStreamCreateWithPriority",
     destroy_stream: "cuStreamDestroy_v2",
+    query_stream: "cuStreamQuery",
     synchronize_stream: "cuStreamSynchronize",
     upload: "cuMemcpyHtoDAsync_v2",
     download: "cuMemcpyDtoHAsync_v2",
@@ -42,6 +43,7 @@ pub(crate) const CORE: CoreNames = CoreNames {
     record_event: "cuEventRecord",
     wait_event: "cuStreamWaitEvent",
     query_event: "cuEventQuery",
+    synchronize_event: "cuEventSynchronize",
     elapsed: "cuEventElapsedTime",
     unload_module: "cuModuleUnload",
     function: "cuModuleGetFunction",
@@ -85,12 +87,15 @@ constants! {
     /// Statuses, which not every version of cudarc's bindings has.
     pub(crate) const CONSTANTS;
     CUDA_ERROR_STUB_LIBRARY: c_int = 34;
+    CUDA_ERROR_ECC_UNCORRECTABLE: c_int = 214;
+    CUDA_ERROR_NVLINK_UNCORRECTABLE: c_int = 220;
     CUDA_ERROR_UNSUPPORTED_PTX_VERSION: c_int = 222;
     CUDA_ERROR_CONTAINED: c_int = 226;
     CUDA_ERROR_ILLEGAL_ADDRESS: c_int = 700;
     CUDA_ERROR_LAUNCH_TIMEOUT: c_int = 702;
     CUDA_ERROR_CONTEXT_IS_DESTROYED: c_int = 709;
     CUDA_ERROR_ASSERT: c_int = 710;
+    CUDA_ERROR_TOO_MANY_PEERS: c_int = 711;
     CUDA_ERROR_HARDWARE_STACK_ERROR: c_int = 714;
     CUDA_ERROR_LAUNCH_FAILED: c_int = 719;
     CUDA_ERROR_TENSOR_MEMORY_LEAK: c_int = 721;
@@ -99,6 +104,7 @@ constants! {
     CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE: c_int = 804;
     CUDA_ERROR_MPS_CLIENT_TERMINATED: c_int = 810;
     CUDA_ERROR_EXTERNAL_DEVICE: c_int = 911;
+    CUDA_ERROR_UNKNOWN: c_int = 999;
 }
 
 symbols! {
@@ -120,7 +126,6 @@ symbols! {
         fn cuCtxEnablePeerAccess(peer: CUcontext, flags: c_uint);
         fn cuStreamGetCtx(stream: StreamHandle, context: *mut CUcontext);
         fn cuMemcpy2DAsync_v2(copy: *const CUDA_MEMCPY2D, stream: StreamHandle);
-        fn cuEventSynchronize(event: EventHandle);
         fn cuModuleLoadDataEx(
             module: *mut ModuleHandle,
             image: *const c_void,

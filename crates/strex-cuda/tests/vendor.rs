@@ -45,6 +45,7 @@ const SHARED_CONSTANTS: &str = "
     TOO_MANY_RESOURCES CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES
     PEER_ALREADY_ENABLED CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED
     NOT_SUPPORTED CUDA_ERROR_NOT_SUPPORTED
+    CAPTURE_INVALIDATED CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
     PINNED_PORTABLE CU_MEMHOSTALLOC_PORTABLE
     PINNED_MAPPED CU_MEMHOSTALLOC_DEVICEMAP
     STREAM_NON_BLOCKING CU_STREAM_NON_BLOCKING
@@ -202,5 +203,19 @@ fn a_precompiled_image_stands_in_for_the_compiler() {
         assert_eq!(error.kind(), ErrorKind::Unsupported);
         let causes = ["STREX_PRECOMPILED_DIR", "sm_70", "libnvrtc.so.12", "nvidia-cuda-nvrtc"];
         assert!(causes.iter().all(|cause| error.to_string().contains(cause)), "{error}");
+    });
+}
+
+#[test]
+#[ignore = "needs NVIDIA's software"]
+fn volta_on_a_cuda_13_driver_is_compiled_for_by_nvrtc_12() {
+    let both = format!("{NVRTC_13}:{NVRTC_12}");
+    with_libraries("volta_on_a_cuda_13_driver_is_compiled_for_by_nvrtc_12", &[&both], |_| {
+        let source = "extern \"C\" __global__ void k() {}";
+        for capability in [90, 70, 61] {
+            let image = compiler::compile_for_device(source, &[], capability, (13, 0)).unwrap();
+            assert!(image.starts_with(b"\x7fELF"), "sm_{capability}");
+        }
+        compiler::compile(source, &[], "compute_70").unwrap();
     });
 }

@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use strex_platform::{Error, ErrorKind, Result, process};
 
 use crate::queue::Queue;
+use crate::timeline::Waiter;
 use crate::{Stamp, Timeline};
 
 /// How long the thread spins, for a mark or for its next callback, before it sleeps. Waking a
@@ -90,7 +91,7 @@ impl Timeline {
         if stamp.timeline() != self.id() {
             return Err(Error::new(ErrorKind::InvalidArgument, "the stamp is another timeline's"));
         }
-        self.covering(stamp)?;
+        self.covering(stamp, Waiter::Thread)?;
         let callbacks = self.manager.start()?;
         let entry = Entry { timeline: self.clone(), stamp, callback: Box::new(callback) };
         callbacks.unfinished.fetch_add(1, Relaxed);

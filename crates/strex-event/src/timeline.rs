@@ -47,6 +47,13 @@ pub struct Timeline {
     pub(crate) manager: Manager,
 }
 
+/// Who is expected to wait for a new mark. Anyone may, but a driver can prepare for a thread's wait.
+#[derive(Clone, Copy)]
+pub(crate) enum Waiter {
+    Stream,
+    Thread,
+}
+
 #[derive(Default)]
 struct State {
     /// The other timelines' operations that the next operation here already follows.
@@ -65,8 +72,8 @@ impl Timeline {
     ///
     /// # Safety
     ///
-    /// The handle is a stream of the hub's driver. It stays alive and uncaptured for as long as an
-    /// operation is numbered that no [`mark`](Self::mark) covers.
+    /// The handle is a stream of the hub's driver. It stays alive and uncaptured until the timeline is
+    /// dropped, or until [`let_go`](Self::let_go) is called after the last operation is numbered.
     pub unsafe fn adopt(hub: &Arc<Hub>, handle: StreamHandle) -> Result<Arc<Self>> {
         // SAFETY: the caller vouches for the handle.
         hub.call(|executor| unsafe { executor.check_foreign_stream(handle) })?;
@@ -142,7 +149,7 @@ impl Timeline {
             producer.hub.check()?;
             if !self.hub.is_sibling_of(&producer.hub) {
                 producer.wait(stamp)?;
-            } else if let Some(mark) = producer.covering(stamp)? {
+            } else if let Some(mark) = producer.covering(stamp, Waiter::Stream)? {
                 // SAFETY: the event is this platform's and lives as long as `mark`, and a timeline's
                 // stream is never captured.
                 self.hub.call(|driver| unsafe { driver.wait_event(self.handle, mark.event) })?;
@@ -185,10 +192,31 @@ impl Timeline {
     ///
     /// Without one, the first wait for that work also waits for whatever was queued after it.
     pub fn mark(&self) -> Result<Stamp> {
+        self.mark_for(Waiter::Thread)
+    }
+
+    /// As [`mark`](Self::mark), where only other streams are likely to wait. On HIP that costs less.
+    pub fn mark_for_streams(&self) -> Result<Stamp> {
+        self.mark_for(Waiter::Stream)
+    }
+
+    fn mark_for(&self, waiter: Waiter) -> Result<Stamp> {
         self.hub.check()?;
         let last = self.last();
-        self.covering(last)?;
+        self.covering(last, waiter)?;
         Ok(last)
+    }
+
+    /// Gets ready for the owner of an adopted stream to destroy it, without waiting for its work. The
+    /// stamps so far stay usable. On any other timeline this does nothing.
+    pub fn let_go(&self) -> Result<()> {
+        if !self.adopted {
+            return Ok(());
+        }
+        let marked = self.mark_for_streams();
+        // SAFETY: whoever adopted the stream keeps it alive and uncaptured until this returns.
+        let released = unsafe { self.hub.executor().release_foreign_stream(self.handle) };
+        marked.and(released)
     }
 
     /// Queries marks, oldest first, until one is pending or `stamp` is complete.
@@ -202,7 +230,7 @@ impl Timeline {
     }
 
     pub(crate) fn wait(&self, stamp: Stamp) -> Result<()> {
-        let Some(mark) = self.covering(stamp)? else { return Ok(()) };
+        let Some(mark) = self.covering(stamp, Waiter::Thread)? else { return Ok(()) };
         for _ in 0..QUERIES_BEFORE_SLEEP {
             if mark.query()? {
                 return Ok(());
@@ -214,17 +242,20 @@ impl Timeline {
 
     /// The oldest pending mark, recorded now if there is none, unless `stamp` is complete.
     pub(crate) fn oldest(&self, stamp: Stamp) -> Result<Option<Arc<Mark>>> {
-        self.find(stamp, |_| 0)
+        self.find(stamp, Waiter::Stream, |_| 0)
     }
 
     /// The earliest mark that covers `stamp`, recorded now if there is none, unless it is complete.
-    pub(crate) fn covering(&self, stamp: Stamp) -> Result<Option<Arc<Mark>>> {
-        self.find(stamp, |marks| marks.partition_point(|mark| mark.stamp.bits() < stamp.bits()))
+    pub(crate) fn covering(&self, stamp: Stamp, waiter: Waiter) -> Result<Option<Arc<Mark>>> {
+        self.find(stamp, waiter, |marks| {
+            marks.partition_point(|mark| mark.stamp.bits() < stamp.bits())
+        })
     }
 
     fn find(
         &self,
         stamp: Stamp,
+        waiter: Waiter,
         index: impl FnOnce(&VecDeque<Arc<Mark>>) -> usize,
     ) -> Result<Option<Arc<Mark>>> {
         let mut state = self.state.lock();
@@ -236,11 +267,11 @@ impl Timeline {
         }
         match state.marks.get(index(&state.marks)) {
             Some(mark) => Ok(Some(mark.clone())),
-            None => self.record(&mut state).map(Some),
+            None => self.record(&mut state, waiter).map(Some),
         }
     }
 
-    fn record(&self, state: &mut State) -> Result<Arc<Mark>> {
+    fn record(&self, state: &mut State, waiter: Waiter) -> Result<Arc<Mark>> {
         let mut spare = self.hub.spare_event();
         if spare.is_none()
             && state.marks.len() >= MARKS_BEFORE_REUSE
@@ -252,7 +283,12 @@ impl Timeline {
         let event = spare.map_or_else(|| self.hub.new_event(), Ok)?;
         let stamp = self.last();
         // SAFETY: the event is new or from the pool, so it is not pending and nobody else has it.
-        let recorded = self.hub.call(|driver| unsafe { driver.record_event(event, self.handle) });
+        let recorded = self.hub.call(|driver| unsafe {
+            match waiter {
+                Waiter::Stream => driver.record_event(event, self.handle),
+                Waiter::Thread => driver.record_awaited_event(event, self.handle),
+            }
+        });
         recorded.inspect_err(|_| self.hub.recycle(event))?;
         let mark = Mark { stamp, clock: state.clock.clone(), event, hub: self.hub.clone() };
         let mark = Arc::new(mark);

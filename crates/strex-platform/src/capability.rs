@@ -3,6 +3,10 @@
 use crate::{GraphHandle, Result, StreamHandle};
 
 /// Address ranges whose memory is mapped piece by piece.
+///
+/// A driver that has no memory left refuses with [`OutOfMemory`](crate::ErrorKind::OutOfMemory). One
+/// that will not reserve or map for another reason refuses with
+/// [`Unsupported`](crate::ErrorKind::Unsupported), and the allocator then goes on with regions.
 pub trait VirtualMemory {
     /// The unit of every address and size here: a power of two.
     fn page_size(&self) -> u64;
@@ -72,11 +76,18 @@ pub trait Capture {
     unsafe fn destroy_graph(&self, graph: GraphHandle) -> Result<()>;
 }
 
-/// Direct copies from the platform's other devices.
+/// Direct links to the platform's other devices.
 pub trait Peer {
     /// Sets up direct copies from the device with that ordinal, or says that there is no such link.
     /// It may be called again.
     fn enable_peer(&self, peer: usize) -> Result<bool>;
+
+    /// Lets work on this device and on the one with that ordinal use each other's memory, mapped or
+    /// not, from now on. Says whether the two can do that. It may be called again.
+    fn share_memory(&self, peer: usize) -> Result<bool> {
+        let _ = peer;
+        Ok(false)
+    }
 
     /// Queues a copy of at least one byte from a peer's memory to this device's.
     ///

@@ -36,6 +36,12 @@ pub unsafe trait Executor:
         None
     }
 
+    /// Why [`virtual_memory`](Self::virtual_memory) is withheld although the driver offers it, such as
+    /// a version that crashes with it. A program that asks for pages gets this as an error.
+    fn virtual_memory_flaw(&self) -> Option<&str> {
+        None
+    }
+
     /// Recording work as a graph, if the device can.
     fn capture(&self) -> Option<&dyn Capture> {
         None
@@ -115,6 +121,17 @@ pub trait Streams {
         Err(Error::new(ErrorKind::Unsupported, "this backend cannot adopt a foreign stream"))
     }
 
+    /// Gets ready for the owner of a foreign stream to destroy it, without waiting for its work.
+    /// Events that were recorded on it stay usable, but may now complete as late as all of that work.
+    ///
+    /// # Safety
+    ///
+    /// The stream passed `check_foreign_stream`, is still alive, and is not being captured.
+    unsafe fn release_foreign_stream(&self, stream: StreamHandle) -> Result<()> {
+        let _ = stream;
+        Ok(())
+    }
+
     /// Destroys a stream without waiting. Work that is queued on it still runs.
     ///
     /// # Safety
@@ -179,6 +196,18 @@ pub trait Events {
     ///
     /// The event is not pending (HIP leaves that undefined), and no other thread is using it.
     unsafe fn record_event(&self, event: EventHandle, stream: StreamHandle) -> Result<()>;
+
+    /// As [`record_event`](Self::record_event), for an event that a thread will probably wait for with
+    /// [`synchronize_event`](Self::synchronize_event). A backend may spend more here to make that
+    /// wait end sooner.
+    ///
+    /// # Safety
+    ///
+    /// As for `record_event`.
+    unsafe fn record_awaited_event(&self, event: EventHandle, stream: StreamHandle) -> Result<()> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.record_event(event, stream) }
+    }
 
     /// Makes the stream's later work wait for the event's present record. The event may belong to
     /// any device of the platform, and may be recorded again once it is complete.

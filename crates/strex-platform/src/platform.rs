@@ -34,6 +34,8 @@ pub struct DeviceInfo {
     pub description: Description,
     /// False for the CPU.
     pub is_gpu: bool,
+    /// Whether it is a GPU that is built into the processor, and has no memory chips of its own.
+    pub is_integrated: bool,
     /// The size of its memory, in bytes.
     pub total_memory: u64,
     /// Its multiprocessors, as the driver counts them.
@@ -49,12 +51,13 @@ pub struct DeviceInfo {
 }
 
 impl DeviceInfo {
-    /// A GPU with one multiprocessor, waves of 32, and blocks of up to 1,024 threads and 48 KiB.
+    /// A discrete GPU with one multiprocessor, waves of 32, and blocks of up to 1,024 threads and 48 KiB.
     /// Set the fields that differ.
     pub fn new(description: Description, total_memory: u64) -> Self {
         Self {
             description,
             is_gpu: true,
+            is_integrated: false,
             total_memory,
             multiprocessors: 1,
             wave_width: 32,

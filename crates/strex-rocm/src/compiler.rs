@@ -14,9 +14,13 @@ use strex_driver::{Library, precompiled};
 use strex_platform::{Architecture, DeviceInfo, Error, ErrorKind, Result};
 
 use crate::driver::folders;
-use crate::sys::{self, Comgr};
+use crate::sys::{self, Comgr, ComgrVersion};
+use crate::trial;
 
 const TARGET_FLAGS: &[&str] = &["--offload-arch", "--gpu-architecture", "--cuda-gpu-arch", "-mcpu"];
+
+/// The comgr of ROCm 6.2. A compiler that is older is tried in a child process before it is trusted.
+const TRUSTED_COMGR: (usize, usize) = (2, 8);
 
 struct Hiprtc {
     rtc: Rtc,
@@ -102,8 +106,16 @@ impl Hiprtc {
         // to locals, and each name is a static string.
         unsafe {
             let library = find_near(sys::COMPILER_FILES, runtime_folder)?;
-            let comgr = Comgr::load(&library)
-                .or_else(|_| Comgr::load(&find_near(sys::COMGR_FILES, Some(library.folder()))?))?;
+            let apart = match Comgr::load(&library) {
+                Ok(_) => None,
+                Err(_) => Some(find_near(sys::COMGR_FILES, Some(library.folder()))?),
+            };
+            let comgr_library = apart.as_ref().unwrap_or(&library);
+            let (comgr, mut version) = (Comgr::load(comgr_library)?, (0, 0));
+            comgr_library.symbol::<ComgrVersion>(sys::COMGR_VERSION)?(
+                &mut version.0,
+                &mut version.1,
+            );
             let (mut count, mut name, mut processors) = (0, c"".as_ptr(), Vec::new());
             comgr.amd_comgr_get_isa_count(&mut count).map_err(broken)?;
             for index in 0..count {
@@ -113,8 +125,29 @@ impl Hiprtc {
                 let target = target.ok().filter(|target| !target.is_generic());
                 processors.extend(target.map(|target| target.processor().to_owned()));
             }
-            Ok(Self { rtc: Rtc::load(&library, &sys::RTC)?, processors })
+            let hiprtc = Self { rtc: Rtc::load(&library, &sys::RTC)?, processors };
+            if version < TRUSTED_COMGR {
+                hiprtc.try_out(library.path())?;
+            }
+            Ok(hiprtc)
         }
+    }
+
+    /// Fails if compiling an empty kernel would end the process.
+    fn try_out(&self, path: &Path) -> Result<()> {
+        let options = [c"--offload-arch=gfx90a"];
+        // SAFETY: every ROCm 6 knows that target. strex has not used the compiler yet, so none of its
+        // threads is inside it, and the child's time limit covers a foreign one that is.
+        let ended = unsafe {
+            trial::last_words(|| _ = self.rtc.run(c"extern \"C\" __global__ void k() {}", &options))
+        };
+        let path = path.display();
+        let cause = match ended {
+            Ok(None) => return Ok(()),
+            Ok(Some(words)) => format!("{path} ends the process whenever it compiles ({words})"),
+            Err(error) => format!("{path} is old, and cannot be tried in a child process: {error}"),
+        };
+        Err(Error::new(ErrorKind::Unsupported, cause))
     }
 
     fn compile(

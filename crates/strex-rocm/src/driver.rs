@@ -7,20 +7,25 @@ use std::ffi::{c_int, c_void};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use strex_driver::gpu::{self, Context, DeviceId, Vendor, api};
+use strex_driver::gpu::{self, Context, DeviceId, Quirks, Sleep, Vendor, api};
 use strex_driver::{Failure, Library, Outcome, text};
 use strex_platform::{
-    ContextHandle, Description, DeviceInfo, Direction, Error, ErrorKind, EventHandle,
-    FunctionHandle, Grid, ModuleHandle, Platform, Result, StreamHandle, Transfer,
+    ContextHandle, Description, DeviceInfo, Direction, Error, ErrorKind, FunctionHandle, Grid,
+    ModuleHandle, Platform, Result, StreamHandle, Transfer,
 };
 
 use crate::compiler;
-use crate::sys::{self, Own, Properties, Rocm6};
+use crate::sys::{self, Location, MapCheck, Own, Properties, Rocm6};
+
+/// HIP's major and minor version.
+type Release = (c_int, c_int);
 
 #[derive(Debug)]
 struct Hip {
     calls: Own,
     rocm6: Rocm6,
+    map_check: Option<MapCheck>,
+    release: Release,
     folder: PathBuf,
 }
 
@@ -39,7 +44,12 @@ pub(crate) fn start() -> Result<Arc<dyn Platform>> {
         let rocm6 =
             Rocm6::load(&library).map_err(|error| advise(error.context("HIP is too old")))?;
         let calls = Own::load(&library).map_err(advise)?;
-        gpu::start(&library, Hip { calls, rocm6, folder: library.folder().to_owned() })
+        // This fails if there is no device, and `gpu::start` then says so in its own words.
+        let mut version = 0;
+        let _ = calls.hipRuntimeGetVersion(&mut version);
+        let release = (version / 10_000_000, version / 100_000 % 100);
+        let (map_check, folder) = (MapCheck::load(&library).ok(), library.folder().to_owned());
+        gpu::start(&library, Hip { calls, rocm6, map_check, release, folder })
     }
 }
 
@@ -57,11 +67,28 @@ unsafe impl Vendor for Hip {
     const CORE: api::CoreNames = sys::CORE;
     const PAGING: api::PagingNames = sys::PAGING;
     const GRAPHS: api::GraphNames = sys::GRAPHS;
-    // AMD calls its virtual memory beta.
-    const PAGES_BY_DEFAULT: bool = false;
-    const EVENTS_NEED_STREAMS: bool = true;
     const REMEDY: &str =
         "to use an AMD GPU, install ROCm 6 or later, or set ROCM_PATH to its folder";
+    const CAPTURE_HAZARD: &str = "HIP ends every capture in the process if any thread makes a \
+                                  blocking copy or fill, or synchronizes a whole device";
+
+    fn quirks(&self) -> Quirks {
+        Quirks {
+            // AMD calls its virtual memory beta.
+            pages_by_default: false,
+            // HIP 6.0 does not offer it at all.
+            pages_flaw: (self.release == (6, 1)).then(|| {
+                "pages are not safe on HIP 6.1, which cannot map part of an address range and \
+                 crashes after trying; use regions, or ROCm 6.2 or later"
+                    .to_owned()
+            }),
+            runs_span_mappings: self.release >= (6, 4),
+            // In a capture, 6.3 crashes on such a copy and 7.2 cannot instantiate it.
+            rows_span_mappings: false,
+            events_need_streams: true,
+            sleep: if self.release >= (6, 3) { Sleep::LocksEvent } else { Sleep::Never },
+        }
+    }
 
     fn diagnose(status: c_int) -> (ErrorKind, &'static str) {
         match status {
@@ -93,6 +120,12 @@ unsafe impl Vendor for Hip {
         }
     }
 
+    /// After a fault, ROCm 7 answers every call with one status, which may be an ordinary one such as
+    /// "invalid value". `hipGetDevice` has no other reason to fail.
+    fn is_sticky(&self, _: &api::Core, _: Failure) -> bool {
+        self.current().is_err()
+    }
+
     fn clear_failure(&self) {
         // SAFETY: the call has no arguments.
         let _ = unsafe { self.calls.hipGetLastError() };
@@ -114,6 +147,7 @@ unsafe impl Vendor for Hip {
             description = description.with_architecture(target.into());
         }
         let mut info = DeviceInfo::new(description, properties.totalGlobalMem as u64);
+        info.is_integrated = properties.integrated != 0;
         info.multiprocessors = properties.multiProcessorCount;
         info.wave_width = properties.warpSize;
         info.max_threads_per_block = properties.maxThreadsPerBlock;
@@ -130,6 +164,22 @@ unsafe impl Vendor for Hip {
         // SAFETY: the pointer is to a local.
         unsafe { self.calls.hipDeviceGetAttribute(&mut value, attribute, device) }?;
         Ok(value != 0)
+    }
+
+    /// `hipMemMap` reports success even if the kernel driver refused, and `hipMemUnmap` then crashes.
+    unsafe fn confirm_map(&self, address: api::Address, memory: api::Pages, on: DeviceId) -> bool {
+        let Some(calls) = &self.map_check else { return false };
+        let (mut rights, location) = (0, Location { kind: api::LOCATION_DEVICE, id: on });
+        // SAFETY: the pointers are to locals, and the call checks the address.
+        if unsafe { calls.hipMemGetAccess(&mut rights, &location, address) }.is_ok() {
+            return true;
+        }
+        if ((6, 3)..=(6, 4)).contains(&self.release) {
+            // SAFETY: these versions hold a reference to the memory for the mapping that they did
+            // not make. On others the memory stays taken, since a second release might be too many.
+            let _ = unsafe { calls.hipMemRelease(memory) };
+        }
+        false
     }
 
     fn open(&self, device: DeviceId) -> Outcome<Context> {
@@ -182,11 +232,6 @@ unsafe impl Vendor for Hip {
                 stream,
             )
         }
-    }
-
-    /// `hipEventSynchronize` spins unless the device's flags are changed for the whole process.
-    unsafe fn sleep_on(&self, _: EventHandle) -> Option<Outcome> {
-        None
     }
 
     unsafe fn load_module(&self, image: *const c_void, _: &mut [u8]) -> Outcome<ModuleHandle> {

@@ -3,6 +3,7 @@
 mod compiler;
 mod driver;
 mod sys;
+mod trial;
 
 use std::sync::{Arc, OnceLock};
 

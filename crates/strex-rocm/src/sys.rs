@@ -4,7 +4,7 @@
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
-use strex_driver::gpu::api::{Address, CoreNames, GraphNames, PagingNames};
+use strex_driver::gpu::api::{Address, CoreNames, GraphNames, Pages, PagingNames};
 use strex_driver::gpu::rtc::RtcNames;
 use strex_driver::{constants, symbols};
 use strex_platform::{ModuleHandle, StreamHandle};
@@ -31,6 +31,7 @@ pub(crate) const CORE: CoreNames = CoreNames {
     priority_range: "hipDeviceGetStreamPriorityRange",
     create_stream: "hipStreamCreateWithPriority",
     destroy_stream: "hipStreamDestroy",
+    query_stream: "hipStreamQuery",
     synchronize_stream: "hipStreamSynchronize",
     upload: "hipMemcpyHtoDAsync",
     download: "hipMemcpyDtoHAsync",
@@ -43,6 +44,7 @@ pub(crate) const CORE: CoreNames = CoreNames {
     record_event: "hipEventRecord",
     wait_event: "hipStreamWaitEvent",
     query_event: "hipEventQuery",
+    synchronize_event: "hipEventSynchronize",
     elapsed: "hipEventElapsedTime",
     unload_module: "hipModuleUnload",
     function: "hipModuleGetFunction",
@@ -87,6 +89,7 @@ symbols! {
 
     /// The required calls that CUDA has in another shape, or not at all.
     pub(crate) struct Own {
+        fn hipRuntimeGetVersion(version: *mut c_int);
         fn hipGetLastError();
         fn hipGetDevice(device: *mut c_int);
         fn hipSetDevice(device: c_int);
@@ -101,6 +104,12 @@ symbols! {
             stream: StreamHandle
         );
         fn hipModuleLoadData(module: *mut ModuleHandle, image: *const c_void);
+    }
+
+    /// What it takes to find a mapping that failed in silence, and to give its memory back.
+    pub(crate) struct MapCheck {
+        fn hipMemGetAccess(rights: *mut u64, location: *const Location, address: Address);
+        fn hipMemRelease(pages: Pages);
     }
 
     /// The targets that hipRTC's compiler knows: looked for through hipRTC, then in comgr's files.
@@ -125,6 +134,17 @@ constants! {
     hipDeviceAttributeVirtualMemoryManagementSupported: c_uint = 89;
 }
 
+/// comgr's version, which tells the release of ROCm that hipRTC is from. It returns no status.
+pub(crate) const COMGR_VERSION: &str = "amd_comgr_get_version";
+pub(crate) type ComgrVersion = unsafe extern "C" fn(major: *mut usize, minor: *mut usize);
+
+/// `hipMemLocation`.
+#[repr(C)]
+pub(crate) struct Location {
+    pub(crate) kind: c_uint,
+    pub(crate) id: c_int,
+}
+
 /// `hipDeviceProp_tR0600`, with the fields that are not read left as padding.
 #[repr(C)]
 #[allow(non_snake_case)]
@@ -140,7 +160,9 @@ pub(crate) struct Properties {
     pub(crate) maxThreadsPerBlock: u32,
     _limits: [u8; 64],
     pub(crate) multiProcessorCount: u32,
-    _features: [u8; 768],
+    _timeout: u32,
+    pub(crate) integrated: u32,
+    _features: [u8; 760],
     pub(crate) gcnArchName: [u8; 256],
     _rest: [u8; 56],
 }

@@ -31,6 +31,7 @@ const TYPES: &[(&str, &str)] = &[
     ("PageProperties", "hipMemAllocationProp"),
     ("PageAccess", "hipMemAccessDesc"),
     ("Properties", "hipDeviceProp_t"),
+    ("Location", "hipMemLocation"),
     ("Program", "hiprtcProgram"),
 ];
 
@@ -50,6 +51,7 @@ const SHARED_CONSTANTS: &str = "
     TOO_MANY_RESOURCES hipErrorLaunchOutOfResources
     PEER_ALREADY_ENABLED hipErrorPeerAccessAlreadyEnabled
     NOT_SUPPORTED hipErrorNotSupported
+    CAPTURE_INVALIDATED hipErrorStreamCaptureInvalidated
     PINNED_PORTABLE hipHostMallocPortable
     PINNED_MAPPED hipHostMallocMapped
     STREAM_NON_BLOCKING hipStreamNonBlocking
@@ -71,6 +73,9 @@ const OFFSETS: &[(&str, &str, usize)] = &[
     ("Properties", "warpSize", offset_of!(Properties, warpSize)),
     ("Properties", "maxThreadsPerBlock", offset_of!(Properties, maxThreadsPerBlock)),
     ("Properties", "multiProcessorCount", offset_of!(Properties, multiProcessorCount)),
+    ("Properties", "integrated", offset_of!(Properties, integrated)),
+    ("Location", "type", offset_of!(sys::Location, kind)),
+    ("Location", "id", offset_of!(sys::Location, id)),
     ("Properties", "gcnArchName", offset_of!(Properties, gcnArchName)),
 ];
 
@@ -81,6 +86,7 @@ fn driver_calls() -> Vec<Declaration> {
         Graphs::declarations(&sys::GRAPHS),
         sys::Rocm6::declarations(),
         sys::Own::declarations(),
+        sys::MapCheck::declarations(),
     ];
     tables.concat()
 }

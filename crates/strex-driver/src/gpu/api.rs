@@ -36,6 +36,7 @@ symbols! {
         fn priority_range(lowest: *mut c_int, highest: *mut c_int);
         fn create_stream(stream: *mut StreamHandle, flags: c_uint, priority: c_int);
         fn destroy_stream(stream: StreamHandle);
+        fn query_stream(stream: StreamHandle);
         fn synchronize_stream(stream: StreamHandle);
         fn upload(to: Address, from: *const c_void, bytes: usize, stream: StreamHandle);
         fn download(to: *mut c_void, from: Address, bytes: usize, stream: StreamHandle);
@@ -49,6 +50,7 @@ symbols! {
         fn record_event(event: EventHandle, stream: StreamHandle);
         fn wait_event(stream: StreamHandle, event: EventHandle, flags: c_uint);
         fn query_event(event: EventHandle);
+        fn synchronize_event(event: EventHandle);
         fn elapsed(milliseconds: *mut f32, start: EventHandle, end: EventHandle);
 
         fn unload_module(module: ModuleHandle);
@@ -102,6 +104,7 @@ constants! {
     TOO_MANY_RESOURCES: c_int = 701;
     PEER_ALREADY_ENABLED: c_int = 704;
     NOT_SUPPORTED: c_int = 801;
+    CAPTURE_INVALIDATED: c_int = 901;
     PINNED_PORTABLE: c_uint = 1;
     PINNED_MAPPED: c_uint = 2;
     STREAM_NON_BLOCKING: c_uint = 1;
@@ -126,7 +129,9 @@ pub struct PageProperties {
     pub location: c_uint,
     pub device: c_int,
     pub windows_metadata: usize,
-    pub flags: [u8; 8],
+    pub compression: u8,
+    pub rdma_capable: u8,
+    pub other_flags: [u8; 6],
 }
 
 /// One device's rights to a mapping.

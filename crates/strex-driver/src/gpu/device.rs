@@ -5,7 +5,7 @@
 //! on a framework's thread does not move that thread to another device. A thread that had none keeps
 //! this one, which saves its later calls two switches each.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 
 use parking_lot::Mutex;
@@ -17,8 +17,8 @@ use strex_platform::{
 use super::api::Core;
 use super::driver::Driver;
 use super::pages::Pages;
-use super::retire::References;
-use super::{Context, DeviceId, Vendor};
+use super::records::Records;
+use super::{Context, DeviceId, Quirks, Vendor};
 use crate::Outcome;
 
 /// A device's context, and the driver that it belongs to.
@@ -76,8 +76,8 @@ pub(super) struct Device<V: Vendor> {
     pub(super) pages: Option<Pages<V>>,
     /// Each loaded module's image: HIP does not copy it.
     pub(super) images: Mutex<HashMap<ModuleHandle, Vec<u128>>>,
-    /// Kept only if the vendor's events need their streams.
-    pub(super) references: Option<Mutex<References>>,
+    /// Whether there is a link to each peer that was asked for so far, by ordinal.
+    pub(super) links: Mutex<BTreeMap<usize, bool>>,
 }
 
 impl<V: Vendor> Device<V> {
@@ -87,13 +87,23 @@ impl<V: Vendor> Device<V> {
             driver.error(failure).context(format_args!("opening {} device {ordinal}", V::NAME))
         })?;
         let binding = Binding { driver, id, context };
-        let (pages, references) =
-            (Pages::new(&binding), V::EVENTS_NEED_STREAMS.then(Mutex::default));
-        Ok(Self { binding, info, pages, images: Mutex::default(), references })
+        let pages = Pages::new(&binding);
+        Ok(Self { binding, info, pages, images: Mutex::default(), links: Mutex::default() })
     }
 
     pub(super) fn vendor(&self) -> &V {
         &self.binding.driver.vendor
+    }
+
+    #[inline]
+    pub(super) fn quirks(&self) -> &Quirks {
+        &self.binding.driver.quirks
+    }
+
+    /// `None` unless the vendor's events need their streams.
+    #[inline]
+    pub(super) fn records(&self) -> Option<&Records> {
+        self.binding.driver.records.as_ref()
     }
 }
 
@@ -117,6 +127,10 @@ unsafe impl<V: Vendor> Executor for Device<V> {
 
     fn virtual_memory(&self) -> Option<&dyn VirtualMemory> {
         Some(self.pages.as_ref()?)
+    }
+
+    fn virtual_memory_flaw(&self) -> Option<&str> {
+        self.quirks().pages_flaw.as_deref()
     }
 
     fn capture(&self) -> Option<&dyn Capture> {

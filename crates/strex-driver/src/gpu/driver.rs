@@ -12,15 +12,20 @@ use strex_platform::{DeviceInfo, Error, ErrorKind, Executor, Platform, Result, p
 
 use super::api::{self, Core, Graphs, Paging};
 use super::device::Device;
-use super::{DeviceId, Vendor};
+use super::mappings::Mappings;
+use super::records::Records;
+use super::{DeviceId, Quirks, Vendor};
 use crate::{Failure, Library, Outcome, text};
 
 #[derive(Debug)]
 pub(super) struct Driver<V: Vendor> {
     pub(super) vendor: V,
+    pub(super) quirks: Quirks,
     pub(super) core: Core,
     pub(super) paging: Option<Paging>,
     pub(super) graphs: Option<Graphs>,
+    pub(super) mappings: Mappings,
+    pub(super) records: Option<Records>,
     count: usize,
     devices: Mutex<BTreeMap<usize, Arc<Device<V>>>>,
 }
@@ -37,7 +42,18 @@ pub unsafe fn start<V: Vendor>(library: &Library, vendor: V) -> Result<Arc<dyn P
         (Core::load(library, &V::CORE), paging, optional(Graphs::load(library, &V::GRAPHS)))
     };
     let core = core.map_err(|e| Error::new(e.kind(), format_args!("{e}; {}", V::REMEDY)))?;
-    let mut driver = Driver { vendor, core, paging, graphs, count: 0, devices: Mutex::default() };
+    let quirks = vendor.quirks();
+    let mut driver = Driver {
+        paging: paging.filter(|_| quirks.pages_flaw.is_none()),
+        records: quirks.events_need_streams.then(Records::default),
+        mappings: Mappings::default(),
+        count: 0,
+        devices: Mutex::default(),
+        vendor,
+        quirks,
+        core,
+        graphs,
+    };
 
     let mut count = 0;
     // SAFETY: the flags must be zero, and the pointer is to a local.
@@ -64,7 +80,10 @@ impl<V: Vendor> Driver<V> {
     /// The error for a failed call.
     #[cold]
     pub(super) fn error(&self, failure: Failure) -> Error {
-        let kind = V::kind(failure).unwrap_or(match failure.status {
+        let is_sticky =
+            failure.status != api::DEINITIALIZED && self.vendor.is_sticky(&self.core, failure);
+        let own_kind = if is_sticky { Some(ErrorKind::DeviceLost) } else { V::kind(failure) };
+        let kind = own_kind.unwrap_or(match failure.status {
             api::INVALID_VALUE
             | api::INVALID_IMAGE
             | api::NO_IMAGE_FOR_DEVICE
@@ -81,7 +100,10 @@ impl<V: Vendor> Driver<V> {
         });
         let mut message = self.explain(failure);
         if kind == ErrorKind::DeviceLost {
-            message += "; earlier work on the device faulted, and only a new process can use it";
+            message += "; earlier work on one of this process's cards faulted, and only a new \
+                        process can use them";
+        } else if failure.status == api::CAPTURE_INVALIDATED {
+            message = format!("{message}; other code broke the capture: {}", V::CAPTURE_HAZARD);
         }
         self.vendor.clear_failure();
         Error::new(kind, message)
@@ -103,15 +125,20 @@ impl<V: Vendor> Driver<V> {
         }
     }
 
-    /// The device's id and description. No context is needed, or made.
-    pub(super) fn identify(&self, ordinal: usize) -> Result<(DeviceId, DeviceInfo)> {
+    /// What the driver calls the device with that ordinal.
+    pub(super) fn id(&self, ordinal: usize) -> Result<DeviceId> {
         process::check()?;
         if ordinal >= self.count {
             let (name, count) = (V::NAME, self.count);
             let message = format!("there is no {name} device {ordinal}: the platform has {count}");
             return Err(Error::new(ErrorKind::NotFound, message));
         }
-        let id = self.vendor.device(ordinal as c_int).map_err(|f| self.error(f))?;
+        self.vendor.device(ordinal as c_int).map_err(|f| self.error(f))
+    }
+
+    /// The device's id and description. No context is needed, or made.
+    pub(super) fn identify(&self, ordinal: usize) -> Result<(DeviceId, DeviceInfo)> {
+        let id = self.id(ordinal)?;
         let mut info = self.vendor.describe(ordinal, id).map_err(|f| self.error(f))?;
         let mut bus = [0u8; 64];
         // SAFETY: the size is the buffer's.

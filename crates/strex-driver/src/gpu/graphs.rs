@@ -5,6 +5,7 @@ use strex_platform::{Capture, GraphHandle, Result, StreamHandle};
 use super::Vendor;
 use super::api::{self, Graphs};
 use super::device::Device;
+use super::streams::for_driver;
 
 impl<V: Vendor> Device<V> {
     fn graphs(&self) -> &Graphs {
@@ -34,7 +35,7 @@ impl<V: Vendor> Capture for Device<V> {
 
     unsafe fn launch_graph(&self, graph: GraphHandle, stream: StreamHandle) -> Result<()> {
         // SAFETY: the caller vouches for the graph's work.
-        self.binding.run(|_| unsafe { self.graphs().launch(graph, stream) })
+        self.binding.run(|_| unsafe { self.graphs().launch(graph, for_driver(stream)) })
     }
 
     unsafe fn destroy_graph(&self, graph: GraphHandle) -> Result<()> {

@@ -3,14 +3,17 @@
 //! A backend names the calls of [`api`], implements [`Vendor`] for what differs, and calls [`start`].
 
 pub mod api;
+mod copies;
 mod device;
 mod driver;
+mod events;
 mod graphs;
+mod mappings;
 mod memory;
 mod modules;
 mod pages;
 mod peer;
-mod retire;
+mod records;
 pub mod rtc;
 mod streams;
 
@@ -19,8 +22,8 @@ use std::fmt::Debug;
 
 pub use driver::start;
 use strex_platform::{
-    ContextHandle, DeviceInfo, ErrorKind, EventHandle, FunctionHandle, Grid, ModuleHandle, Result,
-    StreamHandle, Transfer,
+    ContextHandle, DeviceInfo, ErrorKind, FunctionHandle, Grid, ModuleHandle, Result, StreamHandle,
+    Transfer,
 };
 
 use crate::{Failure, Outcome};
@@ -30,6 +33,34 @@ pub type DeviceId = c_int;
 
 /// What a thread makes current to use a device. Zero is none.
 pub type Context = usize;
+
+/// Where one version of a driver needs other treatment than the next.
+#[derive(Clone, Debug)]
+pub struct Quirks {
+    /// Whether virtual memory is dependable enough to be the allocator's default.
+    pub pages_by_default: bool,
+    /// Why virtual memory must not be used, although the driver offers it.
+    pub pages_flaw: Option<String>,
+    /// Whether a fill or a plain copy may span two mappings.
+    pub runs_span_mappings: bool,
+    /// Whether a pitched copy may span two mappings.
+    pub rows_span_mappings: bool,
+    /// Whether an event is usable only while the stream of its last record exists.
+    pub events_need_streams: bool,
+    /// How the driver waits for an event.
+    pub sleep: Sleep,
+}
+
+/// How a driver waits for an event that was made with the blocking flag.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sleep {
+    /// It sleeps, and other threads can use the event meanwhile.
+    Freely,
+    /// It sleeps, but blocks every other call on the event. So strex sleeps on a second event.
+    LocksEvent,
+    /// It spins. So strex polls, and naps between the polls.
+    Never,
+}
 
 /// What one vendor does differently.
 ///
@@ -49,18 +80,29 @@ pub unsafe trait Vendor: Debug + Send + Sync + 'static {
     const PAGING: api::PagingNames;
     /// The symbols for capture.
     const GRAPHS: api::GraphNames;
-    /// Whether virtual memory is dependable enough to be the allocator's default.
-    const PAGES_BY_DEFAULT: bool;
-    /// Whether an event is usable only while the stream of its last record exists.
-    const EVENTS_NEED_STREAMS: bool;
     /// What to do about a library that is broken.
     const REMEDY: &str;
+    /// Which foreign calls invalidate a relaxed capture.
+    const CAPTURE_HAZARD: &str;
+
+    /// What this version of the driver needs.
+    fn quirks(&self) -> Quirks;
 
     /// The kind of a failure to start, and what to do about it.
     fn diagnose(status: c_int) -> (ErrorKind, &'static str);
 
     /// The kind of a failure that is particular to this vendor, such as a sticky one.
     fn kind(failure: Failure) -> Option<ErrorKind>;
+
+    /// Whether a failure whose status does not say so comes from a fault, which every later call
+    /// reports too.
+    fn is_sticky(&self, core: &api::Core, failure: Failure) -> bool;
+
+    /// Whether enabling a peer failed because a card has all the peers that it can have.
+    fn is_out_of_links(failure: Failure) -> bool {
+        let _ = failure;
+        false
+    }
 
     /// Forgets a failure that strex has reported, so that foreign code does not take it for its own.
     fn clear_failure(&self) {}
@@ -73,6 +115,23 @@ pub unsafe trait Vendor: Debug + Send + Sync + 'static {
 
     /// Whether the device has virtual memory.
     fn has_pages(&self, device: DeviceId) -> Outcome<bool>;
+
+    /// Whether the device's pages can be marked so that a network card may reach them directly.
+    fn has_rdma_pages(&self, device: DeviceId) -> bool {
+        let _ = device;
+        false
+    }
+
+    /// After a map that reported success: whether it really mapped the memory. If not, this undoes
+    /// whatever the call did.
+    ///
+    /// # Safety
+    ///
+    /// `memory` was just given to that call, and is not released yet.
+    unsafe fn confirm_map(&self, address: api::Address, memory: api::Pages, on: DeviceId) -> bool {
+        let _ = (address, memory, on);
+        true
+    }
 
     /// The device's context, which then lasts as long as the process.
     fn open(&self, device: DeviceId) -> Outcome<Context>;
@@ -110,13 +169,6 @@ pub unsafe trait Vendor: Debug + Send + Sync + 'static {
     ///
     /// As for [`Streams::copy`](strex_platform::Streams::copy).
     unsafe fn copy_rows(&self, stream: StreamHandle, transfer: &Transfer) -> Outcome;
-
-    /// Sleeps until the event is complete, or gives `None` if this driver would spin instead.
-    ///
-    /// # Safety
-    ///
-    /// The event is live.
-    unsafe fn sleep_on(&self, event: EventHandle) -> Option<Outcome>;
 
     /// Loads an image, and may write text into `log` to explain a failure.
     ///

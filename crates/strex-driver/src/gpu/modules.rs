@@ -10,6 +10,7 @@ use strex_platform::{
 
 use super::Vendor;
 use super::device::Device;
+use super::streams::for_driver;
 use crate::text;
 
 /// A launch with more arguments than this allocates.
@@ -90,7 +91,8 @@ impl<V: Vendor> Modules for Device<V> {
         V::check_grid(grid)?;
         let mut values = SmallVec::<[*mut c_void; INLINE_ARGUMENTS]>::new();
         values.extend(arguments.iter().map(|argument| argument.value.cast_mut()));
-        let (values, extra) = (values.as_mut_ptr(), std::ptr::null_mut());
+        let (stream, values, extra) =
+            (for_driver(stream), values.as_mut_ptr(), std::ptr::null_mut());
         let Grid { blocks: [bx, by, bz], threads: [tx, ty, tz], shared_bytes, .. } = *grid;
         // SAFETY: the caller vouches for the kernel and its arguments, which the driver only reads.
         let launched = self.binding.run(|core| unsafe {

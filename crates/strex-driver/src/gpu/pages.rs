@@ -1,15 +1,19 @@
 //! Virtual memory.
 //!
 //! Enabling a peer does not reach mapped memory, whose rights are set for each mapping and device. So
-//! the mappings and the peers are kept under one lock, and every mapping is open to every peer.
+//! one lock orders mapping, unmapping and the arrival of a peer, and every mapping is open to every
+//! peer.
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
-use strex_platform::{Result, VirtualMemory};
+use strex_platform::{Error, ErrorKind, Result, VirtualMemory};
 
 use super::api::{self, PageAccess, PageProperties, Paging};
 use super::device::Binding;
+use super::mappings::Mapping;
 use super::memory::request;
 use super::{DeviceId, Vendor};
 use crate::Outcome;
@@ -23,6 +27,8 @@ pub(super) struct Pages<V: Vendor> {
     /// The driver's own unit, which divides `size`.
     granule: usize,
     size: usize,
+    /// Whether to mark pages so that a network card can reach them, as NCCL between machines wants.
+    rdma: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -30,14 +36,21 @@ pub(super) struct Pages<V: Vendor> {
 struct State {
     /// Where each reservation starts in the driver, by its first whole page.
     starts: HashMap<u64, u64>,
-    /// Each mapping's size and memory, by its address.
-    mappings: HashMap<u64, (usize, api::Pages)>,
     peers: Vec<DeviceId>,
 }
 
 fn properties(device: DeviceId) -> PageProperties {
     let (kind, location) = (api::PAGES_RESIDENT, api::LOCATION_DEVICE);
     PageProperties { kind, location, device, ..PageProperties::default() }
+}
+
+/// Drivers that will not reserve or map give all kinds of status. Unless memory ran out or the device
+/// is gone, the allocator is to go on without pages.
+fn as_refusal(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::OutOfMemory | ErrorKind::DeviceLost | ErrorKind::ProcessGone => error,
+        _ => Error::new(ErrorKind::Unsupported, error),
+    }
 }
 
 impl<V: Vendor> Pages<V> {
@@ -55,7 +68,8 @@ impl<V: Vendor> Pages<V> {
         });
         asked.inspect_err(|error| tracing::debug!(%error, "no virtual memory")).ok()?;
         let (binding, size) = (binding.clone(), granule.max(SMALLEST_PAGE));
-        let pages = Self { binding, calls, granule, size, state: Mutex::default() };
+        let rdma = AtomicBool::new(binding.driver.vendor.has_rdma_pages(binding.id));
+        let pages = Self { binding, calls, granule, size, rdma, state: Mutex::default() };
         granule.is_power_of_two().then_some(pages)
     }
 
@@ -69,7 +83,7 @@ impl<V: Vendor> Pages<V> {
         self.binding.run(|_| {
             let mut state = self.state.lock();
             if !state.peers.contains(&peer) {
-                for (&address, &(bytes, _)) in &state.mappings {
+                for (address, bytes) in self.binding.driver.mappings.of(self.binding.id) {
                     // SAFETY: the lock keeps the range mapped.
                     unsafe { self.grant(address, bytes, peer) }?;
                 }
@@ -89,6 +103,32 @@ impl<V: Vendor> Pages<V> {
             self.calls.set_access(address, bytes, &PageAccess { location, device, rights }, 1)
         }
     }
+
+    /// Creates memory, maps it and opens it to its users. A failure undoes the steps before it.
+    ///
+    /// # Safety
+    ///
+    /// As for [`VirtualMemory::map`], with the context current.
+    unsafe fn create_and_map(&self, address: u64, bytes: usize, rdma: bool) -> Outcome {
+        let (calls, Binding { driver, id, .. }, mut memory) = (self.calls, &self.binding, 0);
+        let properties = PageProperties { rdma_capable: rdma.into(), ..properties(*id) };
+        // SAFETY: the caller gives reserved, unmapped pages, and only a real mapping is unmapped.
+        unsafe {
+            calls.create(&mut memory, bytes, &properties, 0)?;
+            let state = self.state.lock();
+            let mapped = calls.map(address, bytes, 0, memory, 0).and_then(|()| {
+                let mut users = std::iter::once(id).chain(&state.peers);
+                users.try_for_each(|&device| self.grant(address, bytes, device)).inspect_err(|_| {
+                    if driver.vendor.confirm_map(address, memory, *id) {
+                        let _ = calls.unmap(address, bytes);
+                    }
+                })
+            });
+            mapped.inspect_err(|_| _ = calls.release(memory))?;
+            driver.mappings.insert(address, Mapping { device: *id, bytes, memory });
+        }
+        Ok(())
+    }
 }
 
 impl<V: Vendor> VirtualMemory for Pages<V> {
@@ -97,14 +137,14 @@ impl<V: Vendor> VirtualMemory for Pages<V> {
     }
 
     fn is_default(&self) -> bool {
-        V::PAGES_BY_DEFAULT
+        self.binding.driver.quirks.pages_by_default
     }
 
     fn reserve(&self, bytes: u64) -> Result<u64> {
         let (mut start, bytes) = (0, self.padded(request(bytes)?));
         // SAFETY: the pointer is to a local, and the flags must be zero.
         let reserve = |_: &_| unsafe { self.calls.reserve(&mut start, bytes, self.granule, 0, 0) };
-        self.binding.run(reserve)?;
+        self.binding.run(reserve).map_err(as_refusal)?;
         let address = start.next_multiple_of(self.page_size());
         self.state.lock().starts.insert(address, start);
         Ok(address)
@@ -122,32 +162,31 @@ impl<V: Vendor> VirtualMemory for Pages<V> {
     }
 
     unsafe fn map(&self, address: u64, bytes: u64) -> Result<()> {
-        let (calls, id, bytes) = (self.calls, self.binding.id, request(bytes)?);
-        // SAFETY: the caller gives reserved, unmapped pages, and a failure undoes only the steps
-        // that succeeded.
-        self.binding.run(|_| unsafe {
-            let mut pages = 0;
-            calls.create(&mut pages, bytes, &properties(id), 0)?;
-            let mut state = self.state.lock();
-            let mapped = calls.map(address, bytes, 0, pages, 0).and_then(|()| {
-                let mut users = std::iter::once(&id).chain(&state.peers);
-                let granted = users.try_for_each(|&device| self.grant(address, bytes, device));
-                granted.inspect_err(|_| _ = calls.unmap(address, bytes))
-            });
-            mapped.inspect_err(|_| _ = calls.release(pages))?;
-            state.mappings.insert(address, (bytes, pages));
-            Ok(())
-        })
+        let (bytes, rdma) = (request(bytes)?, self.rdma.load(Relaxed));
+        // SAFETY: the caller's promise is the same.
+        let map = |rdma| self.binding.run(|_| unsafe { self.create_and_map(address, bytes, rdma) });
+        match map(rdma).map_err(as_refusal) {
+            // WSL2 offers the mark and then refuses access to memory that has it.
+            Err(refusal) if rdma && refusal.kind() != ErrorKind::DeviceLost => {
+                map(false).map_err(as_refusal)?;
+                if refusal.kind() == ErrorKind::Unsupported {
+                    tracing::debug!(%refusal, "pages go without the mark for GPUDirect RDMA");
+                    self.rdma.store(false, Relaxed);
+                }
+                Ok(())
+            }
+            outcome => outcome,
+        }
     }
 
     unsafe fn unmap(&self, address: u64, bytes: u64) -> Result<()> {
         // SAFETY: the caller gives one whole, idle mapping, whose memory nothing else holds.
         self.binding.release("mapped memory", |_| unsafe {
-            let mut state = self.state.lock();
+            let _state = self.state.lock();
             self.calls.unmap(address, bytes as usize)?;
-            let Some((_, pages)) = state.mappings.remove(&address) else { return Ok(()) };
+            let Some(mapping) = self.binding.driver.mappings.remove(address) else { return Ok(()) };
             // An error now would tell the caller that the range is still mapped.
-            if let Err(failure) = self.calls.release(pages) {
+            if let Err(failure) = self.calls.release(mapping.memory) {
                 tracing::warn!(%failure, bytes, "unmapped memory stays taken");
             }
             Ok(())

@@ -1,37 +1,65 @@
-//! Copies between devices.
+//! Links between devices, and copies over them.
 //!
 //! Addresses are unique across devices, so once access is enabled a plain device copy serves. Unlike
-//! the drivers' peer copies, it takes no context, which mapped memory does not have.
+//! the drivers' peer copies, it takes no context, which mapped memory does not have. The driver chooses
+//! which card makes that copy, so a link always opens each card's memory to the other.
 
-use strex_platform::{Peer, Result, StreamHandle};
+use strex_platform::{Direction, Peer, Result, StreamHandle, Streams, Transfer};
 
 use super::device::Device;
-use super::{Vendor, api};
+use super::{DeviceId, Vendor, api};
 
-impl<V: Vendor> Peer for Device<V> {
-    fn enable_peer(&self, ordinal: usize) -> Result<bool> {
-        let (driver, id) = (self.binding.driver, self.binding.id);
-        let (peer_id, mut linked) = (driver.identify(ordinal)?.0, 0);
-        if peer_id != id {
-            // SAFETY: the pointer is to a local.
-            self.binding.run(|core| unsafe { core.can_access_peer(&mut linked, id, peer_id) })?;
+impl<V: Vendor> Device<V> {
+    fn can_reach(&self, from: DeviceId, to: DeviceId) -> Result<bool> {
+        let mut linked = 0;
+        // SAFETY: the pointer is to a local.
+        self.binding.run(|core| unsafe { core.can_access_peer(&mut linked, from, to) })?;
+        Ok(linked != 0)
+    }
+
+    /// Lets this device use all of a peer's memory, unless the driver has no link left for it.
+    fn reach_into(&self, peer: &Self) -> Result<bool> {
+        // SAFETY: the peer's context came from `open`.
+        let enable = |_: &_| match unsafe { self.vendor().enable_peer(peer.binding.context) } {
+            Err(failure) if failure.status == api::PEER_ALREADY_ENABLED => {
+                self.vendor().clear_failure();
+                Ok(true)
+            }
+            Err(failure) if V::is_out_of_links(failure) => Ok(false),
+            other => other.map(|()| true),
+        };
+        let enabled = self.binding.run(enable)?;
+        if enabled && let Some(pages) = &peer.pages {
+            pages.share_with(self.binding.id)?;
         }
-        if linked == 0 {
+        Ok(enabled)
+    }
+
+    fn link(&self, ordinal: usize) -> Result<bool> {
+        let (driver, id) = (self.binding.driver, self.binding.id);
+        let peer_id = driver.id(ordinal)?;
+        // The peer gets no context unless there is a link.
+        if peer_id == id || !self.can_reach(id, peer_id)? || !self.can_reach(peer_id, id)? {
             return Ok(false);
         }
         let peer = driver.device(ordinal)?;
-        // SAFETY: the peer's context came from `open`.
-        self.binding.run(|_| match unsafe { driver.vendor.enable_peer(peer.binding.context) } {
-            Err(failure) if failure.status == api::PEER_ALREADY_ENABLED => {
-                driver.vendor.clear_failure();
-                Ok(())
-            }
-            other => other,
-        })?;
-        if let Some(pages) = &peer.pages {
-            pages.share_with(id)?;
+        Ok(self.reach_into(&peer)? && peer.reach_into(self)?)
+    }
+}
+
+impl<V: Vendor> Peer for Device<V> {
+    fn enable_peer(&self, ordinal: usize) -> Result<bool> {
+        if let Some(&linked) = self.links.lock().get(&ordinal) {
+            return Ok(linked);
         }
-        Ok(true)
+        // Two threads may both get here, which is harmless: every step can be repeated.
+        let linked = self.link(ordinal)?;
+        self.links.lock().insert(ordinal, linked);
+        Ok(linked)
+    }
+
+    fn share_memory(&self, ordinal: usize) -> Result<bool> {
+        self.enable_peer(ordinal)
     }
 
     unsafe fn copy_from_peer(
@@ -42,7 +70,8 @@ impl<V: Vendor> Peer for Device<V> {
         source: u64,
         bytes: u64,
     ) -> Result<()> {
-        // SAFETY: the caller vouches for both ranges, and for the access.
-        self.binding.run(|core| unsafe { core.copy(destination, source, bytes as usize, stream) })
+        let transfer = Transfer::new(Direction::DeviceToDevice, destination, source, bytes);
+        // SAFETY: the caller vouches for both ranges, and the link makes both reachable.
+        unsafe { self.copy(stream, &transfer) }
     }
 }

@@ -1,6 +1,6 @@
 //! Run-time compilers with the shape that NVRTC and hipRTC have in common.
 
-use std::ffi::{CString, c_char, c_int};
+use std::ffi::{CStr, CString, c_char, c_int};
 use std::ptr::null;
 
 use strex_platform::{Error, ErrorKind, Result};
@@ -69,25 +69,9 @@ impl Rtc {
         let key = Key { compiler: &self.identity, target, options, source: &source };
         Cache::from_env().get_or_compile(&key, || {
             let options: Vec<_> = options.iter().copied().map(c_string).collect::<Result<_>>()?;
-            let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
-            let (source, name) = (c_string(&source)?, c_string(prelude::FILE_NAME)?);
-            let (calls, mut program, mut log) = (&self.calls, 0, String::new());
-            // SAFETY: the strings outlive the program, which is used only while it is live.
-            let image = unsafe {
-                calls
-                    .create(&mut program, source.as_ptr(), name.as_ptr(), 0, null(), null())
-                    .and_then(|()| {
-                        let compiled =
-                            calls.compile(program, options.len() as c_int, options.as_ptr());
-                        let bytes = self.read(program, RtcCalls::log_size, RtcCalls::log);
-                        log = text(&bytes.unwrap_or_default());
-                        let image = compiled.and_then(|()| {
-                            self.read(program, RtcCalls::image_size, RtcCalls::image)
-                        });
-                        let _ = calls.destroy(&mut program);
-                        image
-                    })
-            };
+            let options: Vec<_> = options.iter().map(CString::as_c_str).collect();
+            // SAFETY: the caller's promise.
+            let (image, log) = unsafe { self.run(&c_string(&source)?, &options) };
             let cause = match image {
                 Ok(image) if !image.is_empty() => {
                     tracing::debug!(target, log, "compiled a kernel");
@@ -99,6 +83,31 @@ impl Rtc {
             let message = format!("the source did not compile for {target}: {cause}\n{log}");
             Err(Error::new(ErrorKind::Compile, message.trim_end()))
         })
+    }
+
+    /// Gives the compiler a text as it is, past the cache. The results are the image and the log.
+    ///
+    /// # Safety
+    ///
+    /// As for [`compile`](Self::compile).
+    pub unsafe fn run(&self, source: &CStr, options: &[&CStr]) -> (Outcome<Vec<u8>>, String) {
+        let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
+        let name = CString::new(prelude::FILE_NAME).unwrap_or_default();
+        let (calls, mut program) = (&self.calls, 0);
+        // SAFETY: the strings outlive the program, which is used only while it is live.
+        unsafe {
+            let created =
+                calls.create(&mut program, source.as_ptr(), name.as_ptr(), 0, null(), null());
+            if let Err(failure) = created {
+                return (Err(failure), String::new());
+            }
+            let compiled = calls.compile(program, options.len() as c_int, options.as_ptr());
+            let log = self.read(program, RtcCalls::log_size, RtcCalls::log).unwrap_or_default();
+            let image =
+                compiled.and_then(|()| self.read(program, RtcCalls::image_size, RtcCalls::image));
+            let _ = calls.destroy(&mut program);
+            (image, text(&log))
+        }
     }
 
     /// # Safety

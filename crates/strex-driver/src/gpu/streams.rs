@@ -1,58 +1,57 @@
-//! Streams, their copies and fills, and events.
+//! Streams: making them, adopting foreign ones, and letting go of both.
 
-use std::ffi::c_void;
-use std::time::{Duration, Instant};
-
-use parking_lot::Mutex;
 use strex_platform::{
-    Direction, Error, ErrorKind, EventHandle, EventKind, Events, Priority, Result, StreamHandle,
-    Streams, Transfer,
+    Error, ErrorKind, EventHandle, Priority, Result, StreamHandle, Streams, Transfer,
 };
 
 use super::Vendor;
 use super::api::{self, Core};
 use super::device::Device;
+use super::events::{is_ready, record_new};
+use super::records::{Fate, Retired};
 use crate::Outcome;
 
-/// Both drivers keep pitches in 32-bit integers.
-const MAX_PITCH: u64 = i32::MAX as u64;
-
-/// Where a driver cannot sleep on an event, each nap is this share of the wait so far.
-const NAP_DIVISOR: u32 = 16;
-const SHORTEST_NAP: Duration = Duration::from_micros(20);
-const LONGEST_NAP: Duration = Duration::from_millis(1);
-
-/// # Safety
-///
-/// As for [`Streams::copy`].
-unsafe fn copy_run(
-    core: &Core,
-    stream: StreamHandle,
-    direction: Direction,
-    (to, from): (u64, u64),
-    bytes: u64,
-) -> Outcome {
-    let bytes = bytes as usize;
-    // SAFETY: the caller's promise.
-    unsafe {
-        match direction {
-            Direction::HostToDevice => core.upload(to, from as *const c_void, bytes, stream),
-            Direction::DeviceToHost => core.download(to as *mut c_void, from, bytes, stream),
-            Direction::DeviceToDevice => core.copy(to, from, bytes, stream),
-        }
-    }
+/// The handle to give the driver for a stream. Null names the same queue as the legacy handle, which
+/// crashes HIP 6.0 and 6.1 in any call, and later versions in a wait for an event recorded there.
+#[inline]
+pub(super) fn for_driver(stream: StreamHandle) -> StreamHandle {
+    if stream.0 == api::STREAM_LEGACY { StreamHandle(0) } else { stream }
 }
 
 impl<V: Vendor> Device<V> {
     /// Destroys the retired streams that no event refers to any more.
-    fn sweep(&self, core: &Core) {
-        let unused = self.references.as_ref().map(|references| references.lock().take_unused());
-        for stream in unused.into_iter().flatten() {
-            // SAFETY: the stream's owner gave it up, and it is taken only once.
-            if let Err(failure) = unsafe { core.destroy_stream(stream) } {
+    pub(super) fn destroy_unused_streams(&self, core: &Core) {
+        let unused = self.records().map(|records| records.take_unused(self.binding.context));
+        for Retired { stream, event, .. } in unused.into_iter().flatten() {
+            // SAFETY: the stream's owner gave it up, nothing uses the event, and both are taken once.
+            let destroyed = unsafe {
+                let event = event.map_or(Ok(()), |event| core.destroy_event(event));
+                event.and(core.destroy_stream(stream))
+            };
+            if let Err(failure) = destroyed {
                 tracing::warn!(%failure, "a retired stream stays allocated");
             }
         }
+    }
+}
+
+/// Makes a stream that follows all the work on `foreign`, and an event at its end.
+///
+/// # Safety
+///
+/// `foreign` is a live stream of the current context.
+unsafe fn relay(core: &Core, foreign: StreamHandle) -> Outcome<(StreamHandle, EventHandle)> {
+    let mut stream = StreamHandle(0);
+    // SAFETY: the caller's promise. A wait holds even if its event is destroyed, and nobody else has
+    // the new stream or either event.
+    unsafe {
+        core.create_stream(&mut stream, api::STREAM_NON_BLOCKING, 0)?;
+        let relayed = record_new(core, foreign).and_then(|last| {
+            let waited = core.wait_event(stream, last, 0);
+            waited.and(core.destroy_event(last))?;
+            record_new(core, stream)
+        });
+        Ok((stream, relayed.inspect_err(|_| _ = core.destroy_stream(stream))?))
     }
 }
 
@@ -69,6 +68,9 @@ impl<V: Vendor> Streams for Device<V> {
             };
             core.create_stream(&mut stream, api::STREAM_NON_BLOCKING, priority)
         })?;
+        if let Some(records) = self.records() {
+            records.add_stream(stream);
+        }
         Ok(stream)
     }
 
@@ -93,10 +95,42 @@ impl<V: Vendor> Streams for Device<V> {
         Err(Error::new(ErrorKind::InvalidArgument, refusal))
     }
 
+    unsafe fn release_foreign_stream(&self, foreign: StreamHandle) -> Result<()> {
+        // One of strex's own goes through `destroy_stream`, which keeps it for its events.
+        let Some(records) = self.records().filter(|records| !records.is_own(foreign)) else {
+            return Ok(());
+        };
+        self.binding.release("a foreign stream", |core| {
+            let Some(origin) = records.remove_stream(foreign) else { return Ok(()) };
+            // SAFETY: the caller gives a live stream that is not being captured.
+            let fate = unsafe {
+                if is_ready(core.query_stream(foreign)) == Ok(true) {
+                    Ok(Fate::Finished)
+                } else if let Ok((stream, event)) = relay(core, foreign) {
+                    let (origin, context) = (origin.clone(), self.binding.context);
+                    records.retire(Retired { origin, context, stream, event: Some(event) });
+                    Ok(Fate::Relayed(event))
+                } else {
+                    self.vendor().clear_failure();
+                    core.synchronize_stream(foreign).map(|()| Fate::Finished)
+                }
+            };
+            if let Some(slot) = &origin.fate {
+                *slot.write() = fate.unwrap_or_else(Fate::Unknown);
+            }
+            self.destroy_unused_streams(core);
+            fate.map(drop)
+        })
+    }
+
     unsafe fn destroy_stream(&self, stream: StreamHandle) -> Result<()> {
         self.binding.release("a stream", |core| {
-            self.sweep(core);
-            if self.references.as_ref().is_some_and(|references| references.lock().retire(stream)) {
+            self.destroy_unused_streams(core);
+            if let Some(records) = self.records()
+                && let Some(origin) = records.remove_stream(stream)
+            {
+                let context = self.binding.context;
+                records.retire(Retired { origin, context, stream, event: None });
                 return Ok(());
             }
             // SAFETY: the caller gives up a live stream.
@@ -106,28 +140,12 @@ impl<V: Vendor> Streams for Device<V> {
 
     unsafe fn synchronize_stream(&self, stream: StreamHandle) -> Result<()> {
         // SAFETY: the caller gives a live stream.
-        self.binding.run(|core| unsafe { core.synchronize_stream(stream) })
+        self.binding.run(|core| unsafe { core.synchronize_stream(for_driver(stream)) })
     }
 
     unsafe fn copy(&self, stream: StreamHandle, transfer: &Transfer) -> Result<()> {
-        let &Transfer { direction, destination, source, row_bytes, rows, .. } = transfer;
-        let pitch = transfer.destination_pitch.max(transfer.source_pitch);
-        // SAFETY: the caller vouches for every row, and each path copies just those.
-        self.binding.run(|core| unsafe {
-            if rows == 1 || pitch == row_bytes {
-                return copy_run(core, stream, direction, (destination, source), row_bytes * rows);
-            }
-            if pitch <= MAX_PITCH {
-                match self.vendor().copy_rows(stream, transfer) {
-                    // A driver may refuse a pitch that it did not choose, or a last row that ends
-                    // its allocation before a whole pitch does.
-                    Err(f) if f.status == api::INVALID_VALUE => self.vendor().clear_failure(),
-                    other => return other,
-                }
-            }
-            let mut rows = transfer.row_addresses();
-            rows.try_for_each(|row| copy_run(core, stream, direction, row, row_bytes))
-        })
+        // SAFETY: the caller's promise is the same.
+        self.binding.run(|core| unsafe { self.queue_copy(core, for_driver(stream), transfer) })
     }
 
     unsafe fn fill(
@@ -137,90 +155,12 @@ impl<V: Vendor> Streams for Device<V> {
         pattern: &[u8],
         count: u64,
     ) -> Result<()> {
-        let count = count as usize;
-        // SAFETY: the caller vouches for the range and its alignment.
-        unsafe {
-            match *pattern {
-                [a] => self.binding.run(|core| core.fill8(address, a, count, stream)),
-                [a, b] => {
-                    let value = u16::from_le_bytes([a, b]);
-                    self.binding.run(|core| core.fill16(address, value, count, stream))
-                }
-                [a, b, c, d] => {
-                    let value = u32::from_le_bytes([a, b, c, d]);
-                    self.binding.run(|core| core.fill32(address, value, count, stream))
-                }
-                _ => Err(Error::new(ErrorKind::InvalidArgument, "a pattern has 1, 2 or 4 bytes")),
-            }
+        if ![1, 2, 4].contains(&pattern.len()) {
+            return Err(Error::new(ErrorKind::InvalidArgument, "a pattern has 1, 2 or 4 bytes"));
         }
-    }
-}
-
-impl<V: Vendor> Events for Device<V> {
-    fn create_event(&self, kind: EventKind) -> Result<EventHandle> {
-        let mut event = EventHandle(0);
-        let flags = match kind {
-            EventKind::Order => api::EVENT_BLOCKING | api::EVENT_UNTIMED,
-            EventKind::Timing => api::EVENT_BLOCKING,
-        };
-        // SAFETY: the pointer is to a local.
-        self.binding.run(|core| unsafe { core.create_event(&mut event, flags) })?;
-        Ok(event)
-    }
-
-    unsafe fn destroy_event(&self, event: EventHandle) -> Result<()> {
-        self.binding.release("an event", |core| {
-            // Locked across the call, since another thread may get the same handle after it.
-            let references = self.references.as_ref().map(Mutex::lock);
-            // SAFETY: the caller gives up a live event.
-            let destroyed = unsafe { core.destroy_event(event) };
-            references.into_iter().for_each(|mut references| references.forget(event));
-            self.sweep(core);
-            destroyed
+        // SAFETY: the caller's promise is the same, and the pattern has one of the three sizes.
+        self.binding.run(|core| unsafe {
+            self.queue_fill(core, for_driver(stream), address, pattern, count)
         })
-    }
-
-    unsafe fn record_event(&self, event: EventHandle, stream: StreamHandle) -> Result<()> {
-        // Null names the same queue, and HIP crashes in a later wait if it keeps the other name.
-        let stream = if stream.0 == api::STREAM_LEGACY { StreamHandle(0) } else { stream };
-        // SAFETY: the caller gives a live stream, and an event that is not pending.
-        self.binding.run(|core| unsafe { core.record_event(event, stream) })?;
-        if let Some(references) = &self.references {
-            references.lock().record(event, stream);
-        }
-        Ok(())
-    }
-
-    unsafe fn wait_event(&self, stream: StreamHandle, event: EventHandle) -> Result<()> {
-        // SAFETY: the caller gives live handles.
-        self.binding.run(|core| unsafe { core.wait_event(stream, event, 0) })
-    }
-
-    unsafe fn query_event(&self, event: EventHandle) -> Result<bool> {
-        // SAFETY: the caller gives a live event.
-        self.binding.run(|core| match unsafe { core.query_event(event) } {
-            Err(failure) if failure.status == api::NOT_READY => Ok(false),
-            other => other.map(|()| true),
-        })
-    }
-
-    unsafe fn synchronize_event(&self, event: EventHandle) -> Result<()> {
-        // SAFETY: the caller gives a live event.
-        if self.binding.run(|_| unsafe { self.vendor().sleep_on(event) }.transpose())?.is_none() {
-            let start = Instant::now();
-            // SAFETY: as above.
-            while !unsafe { self.query_event(event) }? {
-                let nap = start.elapsed() / NAP_DIVISOR;
-                std::thread::sleep(nap.clamp(SHORTEST_NAP, LONGEST_NAP));
-            }
-        }
-        Ok(())
-    }
-
-    unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Duration> {
-        let mut milliseconds = 0.0;
-        // SAFETY: the caller gives live events, and the pointer is to a local.
-        self.binding.run(|core| unsafe { core.elapsed(&mut milliseconds, start, end) })?;
-        Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
     }
 }
