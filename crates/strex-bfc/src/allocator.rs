@@ -36,7 +36,11 @@ const ALIGNMENT_PROBES: usize = 32;
 /// the source's errors. To see them, free every block and [`trim`](Self::trim) first.
 pub struct Allocator<S: Source, T: Tag = ()> {
     pool: Pool<S, T>,
-    backing: Backing,
+    /// How it grows. This changes from pages to regions if the source stops mapping.
+    memory: MemoryKind,
+    regions: Regions,
+    /// Present if it started with pages.
+    pages: Option<Pages>,
     probes: usize,
 }
 
@@ -76,11 +80,6 @@ impl<S: Source, T: Tag> Pool<S, T> {
         self.refused = answer.is_none();
         Ok(answer)
     }
-}
-
-enum Backing {
-    Regions(Regions),
-    Pages(Pages),
 }
 
 /// What came of [`Allocator::grow`].
@@ -167,11 +166,13 @@ impl<S: Source, T: Tag> Allocator<S, T> {
         };
         let ceiling = round_down(options.limit.min(MAX_BYTES), page_size.unwrap_or(GRANULE));
         let pool = Pool { heap: Heap::new(waste_cap), source, options, ceiling, refused: false };
-        let backing = match page_size {
-            Some(page_size) => Backing::Pages(Pages::new(page_size)),
-            None => Backing::Regions(Regions::new(&pool)),
-        };
-        Self { pool, backing, probes: if tight { ALIGNMENT_PROBES } else { usize::MAX } }
+        Self {
+            memory: page_size.map_or(MemoryKind::Regions, |_| MemoryKind::Pages),
+            regions: Regions::new(&pool),
+            pages: page_size.map(Pages::new),
+            probes: if tight { ALIGNMENT_PROBES } else { usize::MAX },
+            pool,
+        }
     }
 
     /// Takes the best fit among the holes that are idle or in this stream's lane, with the tag that it
@@ -215,8 +216,8 @@ impl<S: Source, T: Tag> Allocator<S, T> {
         {
             return Ok(Growth::Block(block, tag));
         }
-        if let Backing::Regions(regions) = &self.backing
-            && let Some(tag) = regions.in_the_way(&self.pool, request, ready)
+        if self.memory == MemoryKind::Regions
+            && let Some(tag) = self.regions.in_the_way(&self.pool, request, ready)
         {
             return Ok(Growth::Wait(tag));
         }
@@ -226,9 +227,11 @@ impl<S: Source, T: Tag> Allocator<S, T> {
 
     fn grow_hole(&mut self, request: Request, ready: State) -> Result<Id, S::Error> {
         self.pool.refused = false;
-        match &mut self.backing {
-            Backing::Pages(pages) => pages.grow(&mut self.pool, request, ready),
-            Backing::Regions(regions) => regions.grow(&mut self.pool, request),
+        match &mut self.pages {
+            Some(pages) if self.memory == MemoryKind::Pages => {
+                pages.grow(&mut self.pool, request, ready)
+            }
+            _ => self.regions.grow(&mut self.pool, request),
         }
     }
 
@@ -256,7 +259,8 @@ impl<S: Source, T: Tag> Allocator<S, T> {
         Some(joined)
     }
 
-    /// Gives idle regions or pages back to the source and grows again, if garbage collection is on.
+    /// Gives idle regions or pages back to the source and grows again, if garbage collection is on. If
+    /// the source [has stopped mapping](Source::page_size), this is where regions take over.
     /// Like that of [`take_any`](Self::take_any), the block's tag may be in any lane.
     pub fn reclaim(&mut self, request: Request) -> Result<Option<(Block, T)>, S::Error> {
         let hole = self.reclaim_hole(request)?;
@@ -264,11 +268,25 @@ impl<S: Source, T: Tag> Allocator<S, T> {
     }
 
     fn reclaim_hole(&mut self, request: Request) -> Result<Id, S::Error> {
-        match &mut self.backing {
-            _ if !self.pool.options.garbage_collection => Ok(NIL),
-            Backing::Pages(pages) => pages.reclaim(&mut self.pool, request),
-            Backing::Regions(regions) => regions.reclaim(&mut self.pool, request),
+        let pool = &mut self.pool;
+        let mut hole = match &mut self.pages {
+            _ if !pool.options.garbage_collection => NIL,
+            None => self.regions.reclaim(pool, request)?,
+            Some(pages) if self.memory == MemoryKind::Pages => pages.reclaim(pool, request)?,
+            Some(pages) => {
+                pages.trim(pool)?;
+                self.regions.trim(pool)?;
+                self.regions.grow(pool, request)?
+            }
+        };
+        let wanted_pages = hole == NIL && pool.refused && self.memory == MemoryKind::Pages;
+        if wanted_pages && pool.source.page_size().is_none() {
+            hole = self.regions.grow(pool, request)?;
+            if hole != NIL {
+                self.memory = MemoryKind::Regions;
+            }
         }
+        Ok(hole)
     }
 
     fn carve(&mut self, hole: Id, request: Request) -> Option<(Block, T)> {
@@ -285,23 +303,25 @@ impl<S: Source, T: Tag> Allocator<S, T> {
         } else {
             Cause::Fragmented
         };
-        let page_size = match &self.backing {
-            Backing::Pages(pages) => Some(pages.page_size()),
-            Backing::Regions(_) => None,
-        };
-        let garbage_collection = self.pool.options.garbage_collection;
-        let requested = request.bytes;
-        OutOfMemory(Box::new(Report { cause, requested, stats, page_size, garbage_collection }))
+        let pages = self.pages.as_ref().filter(|_| self.memory == MemoryKind::Pages);
+        OutOfMemory(Box::new(Report {
+            cause,
+            requested: request.bytes,
+            stats,
+            page_size: pages.map(Pages::page_size),
+            garbage_collection: self.pool.options.garbage_collection,
+            refusal: (cause == Cause::Refused).then(|| self.pool.source.refusal()).flatten(),
+        }))
     }
 
     /// Gives back every region or mapping that is wholly free and idle, and says how many bytes that
     /// was. It stops at the source's first error, and still holds what it did not give back.
     pub fn trim(&mut self) -> Result<u64, S::Error> {
         let before = self.pool.heap.stats.reserved_bytes;
-        match &mut self.backing {
-            Backing::Pages(pages) => pages.trim(&mut self.pool)?,
-            Backing::Regions(regions) => regions.trim(&mut self.pool)?,
+        if let Some(pages) = &mut self.pages {
+            pages.trim(&mut self.pool)?;
         }
+        self.regions.trim(&mut self.pool)?;
         Ok(before - self.pool.heap.stats.reserved_bytes)
     }
 
@@ -338,12 +358,9 @@ impl<S: Source, T: Tag> Allocator<S, T> {
         holes
     }
 
-    /// The kind of memory in use.
+    /// The kind of memory that it grows by.
     pub fn memory(&self) -> MemoryKind {
-        match self.backing {
-            Backing::Pages(_) => MemoryKind::Pages,
-            Backing::Regions(_) => MemoryKind::Regions,
-        }
+        self.memory
     }
 
     /// The source.
@@ -363,10 +380,10 @@ impl<S: Source, T: Tag> Allocator<S, T> {
 
 impl<S: Source, T: Tag> Drop for Allocator<S, T> {
     fn drop(&mut self) {
-        match &self.backing {
-            Backing::Pages(pages) => pages.abandon(&mut self.pool.source),
-            Backing::Regions(regions) => regions.abandon(&mut self.pool.source),
+        if let Some(pages) = &self.pages {
+            pages.abandon(&mut self.pool.source);
         }
+        self.regions.abandon(&mut self.pool.source);
     }
 }
 

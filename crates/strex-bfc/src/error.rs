@@ -66,6 +66,8 @@ pub(crate) struct Report {
     pub(crate) stats: Stats,
     pub(crate) page_size: Option<u64>,
     pub(crate) garbage_collection: bool,
+    /// The source's own reason for a refusal.
+    pub(crate) refusal: Option<String>,
 }
 
 impl OutOfMemory {
@@ -91,13 +93,14 @@ impl OutOfMemory {
 
     /// What would help.
     pub fn remedy(&self) -> &'static str {
-        let Report { cause, requested, stats, page_size, garbage_collection } = &*self.0;
+        let Report { cause, requested, stats, page_size, garbage_collection, refusal } = &*self.0;
         match cause {
             _ if *requested > MAX_BYTES => "no allocator holds over 256 TiB; check the size",
             _ if page_size.zip(stats.limit_bytes).is_some_and(|(page, limit)| limit < page) => {
                 "the limit is less than one page; raise it, or use regions"
             }
             Cause::Exhausted => "keep less memory live, or raise the limit",
+            Cause::Refused if refusal.is_some() => "remove the cause of that refusal",
             Cause::Refused => {
                 "keep less memory live, or free what other programs hold on the device"
             }
@@ -116,10 +119,12 @@ impl OutOfMemory {
 
 impl fmt::Display for OutOfMemory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Report { cause, requested, stats, page_size, .. } = &*self.0;
+        let Report { cause, requested, stats, page_size, refusal, .. } = &*self.0;
         let cause = match cause {
             Cause::Exhausted => "the limit is exhausted",
-            Cause::Refused => "the device is exhausted and refused to give more",
+            Cause::Refused => {
+                refusal.as_deref().unwrap_or("the device is exhausted and refused to give more")
+            }
             Cause::Fragmented => "free memory is fragmented",
         };
         write!(f, "out of memory allocating {}: {cause} (", Size(*requested))?;

@@ -17,7 +17,11 @@ pub trait Source {
     fn release(&mut self, address: u64, bytes: u64) -> Result<(), Self::Error>;
 
     /// The size of a page, if the source implements the four methods below: a power of two, at least
-    /// [`GRANULE`](crate::GRANULE). It is asked once.
+    /// [`GRANULE`](crate::GRANULE).
+    ///
+    /// It is asked at the start, and again when a refused reservation or mapping is about to fail an
+    /// allocation. `None` then says that the driver refuses pages and not memory, so the allocator
+    /// tries a region. If it gets one, it grows by regions from then on.
     fn page_size(&self) -> Option<u64> {
         None
     }
@@ -40,6 +44,12 @@ pub trait Source {
     /// Removes one whole mapping and frees its memory.
     fn unmap(&mut self, _address: u64, _bytes: u64) -> Result<(), Self::Error> {
         Ok(())
+    }
+
+    /// Why the last request was refused, unless that was for lack of memory on the device. The report
+    /// on a failed allocation prints this in place of blaming a full device.
+    fn refusal(&self) -> Option<String> {
+        None
     }
 }
 

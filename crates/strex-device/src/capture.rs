@@ -15,7 +15,7 @@ use strex_platform::{
 };
 
 use crate::kernel::Loaded;
-use crate::operation::UseList;
+use crate::operation::{Kind, UseList};
 use crate::storage::{Access, Backing, Storage, Use};
 use crate::view::Span;
 use crate::{Stream, invalid, scope};
@@ -226,7 +226,7 @@ impl Stream {
         let mut uses: UseList<'_> =
             graph.uses.iter().map(|(storage, write)| Use { storage, write: *write }).collect();
         uses.push(Use { storage: &graph.replays, write: true });
-        self.submit(&mut uses, false, |executor, stream| {
+        self.submit(&mut uses, Kind::Compute, |executor, stream| {
             // SAFETY: the graph keeps its buffers and modules, `submit` orders them and excludes other
             // replays, and each captured launch was vouched for in every replay.
             unsafe { capability(executor)?.launch_graph(graph.executable.handle, stream) }

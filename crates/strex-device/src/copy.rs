@@ -3,6 +3,7 @@
 use bytemuck::Pod;
 use strex_platform::{Direction, Result, Transfer};
 
+use crate::operation::Kind;
 use crate::view::Span;
 use crate::{Buffer, Stream, View, ViewMut, invalid};
 
@@ -143,7 +144,8 @@ impl Stream {
         if starts_in(destination.span, source.span) || starts_in(source.span, destination.span) {
             return Err(invalid("the source and the destination of a copy overlap"));
         }
-        self.submit(&mut [destination.used(true), source.used(false)], true, |executor, stream| {
+        let kind = if destination.storage.is_pinned { Kind::Download } else { Kind::Copy };
+        self.submit(&mut [destination.used(true), source.used(false)], kind, |executor, stream| {
             // SAFETY: the sides are in bounds, apart and of the right kinds, and `submit` orders them.
             unsafe { executor.copy(stream, transfer) }
         })
@@ -167,7 +169,7 @@ impl Stream {
                 && value.chunks(size).all(|part| part == &value[..size])
         };
         if let Some(size) = [4, 2, 1].into_iter().find(repeats) {
-            return self.submit(&mut uses, false, |executor, stream| {
+            return self.submit(&mut uses, Kind::Compute, |executor, stream| {
                 // SAFETY: the range is the view's, aligned to the pattern, and `submit` orders it.
                 unsafe { executor.fill(stream, address, &value[..size], (bytes / size) as u64) }
             });

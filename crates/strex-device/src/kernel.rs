@@ -10,6 +10,7 @@ use strex_platform::{
 };
 
 use crate::arguments::ArgumentList;
+use crate::operation::Kind;
 use crate::{Device, KernelArguments, Stream, invalid, scope};
 
 /// Code in the driver, which is unloaded when nothing holds it.
@@ -192,7 +193,7 @@ impl Stream {
         if grid.blocks.contains(&0) {
             return self.device.hub().check();
         }
-        self.submit(&mut list.uses, false, |executor, stream| {
+        self.submit(&mut list.uses, Kind::Compute, |executor, stream| {
             // SAFETY: the caller vouches for the kernel, and `submit` orders its buffers.
             unsafe { executor.launch(stream, function.handle, grid, &list.arguments) }
         })

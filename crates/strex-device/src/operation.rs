@@ -14,13 +14,25 @@ use crate::{Stream, invalid, scope};
 /// An operation's buffers. Most have too few to need the heap.
 pub(crate) type UseList<'a> = SmallVec<[Use<'a>; 8]>;
 
+/// What sort of work an operation is, which says who is likely to wait for just that work.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Kind {
+    /// A kernel, a fill, a replay or foreign work.
+    Compute,
+    /// A copy to a device, which another stream often waits for.
+    Copy,
+    /// A copy to the host, which a thread waits for.
+    Download,
+}
+
 /// Work that may now be queued. Dropping this numbers it, whatever became of it.
 pub(crate) struct Operation<'a> {
     stream: &'a Stream,
     /// Where to queue the work.
     pub(crate) handle: StreamHandle,
-    /// Whether another stream is likely to wait for just this work, or for the buffers it read.
-    pub(crate) deserves_mark: bool,
+    kind: Kind,
+    /// Whether it had to wait for another stream.
+    waited: bool,
     locked: SmallVec<[(MutexGuard<'a, Access>, bool); 8]>,
 }
 
@@ -30,11 +42,11 @@ impl Stream {
     pub(crate) fn submit<'a>(
         &'a self,
         uses: &mut [Use<'a>],
-        is_copy: bool,
+        kind: Kind,
         queue: impl FnOnce(&dyn Executor, StreamHandle) -> Result<()>,
     ) -> Result<()> {
         let mut operation = Operation::new(self);
-        operation.deserves_mark = is_copy;
+        operation.kind = kind;
         operation.prepare(uses)?;
         self.device.hub().call(|executor| queue(executor, operation.handle))
     }
@@ -46,7 +58,8 @@ impl<'a> Operation<'a> {
         Self {
             stream,
             handle: stream.timeline.handle(),
-            deserves_mark: false,
+            kind: Kind::Compute,
+            waited: false,
             locked: SmallVec::new(),
         }
     }
@@ -76,8 +89,7 @@ impl<'a> Operation<'a> {
             self.locked.push((access, write));
         }
         // A stamp would claim that these waits were queued.
-        self.deserves_mark |=
-            stream.timeline.follow(&needed).inspect_err(|_| self.locked.clear())?;
+        self.waited = stream.timeline.follow(&needed).inspect_err(|_| self.locked.clear())?;
         Ok(())
     }
 
@@ -99,9 +111,16 @@ impl Drop for Operation<'_> {
             access.stamp(write, stamp);
         }
         // A mark that is recorded only when it is needed lands behind all the work queued since.
-        if self.deserves_mark && self.stream.device.work().has_several_streams() {
+        let timeline = &self.stream.timeline;
+        if (self.waited || self.kind != Kind::Compute)
+            && self.stream.device.work().has_several_streams()
+        {
             // It is an optimisation: the work is queued, and a fault reaches the next call anyway.
-            self.stream.timeline.mark().ok();
+            let _ = if self.kind == Kind::Download {
+                timeline.mark()
+            } else {
+                timeline.mark_for_streams()
+            };
         }
     }
 }

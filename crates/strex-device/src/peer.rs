@@ -1,8 +1,43 @@
-//! Copies that involve another card, another platform, or no device memory at all.
+//! Working with another card or platform: opening memory to it, and copying to and from it.
 
 use strex_platform::Result;
 
-use crate::{Stream, View, ViewMut};
+use crate::operation::Kind;
+use crate::{Device, Stream, View, ViewMut};
+
+impl Device {
+    /// Lets kernels and libraries on each of two cards use the other's memory, and says whether the
+    /// cards can do that.
+    ///
+    /// Call it before you give buffers to a library that drives several cards from one process, such
+    /// as NCCL. The library's own call to enable peer access does not reach memory in pages.
+    ///
+    /// ```
+    /// # use strex_device::Device;
+    /// # let sim = strex_sim::Sim::builder().card(strex_sim::Card::h100()).card(strex_sim::Card::h100()).build();
+    /// # let (first, second) = (Device::open(sim.platform(), 0)?, Device::open(sim.platform(), 1)?);
+    /// if !first.enable_peer_access(&second)? {
+    ///     println!("data between {first} and {second} goes through the host");
+    /// }
+    /// # Ok::<(), strex_device::Error>(())
+    /// ```
+    ///
+    /// It covers all memory that strex has or will have on either card, and lasts as long as the
+    /// process. Two devices of one card give `true`, and two platforms give `false`.
+    /// [`Stream::copy`] needs no such call. Each buffer is still declared on a stream of its own card.
+    ///
+    /// # Errors
+    ///
+    /// If either device is lost, or the driver fails.
+    pub fn enable_peer_access(&self, peer: &Self) -> Result<bool> {
+        peer.hub().check()?;
+        self.hub().call(|executor| match executor.peer() {
+            _ if self.is_same_card(peer) => Ok(true),
+            Some(link) if self.hub().is_sibling_of(peer.hub()) => link.share_memory(peer.ordinal()),
+            _ => Ok(false),
+        })
+    }
+}
 
 impl Stream {
     /// Copies between two ranges of one length that this stream's driver cannot join by itself.
@@ -52,7 +87,7 @@ impl Stream {
         if !hub.call(|_| peer.enable_peer(from.ordinal()))? {
             return Ok(false);
         }
-        self.submit(&mut [destination.used(true), source.used(false)], true, |_, stream| {
+        self.submit(&mut [destination.used(true), source.used(false)], Kind::Copy, |_, stream| {
             // SAFETY: the link is up, the ranges are in bounds on two cards, and `submit` orders them.
             unsafe {
                 peer.copy_from_peer(

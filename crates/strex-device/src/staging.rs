@@ -10,6 +10,7 @@ use bytemuck::Pod;
 use strex_platform::{Direction, Error, ErrorKind, Result, Transfer};
 
 use crate::copy::check_lengths;
+use crate::operation::Kind;
 use crate::pinned::await_host_turn;
 use crate::{Buffer, Mark, MarkFuture, PinnedBuffer, Stream, View, ViewMut};
 
@@ -58,7 +59,7 @@ impl Stream {
             );
             self.submit(
                 &mut [destination.used(true), source.used(false)],
-                true,
+                Kind::Copy,
                 |executor, stream| {
                     // SAFETY: both sides are in bounds and ordered by `submit`, and the host never
                     // touches the staging again, so a graph may keep it.

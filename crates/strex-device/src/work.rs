@@ -55,15 +55,14 @@ impl Work {
     /// Retires a stream whose last handle is gone.
     pub(crate) fn remove(&self, timeline: &Arc<Timeline>) {
         let mut lists = self.lists.lock();
-        // The owner of an adopted stream may now destroy it, so this is the last chance to record.
-        if timeline.is_adopted() {
-            release("letting go of an adopted stream", || timeline.mark().map(drop));
-        }
         lists.others.retain(|other| !Arc::ptr_eq(other, timeline));
         self.others.store(lists.others.len(), Relaxed);
         if !is_finished(timeline) {
             lists.ended.push(timeline.clone());
         }
+        drop(lists);
+        // Now that it gets no new number, the owner of an adopted stream may destroy it.
+        release("letting go of an adopted stream", || timeline.let_go());
     }
 
     /// Drops `value` once `stamps` are complete: now, or at a later `reap`.

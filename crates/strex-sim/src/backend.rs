@@ -354,6 +354,13 @@ impl Peer for SimDevice {
         self.call(record, |state, device| Ok(state.enable_peer(device, peer)?))
     }
 
+    fn share_memory(&self, peer: usize) -> Result<bool> {
+        let record = self.record(Call::EnablePeer).of(peer);
+        self.call(record, |state, device| {
+            Ok(state.enable_peer(device, peer)? && state.enable_peer(peer, device)?)
+        })
+    }
+
     unsafe fn copy_from_peer(
         &self,
         stream: StreamHandle,

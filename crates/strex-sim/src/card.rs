@@ -18,6 +18,7 @@ pub struct Card {
     multiprocessors: u32,
     bus_id: Option<String>,
     max_shared_bytes: u32,
+    is_integrated: bool,
     free_memory: Option<u64>,
     pub(crate) memory: u64,
     pub(crate) page_size: Option<u64>,
@@ -65,6 +66,7 @@ impl Card {
             multiprocessors,
             bus_id: None,
             max_shared_bytes: shared_kib << 10,
+            is_integrated: false,
             free_memory: None,
             memory: memory_gib << 30,
             page_size: Some(2 << 20),
@@ -124,6 +126,12 @@ impl Card {
         Self { page_size: Some(bytes), ..self }
     }
 
+    /// Makes it a GPU that is built into the processor.
+    #[must_use]
+    pub fn integrated(self) -> Self {
+        Self { is_integrated: true, ..self }
+    }
+
     /// Takes its virtual memory away.
     #[must_use]
     pub fn without_pages(self) -> Self {
@@ -169,6 +177,7 @@ impl Card {
             .with_pci_bus_id(bus_id)
             .with_architecture(self.architecture.clone());
         let mut info = DeviceInfo::new(description, self.memory);
+        info.is_integrated = self.is_integrated;
         info.multiprocessors = self.multiprocessors;
         info.wave_width = self.architecture.wave_width().unwrap_or(info.wave_width);
         info.max_shared_bytes = self.max_shared_bytes;
@@ -194,15 +203,16 @@ impl Card {
             ),
             "page" if is_page_size(size()?) => self.with_page_size(size()?),
             "page" => return Err(invalid(format!("{value:?} is not {PAGE_SIZES}"))),
-            "no-pages" | "no-peer" if !value.is_empty() => {
+            "integrated" | "no-pages" | "no-peer" if !value.is_empty() => {
                 return Err(invalid(format!("{key} takes no value")));
             }
+            "integrated" => self.integrated(),
             "no-pages" => self.without_pages(),
             "no-peer" => self.without_peer_access(),
             _ => {
                 return Err(invalid(
                     "the settings are name=, arch=, memory=, free=, multiprocessors=, bus=, page=, \
-                     bandwidth=, no-pages and no-peer",
+                     bandwidth=, integrated, no-pages and no-peer",
                 ));
             }
         })

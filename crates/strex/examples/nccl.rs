@@ -71,6 +71,12 @@ fn main() -> Result<ExitCode> {
     // Ranks wait for each other, so whatever else can fail comes before they start.
     let ranks = cards.iter().zip(1..).map(|((index, _), value)| Rank::new(*index, value as f32));
     let mut ranks = ranks.collect::<Result<Vec<_>>>()?;
+    // NCCL's kernels write straight into the other ranks' buffers.
+    for (number, rank) in ranks.iter().enumerate() {
+        for other in &ranks[..number] {
+            rank.stream.device().enable_peer_access(other.stream.device())?;
+        }
+    }
     let id = Id::new().map_err(describe)?;
     thread::scope(|scope| {
         let threads: Vec<_> = (ranks.iter_mut().enumerate())

@@ -16,6 +16,8 @@ pub(crate) struct Fault;
 pub(crate) struct Card {
     pub(crate) capacity: u64,
     pub(crate) longest_range: u64,
+    /// How many more mappings it makes before it refuses them all, and stops offering pages.
+    pub(crate) mappings_left: u32,
     /// The chance in 100 that a call fails, and again that it is refused.
     pub(crate) chance: u32,
     pub(crate) rng: fastrand::Rng,
@@ -40,6 +42,7 @@ impl Driver {
         Self(Rc::new(RefCell::new(Card {
             capacity,
             longest_range: u64::MAX,
+            mappings_left: u32::MAX,
             chance: 0,
             rng: fastrand::Rng::with_seed(capacity),
             memory: BTreeMap::new(),
@@ -55,6 +58,12 @@ impl Driver {
 }
 
 impl Card {
+    /// The regions and the reserved ranges.
+    pub(crate) fn taken(&self) -> BTreeMap<u64, u64> {
+        let regions = self.memory.iter().filter(|&(&start, _)| !overlaps(&self.ranges, start, 1));
+        regions.chain(&self.ranges).map(|(&start, &size)| (start, size)).collect()
+    }
+
     fn call(&mut self) -> Result<(), Fault> {
         self.calls += 1;
         if self.rng.u32(..100) < self.chance { Err(Fault) } else { Ok(()) }
@@ -100,7 +109,7 @@ impl Source for Driver {
         let card = &mut *self.0.borrow_mut();
         card.asked.push(bytes);
         card.request(card.held + bytes <= card.capacity)?;
-        let address = first_fit(&card.memory, bytes);
+        let address = first_fit(&card.taken(), bytes);
         card.hold(address, bytes);
         Ok(address)
     }
@@ -110,14 +119,14 @@ impl Source for Driver {
     }
 
     fn page_size(&self) -> Option<u64> {
-        Some(PAGE)
+        (self.0.borrow().mappings_left > 0).then_some(PAGE)
     }
 
     fn reserve(&mut self, bytes: u64) -> Result<u64, SourceError<Fault>> {
         let card = &mut *self.0.borrow_mut();
         assert!(bytes > 0 && bytes.is_multiple_of(PAGE));
         card.request(bytes <= card.longest_range)?;
-        let address = first_fit(&card.ranges, bytes);
+        let address = first_fit(&card.taken(), bytes);
         card.ranges.insert(address, bytes);
         card.reserved.push(address..address + bytes);
         Ok(address)
@@ -137,7 +146,8 @@ impl Source for Driver {
         let card = &mut *self.0.borrow_mut();
         let (start, size) = card.ranges.range(..=address).next_back().expect("not reserved");
         assert!(address + bytes <= start + size && (address | bytes).is_multiple_of(PAGE));
-        card.request(card.held + bytes <= card.capacity)?;
+        card.request(card.mappings_left > 0 && card.held + bytes <= card.capacity)?;
+        card.mappings_left -= 1;
         card.hold(address, bytes);
         Ok(())
     }

@@ -23,6 +23,7 @@ struct Setup {
     growth: bool,
     collection: bool,
     longest_range: u64,
+    mappings: u32,
     /// Sizes are multiplied by this, which makes mappings longer than a page.
     scale: u64,
 }
@@ -31,6 +32,7 @@ impl Setup {
     fn allocator<T: Tag>(&self, chance: u32) -> (Allocator<Driver, T>, Driver) {
         let driver = Driver::new(self.capacity * self.scale);
         driver.0.borrow_mut().longest_range = self.longest_range.saturating_mul(self.scale);
+        driver.0.borrow_mut().mappings_left = self.mappings;
         driver.0.borrow_mut().chance = chance;
         let options = Options::new().memory(self.memory).policy(self.policy).min_region(2 * KIB);
         let options = options.limit(self.limit()).growth(self.growth);
@@ -51,10 +53,20 @@ fn setup() -> impl Strategy<Value = Setup> {
         prop_oneof![32 * KIB..128 * KIB, Just(MIB)],
         (mostly(), mostly()),
         prop_oneof![1 => 16 * KIB..64 * KIB, 3 => Just(u64::MAX)],
+        prop_oneof![1 => 1..40u32, 3 => Just(u32::MAX)],
         prop_oneof![15 => Just(1), 1 => Just(48)],
     )
         .prop_map(
-            |(memory, policy, limit, capacity, (growth, collection), longest_range, scale)| Setup {
+            |(
+                memory,
+                policy,
+                limit,
+                capacity,
+                (growth, collection),
+                longest_range,
+                mappings,
+                scale,
+            )| Setup {
                 memory,
                 policy,
                 limit,
@@ -62,6 +74,7 @@ fn setup() -> impl Strategy<Value = Setup> {
                 growth,
                 collection,
                 longest_range,
+                mappings,
                 scale,
             },
         )
@@ -257,8 +270,7 @@ impl Model {
         let mut pieces: Vec<_> = self.live.iter().map(|(block, ..)| span(*block)).collect();
         pieces.extend(holes.iter().map(|hole| hole.address..hole.address + hole.size));
         pieces.sort_by_key(|piece| piece.start);
-        let spans =
-            if self.setup.memory == MemoryKind::Pages { &card.ranges } else { &card.memory };
+        let spans = &card.taken();
         let held = card.memory.iter().map(|(&start, size)| start..start + size);
         assert_eq!(runs(pieces.into_iter(), spans), runs(held, spans));
 

@@ -61,3 +61,22 @@ fn a_limit_below_one_page_is_named_as_the_cause() {
     let mut allocator = allocator(Options::new().memory(MemoryKind::Pages).limit(MIB));
     assert!(out_of_memory(allocator.allocate(1)).remedy().contains("less than one page"));
 }
+
+#[test]
+fn regions_take_over_for_good_when_the_source_stops_mapping() {
+    let driver = Driver::new(MIB);
+    driver.0.borrow_mut().mappings_left = 4;
+    let mut allocator = Allocator::new(driver.clone(), Options::new().min_region(KIB));
+    let mapped = allocator.allocate(4 * KIB).unwrap();
+    assert_eq!(allocator.memory(), MemoryKind::Pages);
+    let beyond = allocator.allocate(8 * KIB).unwrap();
+    assert_eq!(allocator.memory(), MemoryKind::Regions);
+
+    // The pages that it has still serve.
+    allocator.free(mapped).unwrap();
+    let again = allocator.allocate(4 * KIB).unwrap();
+    assert_eq!(again.address(), mapped.address());
+    [again, beyond].into_iter().for_each(|block| allocator.free(block).unwrap());
+    assert_eq!(allocator.trim().unwrap(), 12 * KIB);
+    assert!(driver.0.borrow().ranges.is_empty());
+}

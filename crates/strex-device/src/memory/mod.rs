@@ -19,7 +19,7 @@ pub(crate) use pool::Pool;
 pub(crate) use source::Card;
 
 fn out_of_memory(place: &str, report: OutOfMemory, hint: &str) -> Error {
-    Error::new(ErrorKind::OutOfMemory, format_args!("{place}: {report}. {hint}"))
+    Error::new(ErrorKind::OutOfMemory, format!("{place}: {report}. {hint}").trim_end())
         .with_detail(report)
 }
 

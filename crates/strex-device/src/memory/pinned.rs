@@ -42,6 +42,7 @@ impl PinnedPool {
             let source = PinnedSource {
                 executor: config.executor.clone(),
                 owners: BTreeMap::new(),
+                refusal: None,
                 leak: false,
             };
             let options = Options::new()

@@ -41,7 +41,7 @@ pub(crate) struct Pool {
 
 impl Pool {
     pub(crate) fn new(config: &Config, hub: &Arc<Hub>, card: &Arc<Card>) -> Result<Self> {
-        let source = DeviceSource::new(hub, card, config.cap);
+        let source = DeviceSource::new(config, hub, card);
         let allocator = SharedAllocator::tagged(source, config.allocator.clone());
         let recorder = recorder(config, allocator.lock().memory())?.map(Mutex::new);
         Ok(Self { allocator, quarantine: Mutex::default(), recorder })
@@ -113,11 +113,11 @@ impl Pool {
                 self.record(|recorder| {
                     recorder.out_of_memory(request.bytes(), stream.index, scope::label().as_deref())
                 });
-                return Err(super::out_of_memory(
-                    &config.name,
-                    core.out_of_memory(request),
-                    &config.limit_hint,
-                ));
+                let report = core.out_of_memory(request);
+                let by_driver =
+                    report.cause() == Cause::Refused && core.source().driver_is_at_fault();
+                let hint = if by_driver { "" } else { &config.limit_hint };
+                return Err(super::out_of_memory(&config.name, report, hint));
             }
             core.wait_for_free(patience.min(LOOK_AGAIN));
             host_waits = 0;

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use strex_platform::{DeviceInfo, Executor, Platform, Registry, Result};
+use strex_platform::{DeviceInfo, Error, ErrorKind, Executor, Platform, Registry, Result};
 
 use super::limit::Limit;
 use super::notice::Notice;
-use super::{DeviceEntry, MemoryKind, Settings};
+use super::{DeviceEntry, MemoryKind, Settings, UnifiedMemory};
 
 pub(crate) struct Config {
     pub(crate) name: String,
@@ -19,6 +19,7 @@ pub(crate) struct Config {
     pub(crate) executor: Arc<dyn Executor>,
     pub(crate) info: DeviceInfo,
     pub(crate) numa_node: Option<u32>,
+    pub(crate) unified: Option<UnifiedMemory>,
     /// The limit of this device's allocator, which is within the cap.
     pub(crate) limit: u64,
     /// The bound on the whole card in this process, which its virtual devices share.
@@ -47,7 +48,7 @@ impl Config {
             .growth(settings.allow_growth())
             .garbage_collection(settings.garbage_collection())
             .policy(settings.allocator_policy());
-        if let Some(memory) = memory(entry, &*executor, settings) {
+        if let Some(memory) = memory(entry, &*executor, settings)? {
             allocator = allocator.memory(memory);
         }
         Ok(Self {
@@ -57,6 +58,7 @@ impl Config {
             executor,
             info: entry.info.clone(),
             numa_node: entry.numa_node,
+            unified: entry.unified.clone(),
             limit: limit.bytes,
             cap: settings.memory_cap(),
             limit_hint: limit.hint,
@@ -70,18 +72,26 @@ impl Config {
 }
 
 /// The kind of memory, or `None` to leave the choice to the allocator.
-fn memory(entry: &DeviceEntry, executor: &dyn Executor, settings: &Settings) -> Option<MemoryKind> {
-    match (settings.options.memory_kind, executor.virtual_memory()) {
+fn memory(
+    entry: &DeviceEntry,
+    executor: &dyn Executor,
+    settings: &Settings,
+) -> Result<Option<MemoryKind>> {
+    Ok(match (settings.options.memory_kind, executor.virtual_memory()) {
         (None, Some(pages)) if pages.is_default() => None,
         (Some(MemoryKind::Pages), Some(_)) => Some(MemoryKind::Pages),
         (Some(MemoryKind::Pages), None) => {
             let (name, source) = (&entry.name, settings.source("memory_kind"));
+            if let Some(flaw) = executor.virtual_memory_flaw() {
+                let message = format!("{source} asks for pages on {name}, but {flaw}");
+                return Err(Error::new(ErrorKind::Unsupported, message));
+            }
             let text = format!("{source} asks for pages, which {name} cannot map; using regions");
             Notice::Warning(text).report();
             Some(MemoryKind::Regions)
         }
         _ => Some(MemoryKind::Regions),
-    }
+    })
 }
 
 /// `job.trace` the first time in this process, then `job.1.trace`, `job.2.trace` and so on.

@@ -8,7 +8,7 @@ use strex_platform::{DeviceInfo, Error, ErrorKind, Registry, Result};
 
 use super::notice::Notice;
 use super::settings::MIN_CAPABILITY;
-use super::{Environment, Settings, values};
+use super::{Environment, Settings, UnifiedMemory, values};
 use crate::invalid;
 
 /// The platform that is used only on request.
@@ -25,6 +25,8 @@ pub struct DeviceEntry {
     pub(super) info: DeviceInfo,
     pub(super) numa_node: Option<u32>,
     pub(super) share: Option<Share>,
+    /// Present for an integrated GPU.
+    pub(super) unified: Option<UnifiedMemory>,
 }
 
 /// A virtual device's limit, and the sum of those on its card.
@@ -403,7 +405,8 @@ fn devices(
         for share in shares.chain(limits.is_empty().then_some(None)) {
             let name = format!("{prefix}/device:{kind}:{}", devices.len());
             let (platform, info) = (platform.to_owned(), info.clone());
-            devices.push(DeviceEntry { name, platform, ordinal, info, numa_node, share });
+            let unified = environment.unified_memory().filter(|_| info.is_integrated);
+            devices.push(DeviceEntry { name, platform, ordinal, info, numa_node, share, unified });
         }
     }
     Ok(devices)

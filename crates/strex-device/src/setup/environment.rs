@@ -1,9 +1,12 @@
-//! What setting up reads from outside the program: variables, and the NUMA nodes in sysfs.
+//! What setting up reads from outside the program: variables, the NUMA nodes in sysfs, and the
+//! system's memory in procfs.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::{env, fmt, fs};
+
+use super::UnifiedMemory;
 
 /// The variables that override [`Options`](super::Options): the process's own, or given pairs.
 ///
@@ -15,15 +18,16 @@ use std::{env, fmt, fs};
 pub struct Environment {
     variables: BTreeMap<OsString, OsString>,
     sysfs: Option<PathBuf>,
+    procfs: Option<PathBuf>,
 }
 
 impl Environment {
-    /// The process's variables as they are now, and the NUMA nodes in `/sys`.
+    /// The process's variables as they are now, with `/sys` and `/proc`.
     pub fn process() -> Self {
-        Self::from_iter(env::vars_os()).with_sysfs("/sys")
+        Self::from_iter(env::vars_os()).with_sysfs("/sys").with_procfs("/proc")
     }
 
-    /// No variables and no NUMA nodes, for tests.
+    /// No variables and no files, for tests.
     pub fn empty() -> Self {
         Self::default()
     }
@@ -37,6 +41,15 @@ impl Environment {
     /// Reads NUMA nodes from `bus/pci/devices/*/numa_node` under this folder.
     pub fn with_sysfs(self, root: impl Into<PathBuf>) -> Self {
         Self { sysfs: Some(root.into()), ..self }
+    }
+
+    /// Reads the system's memory, which an integrated GPU shares, from `meminfo` in this folder.
+    pub fn with_procfs(self, root: impl Into<PathBuf>) -> Self {
+        Self { procfs: Some(root.into()), ..self }
+    }
+
+    pub(super) fn unified_memory(&self) -> Option<UnifiedMemory> {
+        Some(UnifiedMemory { meminfo: self.procfs.as_ref()?.join("meminfo") })
     }
 
     pub(super) fn without(mut self, name: &str) -> Self {

@@ -76,7 +76,7 @@ impl Limit {
 
     /// With both a fraction and a reserve given, the lower limit holds.
     fn whole(available: u64, total: u64, reserve: Option<u64>, settings: &Settings) -> Self {
-        let reserved = |reserve| Self::less_reserve(available, reserve, settings);
+        let reserved = |reserve| Self::less_reserve(available, total, reserve, settings);
         match settings.options.memory_fraction {
             Some(fraction) => {
                 let part = Self::fraction(fraction, total, settings);
@@ -86,11 +86,14 @@ impl Limit {
         }
     }
 
-    fn less_reserve(available: u64, reserve: u64, settings: &Settings) -> Self {
+    fn less_reserve(available: u64, total: u64, reserve: u64, settings: &Settings) -> Self {
         let source = settings.source("memory_reserve");
+        // The driver and this process's context take some of every card.
+        let is_shared = total - available > (total / 20).max((total / 4).min(1024 * MIB));
+        let others = if is_shared { "stop other users of the card or " } else { "" };
         let hint = format!(
             "The limit is the {} that was available, less a reserve of {}; \
-             to raise it, stop other users of the card or lower the reserve with {source}.",
+             to raise it, {others}lower the reserve with {source}.",
             ByteSize(available),
             ByteSize(reserve),
         );

@@ -13,12 +13,15 @@ mod options;
 mod resolve;
 mod runtime;
 mod settings;
+mod unified;
 mod values;
 
 pub(crate) use config::Config;
 pub use discovery::{BusAdjacency, DeviceEntry, IgnoredCard, UnavailablePlatform};
 pub use environment::Environment;
+pub(crate) use notice::Notice;
 pub use options::Options;
 pub use runtime::Runtime;
 pub use settings::{Origin, Setting, Settings};
 pub use strex_bfc::{MemoryKind, Policy as AllocatorPolicy};
+pub(crate) use unified::UnifiedMemory;

@@ -6,7 +6,7 @@ use tracing::Level;
 use tracing::subscriber::NoSubscriber;
 
 #[derive(Clone, Debug)]
-pub(super) enum Notice {
+pub(crate) enum Notice {
     /// Goes to the subscriber, or to standard error if there is none.
     Warning(String),
     /// Goes to the subscriber, or to standard error if none would show it.
@@ -14,7 +14,7 @@ pub(super) enum Notice {
 }
 
 impl Notice {
-    pub(super) fn report(&self) {
+    pub(crate) fn report(&self) {
         let has_subscriber = tracing::dispatcher::get_default(|to| !to.is::<NoSubscriber>());
         // A closed standard error is no reason to fail.
         let print = |level, text| drop(writeln!(io::stderr(), "strex: {level}: {text}"));

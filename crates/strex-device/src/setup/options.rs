@@ -131,8 +131,9 @@ impl Options {
     }
 
     /// How the allocator takes memory from the driver. The default is pages where the device
-    /// prefers them and the policy is tight, else regions. A device that cannot map pages warns,
-    /// and uses regions.
+    /// prefers them and the policy is tight, else regions. A device that cannot map pages, or
+    /// whose driver refuses to, warns and uses regions. Asking for pages on a driver that they would
+    /// crash is an error.
     pub fn memory_kind(self, kind: MemoryKind) -> Self {
         Self { memory_kind: Some(kind), ..self }
     }

@@ -156,6 +156,7 @@ impl Runtime {
             .executor(&entry.platform, entry.ordinal)
             .and_then(|executor| executor.memory_info())
             .map_err(|error| error.context(format_args!("opening {}", entry.name)))?;
+        let now = entry.unified.as_ref().map_or(now, |unified| unified.correct(now));
         let mut cards = self.memory.lock().unwrap_or_else(PoisonError::into_inner);
         // A card that was full is asked afresh next time.
         let memory = if now.free > 0 { *cards.entry(entry.ordinal).or_insert(now) } else { now };
@@ -179,8 +180,9 @@ impl Device {
         Runtime::on_platform(platform, Options::new(), &Environment::process())?.open(index)
     }
 
-    /// Like [`open`](Self::open), with exactly these options: the environment plays no part.
+    /// Like [`open`](Self::open), with exactly these options: no variable overrides them.
     pub fn open_with(platform: Arc<dyn Platform>, index: usize, options: Options) -> Result<Self> {
-        Runtime::on_platform(platform, options, &Environment::empty())?.open(index)
+        let environment = Environment::empty().with_procfs("/proc");
+        Runtime::on_platform(platform, options, &environment)?.open(index)
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use strex_desc::Capability;
 
-use super::{AllocatorPolicy, Options};
+use super::{AllocatorPolicy, MemoryKind, Options};
 
 pub(super) const MIN_CAPABILITY: Capability = Capability::new(3, 5);
 pub(super) const PINNED_LIMIT: u64 = 128 << 30;
@@ -40,6 +40,11 @@ impl Settings {
     /// The allocator's rules.
     pub fn allocator_policy(&self) -> AllocatorPolicy {
         self.options.allocator_policy.unwrap_or_default()
+    }
+
+    /// The kind of memory that was asked for, if the choice is not left to the device.
+    pub fn memory_kind(&self) -> Option<MemoryKind> {
+        self.options.memory_kind
     }
 
     /// The most bytes that strex allocates on one card in this process.

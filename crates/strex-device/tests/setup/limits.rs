@@ -95,3 +95,49 @@ fn a_device_that_failed_to_open_can_be_tried_again() {
     assert_has(&runtime.open(0).unwrap_err().to_string(), &["opening /device:GPU:0"]);
     assert_eq!(runtime.open(0).unwrap().memory_limit(), 824 * MIB);
 }
+
+/// The limit of a card with 3 GiB free, in a system that has 121 GiB and can reclaim nearly all.
+fn limit_beside_a_file_cache(card: Card) -> u64 {
+    let folder = tempfile::tempdir().unwrap();
+    let line = |name, gibibytes: u64| format!("{name}: {:>12} kB\n", gibibytes << 20);
+    let meminfo = line("MemTotal", 121) + &line("MemFree", 3) + &line("MemAvailable", 100);
+    std::fs::write(folder.path().join("meminfo"), meminfo).unwrap();
+    let (sim, environment) = (sim([card.with_free_memory(3 * GIB)]), Environment::empty());
+    let environment = environment.with_procfs(folder.path());
+    Runtime::on_platform(sim.platform(), Options::new(), &environment)
+        .unwrap()
+        .memory_limit(0)
+        .unwrap()
+}
+
+#[test]
+fn only_memory_that_is_shared_with_the_system_counts_what_the_system_can_reclaim() {
+    let card = |gibibytes| Card::h100().with_memory(gibibytes * GIB);
+    assert_eq!(limit_beside_a_file_cache(card(121).integrated()), 95 * GIB);
+    assert_eq!(limit_beside_a_file_cache(card(121)), 3 * GIB - 300 * MIB);
+    // This much was set aside by the firmware.
+    assert_eq!(limit_beside_a_file_cache(card(16).integrated()), 3 * GIB - 300 * MIB);
+}
+
+#[test]
+fn running_out_blames_other_programs_only_if_they_hold_the_card() {
+    let complaint = |free| {
+        let device = runtime(&card(8 * GIB, free), Options::new(), &[]).unwrap().open(0).unwrap();
+        device.stream().alloc::<u8>(8 << 30).unwrap_err().to_string()
+    };
+    assert_has(&complaint(4 * GIB), &["stop other users of the card"]);
+    assert!(!complaint(8 * GIB - 400 * MIB).contains("other"));
+}
+
+#[test]
+fn reaching_a_shared_cap_is_not_called_a_full_device() {
+    let (sim, options) = (card(8 * GIB, 8 * GIB), || Options::new().memory_cap(64 * MIB));
+    let [first, second] = [(); 2].map(|()| runtime(&sim, options(), &[]).unwrap().open(0).unwrap());
+    let _held = first.stream().alloc::<u8>(40 << 20).unwrap();
+    let complaint = second.stream().alloc::<u8>(40 << 20).unwrap_err().to_string();
+    assert_has(&complaint, &["have reached their cap", "cap of 64 MiB"]);
+    assert!(
+        !complaint.contains("exhausted") && !complaint.contains("other programs"),
+        "{complaint}"
+    );
+}
