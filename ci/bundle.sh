@@ -22,7 +22,7 @@ for platform in cuda rocm; do
   env -i HOME="$scratch" PATH="$scratch/tools" strex-bundle/run.sh --standin "$platform" report.txt ||
     { cat report.txt && exit 1; }
   grep -q "stand-in $platform driver, not hardware" report.txt
-  [ "$(grep -cE '^(check|digits|benchmarks) +passed' report.txt)" = 3 ]
+  [ "$(grep -cE '^(check|whole-card|digits|benchmarks) +passed' report.txt)" = 4 ]
 done
 
 # With no driver it must fail, and not measure the CPU instead.

@@ -14,7 +14,7 @@ use crate::Vendor;
 use crate::status::{Fault, Result, unknown};
 
 /// The capabilities that NVRTC lists, in ascending order.
-pub(crate) const CAPABILITIES: [i32; 8] = [75, 80, 86, 89, 90, 100, 103, 120];
+pub(crate) const CAPABILITIES: [i32; 10] = [61, 70, 75, 80, 86, 89, 90, 100, 103, 120];
 
 /// The instruction sets that comgr lists.
 pub(crate) const ISAS: [&CStr; 5] = [

@@ -6,11 +6,12 @@ use std::ffi::c_int;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::Write;
-use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::sync::{LazyLock, Mutex};
 
-use crate::status::{Fault, Result};
+use crate::flaws::hip_release;
+use crate::status::{FAULTED, Fault, Result};
 use crate::{Vendor, model};
 
 const CHECKING: u8 = 0;
@@ -20,6 +21,12 @@ const EXITED: u8 = 2;
 const FORKED: u8 = 3;
 
 static MODE: AtomicU8 = AtomicU8::new(CHECKING);
+
+/// Whether a kernel has faulted on any of the vendor's cards, which ends all of them.
+static HAS_FAULTED: [AtomicBool; 2] = [const { AtomicBool::new(false) }; 2];
+
+/// ROCm 7 reports some faults as an ordinary status, such as this "invalid value".
+const ROCM_7_FAULT: c_int = 1;
 
 /// The status that each named call returns in place of its work.
 static FAILURES: LazyLock<Mutex<BTreeMap<String, c_int>>> = LazyLock::new(|| {
@@ -85,7 +92,10 @@ pub(crate) fn call(
     if is_idle() {
         return status(name, body());
     }
-    let outcome = admit(vendor, name).and_then(|()| body());
+    let outcome = admit(vendor, name).and_then(|()| match vendor {
+        Some(vendor) => with_sticky_fault(vendor, name, body),
+        None => body(),
+    });
     finish(vendor, name, outcome, LOG.is_some().then(arguments))
 }
 
@@ -96,6 +106,30 @@ fn admit(vendor: Option<Vendor>, name: &str) -> Result {
     match FAILURES.lock().unwrap().get(name) {
         Some(&status) if status != 0 => Err(Fault::Status(status)),
         _ => Ok(()),
+    }
+}
+
+/// Once a call has reported a fault, the calls on every card do. On ROCm 7 that includes those that
+/// need no card.
+fn with_sticky_fault(vendor: Vendor, name: &str, body: impl FnOnce() -> Result) -> Result {
+    let is_rocm_7 = vendor == Vendor::Amd && hip_release().0 >= 7;
+    let fault = || Err(if is_rocm_7 { Fault::Status(ROCM_7_FAULT) } else { FAULTED });
+    let only_describes = ["GetError", "GetLastError"].iter().any(|part| name.contains(part));
+    let needs_no_card =
+        ["Current", "hipGetDevice", "hipSetDevice"].iter().any(|part| name.contains(part));
+    let has_faulted = &HAS_FAULTED[vendor as usize];
+    if only_describes || (needs_no_card && !is_rocm_7) {
+        return body();
+    }
+    if has_faulted.load(SeqCst) {
+        return fault();
+    }
+    match body() {
+        Err(status) if status == FAULTED => {
+            has_faulted.store(true, SeqCst);
+            fault()
+        }
+        outcome => outcome,
     }
 }
 
@@ -125,7 +159,7 @@ fn status(name: &str, outcome: Result) -> c_int {
 }
 
 #[cold]
-fn die(place: &str, message: impl Display) -> ! {
+pub(crate) fn die(place: &str, message: impl Display) -> ! {
     eprintln!("stand-in driver: violation in {place}: {message}");
     std::process::abort()
 }

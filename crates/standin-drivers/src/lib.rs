@@ -30,6 +30,7 @@ macro_rules! rule {
 
 mod compiler;
 mod exports;
+mod flaws;
 mod gate;
 mod model;
 mod status;

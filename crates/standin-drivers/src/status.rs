@@ -8,7 +8,7 @@ use crate::Vendor;
 
 pub(crate) type Result<T = ()> = std::result::Result<T, Fault>;
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub(crate) enum Fault {
     /// Returned to the caller.
     Status(c_int),
@@ -48,6 +48,10 @@ statuses! {
     PEER_ALREADY_ENABLED = 704, c"CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED",
         c"hipErrorPeerAccessAlreadyEnabled", c"peer access is already enabled";
     NOT_SUPPORTED = 801, c"CUDA_ERROR_NOT_SUPPORTED", c"hipErrorNotSupported", c"not supported";
+    CAPTURE_INVALIDATED = 901, c"CUDA_ERROR_STREAM_CAPTURE_INVALIDATED",
+        c"hipErrorStreamCaptureInvalidated", c"an earlier error ended the capture";
+    CAPTURE_IMPLICIT = 906, c"CUDA_ERROR_STREAM_CAPTURE_IMPLICIT", c"hipErrorStreamCaptureImplicit",
+        c"the call would wait for a capture";
     UNKNOWN = 999, c"CUDA_ERROR_UNKNOWN", c"hipErrorUnknown", c"unknown error";
 }
 

@@ -54,6 +54,7 @@ pub struct Standins {
     vendors: Vec<Vendor>,
     hidden_symbols: Vec<String>,
     has_compilers: bool,
+    has_nvrtc_13: bool,
     has_development_names: bool,
     is_old: bool,
 }
@@ -79,6 +80,7 @@ impl Standins {
             vendors: vec![Vendor::Cuda, Vendor::Rocm],
             hidden_symbols: Vec::new(),
             has_compilers: true,
+            has_nvrtc_13: false,
             has_development_names: false,
             is_old: false,
         }
@@ -95,6 +97,13 @@ impl Standins {
     #[must_use]
     pub fn without_compilers(mut self) -> Self {
         self.has_compilers = false;
+        self
+    }
+
+    /// Adds NVRTC 13, which has dropped the targets before `sm_75`, beside NVRTC 12.
+    #[must_use]
+    pub fn with_nvrtc_13(mut self) -> Self {
+        self.has_nvrtc_13 = true;
         self
     }
 
@@ -128,8 +137,12 @@ impl Standins {
         fs::create_dir_all(&folder)?;
         let library = match self.hidden_symbols.is_empty() {
             true => self.library.clone(),
-            false => self.copy_without_symbols(&folder)?,
+            false => self.copy_as(&folder, LIBRARY)?,
         };
+        if self.has_nvrtc_13 {
+            // A link would be the same library to the loader, and it tells its version by its name.
+            self.copy_as(&folder, "libnvrtc.so.13")?;
+        }
         for &vendor in &self.vendors {
             let is_rocm_5 = self.is_old && vendor == Vendor::Rocm;
             let driver = if is_rocm_5 { "libamdhip64.so.5" } else { vendor.driver_file() };
@@ -174,11 +187,13 @@ impl Standins {
         Ok(self.home().join(name))
     }
 
+    /// Copies the library into a folder, without the hidden symbols.
+    ///
     /// The loader matches a symbol by its name, so one changed letter hides it. A name's first
     /// occurrence in the file is in the table of dynamic symbols.
-    fn copy_without_symbols(&self, folder: &Path) -> io::Result<PathBuf> {
+    fn copy_as(&self, folder: &Path, file: &str) -> io::Result<PathBuf> {
         static COPIES: AtomicUsize = AtomicUsize::new(0);
-        let copy = folder.join(LIBRARY);
+        let copy = folder.join(file);
         let built = self.library.metadata()?.modified()?;
         if copy.metadata().and_then(|copy| copy.modified()).is_ok_and(|made| made > built) {
             return Ok(copy);

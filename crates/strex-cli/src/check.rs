@@ -2,24 +2,31 @@
 
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::ensure;
 use serde::Serialize;
-use strex::Runtime;
+use strex::{MemoryKind, Runtime};
 use strex_test::conformance::{Outcome, Suite};
 
 /// Verify strex on this machine's device.
 ///
 /// The exit status is 1 if a check fails or the device cannot be used. A check that needs what the
-/// machine lacks is skipped, with the reason. STREX_PLATFORM=cuda|rocm|host|sim insists on a platform.
+/// machine lacks is skipped, with the reason. STREX_PLATFORM=cuda|rocm|host|sim insists on a platform,
+/// and STREX_MEMORY_KIND=regions|pages on a kind of memory.
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// Run only these checks, such as copy/fills, or groups of them, such as copy.
+    ///
+    /// The group whole-card runs only when it is named: it takes all of the card's memory for a moment.
     #[arg(value_name = "CHECK")]
     names: Vec<String>,
     /// The device's index, as `strex devices` lists them.
     #[arg(long, value_name = "INDEX", default_value_t = 0)]
     device: usize,
+    /// How long one check may take before it counts as failed, and the next one starts.
+    #[arg(long, value_name = "SECONDS", default_value_t = 120, value_parser = clap::value_parser!(u32).range(1..))]
+    time_limit: u32,
     /// Print the checks' names, one a line, and run nothing.
     #[arg(long, conflicts_with = "json")]
     list: bool,
@@ -87,6 +94,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
                 writeln!(text, "This is the CPU; `strex devices` says why no GPU is in use.")?;
             }
             report.device = Some(device);
+            let suite = suite.with_time_limit(Duration::from_secs(args.time_limit.into()));
             for name in names {
                 report.add(name, suite.run(name).expect("the name is the suite's"), text)?;
             }
@@ -107,14 +115,17 @@ fn select(words: &[String]) -> anyhow::Result<Vec<&'static str>> {
         let group = name.split_once('/').map_or(name, |(group, _)| group);
         [name, group].iter().any(|known| known.eq_ignore_ascii_case(word.trim()))
     };
+    let all = || Suite::names().chain(Suite::names_on_request());
     for word in words {
         ensure!(
-            Suite::names().any(|name| names(word, name)),
+            all().any(|name| names(word, name)),
             "there is no check {word:?}; `strex check --list` names them"
         );
     }
-    let chosen = |name: &&str| words.is_empty() || words.iter().any(|word| names(word, name));
-    Ok(Suite::names().filter(chosen).collect())
+    if words.is_empty() {
+        return Ok(Suite::names().collect());
+    }
+    Ok(all().filter(|name| words.iter().any(|word| names(word, name))).collect())
 }
 
 /// The second card is one that the settings allow too.
@@ -123,8 +134,16 @@ fn aim(runtime: &Runtime, index: usize) -> strex::Result<(Device<'_>, Suite)> {
     runtime.memory_limit(index)?;
     let (entry, platform) = (&runtime.devices()[index], runtime.devices()[index].platform_name());
     let mut ordinals = runtime.devices().iter().map(|other| other.ordinal());
-    let suite = Suite::new(strex::registry().platform(platform)?, entry.ordinal())
+    let mut suite = Suite::new(strex::registry().platform(platform)?, entry.ordinal())
         .with_peer(ordinals.find(|&other| other != entry.ordinal()));
+    if let Some(kind) = runtime.settings().memory_kind() {
+        if kind == MemoryKind::Pages
+            && let Some(reason) = suite.why_no_pages()
+        {
+            eprintln!("strex: warning: checking regions instead of pages: {reason}");
+        }
+        suite = suite.with_memory_kind(kind);
+    }
     let (description, is_gpu) = (entry.info().description.to_string(), entry.info().is_gpu);
     Ok((Device { name: entry.name(), platform, description, is_gpu }, suite))
 }

@@ -30,6 +30,8 @@ struct Device<'a> {
     name: &'a str,
     platform: &'a str,
     description: String,
+    /// Whether it is a GPU that is built into the processor.
+    integrated: bool,
     /// None if the device does not open, and then `error` says why.
     memory_limit_bytes: Option<u64>,
     total_memory_bytes: u64,
@@ -87,22 +89,39 @@ impl<'a> Device<'a> {
     fn new(runtime: &Runtime, index: usize, entry: &'a DeviceEntry) -> Self {
         let (info, limit) = (entry.info(), runtime.memory_limit(index));
         let new_target = info.description.architecture().gfx().filter(|target| !target.is_known());
+        let new_target = new_target.map(|target| {
+            format!("{} is not in strex's tables, and is allowed", target.processor())
+        });
+        let notes =
+            Vec::from_iter(before_a_discrete_gpu(runtime, index).into_iter().chain(new_target));
         Self {
             name: entry.name(),
             platform: entry.platform_name(),
             description: info.description.to_string(),
+            integrated: info.is_integrated,
             memory_limit_bytes: limit.as_ref().ok().copied(),
             total_memory_bytes: info.total_memory,
             multiprocessors: info.multiprocessors,
             bus_adjacency: entry.bus_adjacency().to_string(),
             allow_growth: runtime.settings().allow_growth(),
             garbage_collection: runtime.settings().garbage_collection(),
-            note: new_target.map(|target| {
-                format!("{} is not in strex's tables, and is allowed", target.processor())
-            }),
+            note: Some(notes.join("; ")).filter(|note| !note.is_empty()),
             error: limit.err().map(|error| error.to_string()),
         }
     }
+}
+
+/// What to say of an integrated GPU that programs would take in place of a stronger card.
+fn before_a_discrete_gpu(runtime: &Runtime, index: usize) -> Option<String> {
+    let (entry, later) = runtime.devices()[index..].split_first()?;
+    let is_discrete = |other: &&DeviceEntry| other.info().is_gpu && !other.info().is_integrated;
+    let discrete = later.iter().find(is_discrete).filter(|_| entry.info().is_integrated)?;
+    Some(format!(
+        "this integrated GPU comes before the discrete {}; to use that one alone, set \
+         STREX_VISIBLE_DEVICES={}",
+        discrete.name(),
+        discrete.ordinal()
+    ))
 }
 
 impl<'a> Listing<'a> {
@@ -134,7 +153,9 @@ impl<'a> Listing<'a> {
     fn print(&self, out: &mut impl Write) -> io::Result<()> {
         writeln!(out, "Devices{}", if self.devices.is_empty() { "\n  none" } else { "" })?;
         for device in &self.devices {
-            writeln!(out, "  {}  {}  {}", device.name, device.platform, device.description)?;
+            let Device { name, platform, description, .. } = device;
+            let mark = if device.integrated { "  (integrated)" } else { "" };
+            writeln!(out, "  {name}  {platform}  {description}{mark}")?;
             if let Some(limit) = device.memory_limit_bytes {
                 writeln!(
                     out,

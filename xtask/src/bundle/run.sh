@@ -84,7 +84,9 @@ if step devices 20 "$here/strex" devices; then
   elif timeout 30 python3 -c 'import sys, torch; sys.exit(not torch.cuda.is_available())' 2>/dev/null; then
     no_pytorch=
   fi
-  step check 90 "$here/strex" check && note "" "$(tail -n 1 "$report")"
+  # A check that hangs is given up early, so that the later ones still run.
+  step check 120 "$here/strex" check --time-limit 20 && note "" "$(tail -n 1 "$report")"
+  step whole-card 60 "$here/strex" check --time-limit 25 whole-card && note "" "$(tail -n 1 "$report")"
   step digits 60 "$here/digits" && note "" "$(tail -n 1 "$report")"
   step benchmarks 150 "$here/bench-runtime" driver --sample-ms "$sample_ms"
   if [ -n "$no_pytorch" ]; then

@@ -8,6 +8,7 @@ use super::{AccessDesc, AllocationProp, Out, Text, array, elapsed, enqueue, set_
 use super::{card_name, uuid_digits, wait};
 use crate::Vendor::Nvidia;
 use crate::compiler::Image;
+use crate::flaws::CUDA_VERSION;
 use crate::model::Place::{self, Device, Host, Unified};
 use crate::model::{self, CURRENT_CONTEXT, DEFAULT_SHARED_BYTES, Driver, Rows, copy};
 use crate::status::{self, Fault, INVALID_IMAGE, INVALID_VALUE, Result};
@@ -66,8 +67,8 @@ fn device_attribute(attribute: u32, device: c_int) -> Result<c_int> {
         10 => info.wave_width,
         11 => i32::MAX as u32,
         16 => info.multiprocessors,
-        18 => 0,
-        41 | 115 => 1,
+        18 => info.is_integrated.into(),
+        41 | 110 | 115 => 1,
         75 => capability.map_or(0, |capability| capability.major()),
         76 => capability.map_or(0, |capability| capability.minor()),
         97 => info.max_shared_bytes,
@@ -103,11 +104,7 @@ exports! {
         rule!(flags == 0, "the flags are {flags}, not zero");
         model::init(Nvidia)
     }
-    fn cuDriverGetVersion(version: Out<c_int>) {
-        let text = std::env::var("STANDIN_CUDA_VERSION").unwrap_or("13000".into());
-        let bad = |_| Fault::Violation(format!("STANDIN_CUDA_VERSION={text} is not a number"));
-        version.set(text.parse().map_err(bad)?)
-    }
+    fn cuDriverGetVersion(version: Out<c_int>) { version.set(*CUDA_VERSION) }
     fn cuGetErrorName(error: c_int, text: Out<*const c_char>) { describe(error, 0, &text) }
     fn cuGetErrorString(error: c_int, text: Out<*const c_char>) { describe(error, 1, &text) }
 
@@ -153,7 +150,10 @@ exports! {
         Ok(())
     }
     fn cuCtxGetDevice(device: Out<c_int>) { device.set(driver()?.current_device()?) }
-    fn cuCtxSynchronize() { wait(Nvidia, Driver::context_fence) }
+    fn cuCtxSynchronize() {
+        driver()?.break_captures()?;
+        wait(Nvidia, Driver::context_fence)
+    }
     fn cuCtxEnablePeerAccess(peer: usize, flags: u32) {
         let mut driver = driver()?;
         let peer = driver.device_of(peer)?;
@@ -206,7 +206,7 @@ exports! {
     }
     fn cuMemAddressFree(address: u64, bytes: u64) { driver()?.unreserve(address, bytes) }
     fn cuMemCreate(handle: Out<u64>, bytes: u64, prop: &AllocationProp, flags: u64) {
-        handle.set(driver()?.create_physical(prop.device()?, bytes, flags)?)
+        handle.set(driver()?.create_physical(prop.device()?, bytes, prop.is_rdma_capable != 0, flags)?)
     }
     fn cuMemRelease(handle: u64) { driver()?.release_physical(handle) }
     fn cuMemMap(address: u64, bytes: u64, offset: u64, handle: u64, flags: u64) {
@@ -263,6 +263,7 @@ exports! {
     }
     fn cuStreamDestroy_v2(stream: usize) { driver()?.destroy_stream(stream) }
     fn cuStreamGetCtx(stream: usize, context: Out<usize>) { context.set(driver()?.resolve(stream)?.0) }
+    fn cuStreamQuery(stream: usize) { enqueue(Nvidia, |driver| driver.stream_fence(stream)?.check_complete()) }
     fn cuStreamSynchronize(stream: usize) { wait(Nvidia, |driver| driver.stream_fence(stream)) }
     fn cuStreamWaitEvent(stream: usize, event: usize, flags: u32) {
         enqueue(Nvidia, |driver| driver.wait_event(stream, event, flags))

@@ -5,10 +5,11 @@ use std::ffi::{c_char, c_int, c_void};
 use strex_platform::Grid;
 
 use super::{AccessDesc, AllocationProp, Out, Text, array, elapsed, enqueue, set_access};
-use super::{card_name, uuid_digits, wait};
+use super::{Location, card_name, uuid_digits, wait};
 use crate::Vendor::Amd;
 use crate::compiler::Image;
-use crate::gate::LAST_ERROR;
+use crate::flaws::{HIP_VERSION, hip_release};
+use crate::gate::{self, LAST_ERROR};
 use crate::model::Place::{self, Device, Host, Unified};
 use crate::model::{self, CURRENT_DEVICE, Driver, Rows, copy};
 use crate::status::{self, Fault, INVALID_IMAGE, INVALID_VALUE, Result};
@@ -38,7 +39,9 @@ struct Properties {
     texture_alignments: [u64; 2],
     device_overlap: u32,
     multi_processor_count: u32,
-    before_gcn_arch_name: [u8; 768],
+    kernel_exec_timeout_enabled: u32,
+    integrated: u32,
+    before_gcn_arch_name: [u8; 760],
     gcn_arch_name: [u8; 256],
     after_gcn_arch_name: [u8; 56],
 }
@@ -75,7 +78,9 @@ fn properties(device: c_int) -> Result<Properties> {
         texture_alignments: [0; 2],
         device_overlap: 1,
         multi_processor_count: info.multiprocessors,
-        before_gcn_arch_name: [0; 768],
+        kernel_exec_timeout_enabled: 0,
+        integrated: info.is_integrated.into(),
+        before_gcn_arch_name: [0; 760],
         gcn_arch_name: padded(&target.map(ToString::to_string).unwrap_or_default()),
         after_gcn_arch_name: [0; 56],
     })
@@ -90,7 +95,7 @@ fn device_attribute(attribute: u32, device: c_int) -> Result<c_int> {
         74 => info.max_shared_bytes,
         87 => info.wave_width,
         88 => 1,
-        89 => driver.page_size(device)?.is_some().into(),
+        89 => (driver.page_size(device)?.is_some() && hip_release() > (6, 0)).into(),
         _ => return Err(Fault::Violation(format!("the stand-in lacks attribute {attribute}"))),
     } as c_int)
 }
@@ -126,6 +131,7 @@ exports! {
     }
     fn hipDrvGetErrorName(error: c_int, text: Out<*const c_char>) { describe(error, 0, &text) }
     fn hipDrvGetErrorString(error: c_int, text: Out<*const c_char>) { describe(error, 1, &text) }
+    fn hipRuntimeGetVersion(version: Out<c_int>) { version.set(*HIP_VERSION) }
     fn hipGetLastError() { Err(Fault::Status(LAST_ERROR.take())) }
 
     fn hipGetDeviceCount(count: Out<c_int>) {
@@ -148,7 +154,10 @@ exports! {
         can.set(driver()?.can_access_peer(device, peer)?.into())
     }
     fn hipDeviceEnablePeerAccess(peer: c_int, flags: u32) { driver()?.enable_peer(peer, flags) }
-    fn hipDeviceSynchronize() { wait(Amd, Driver::context_fence) }
+    fn hipDeviceSynchronize() {
+        driver()?.break_captures()?;
+        wait(Amd, Driver::context_fence)
+    }
     fn hipDeviceGetStreamPriorityRange(least: Out<c_int>, greatest: Out<c_int>) {
         let range = driver()?.priority_range()?;
         least.offer(range.0).and(greatest.offer(range.1))
@@ -195,13 +204,16 @@ exports! {
     }
     fn hipMemAddressFree(address: u64, bytes: u64) { driver()?.unreserve(address, bytes) }
     fn hipMemCreate(handle: Out<u64>, bytes: u64, prop: &AllocationProp, flags: u64) {
-        handle.set(driver()?.create_physical(prop.device()?, bytes, flags)?)
+        handle.set(driver()?.create_physical(prop.device()?, bytes, false, flags)?)
     }
     fn hipMemRelease(handle: u64) { driver()?.release_physical(handle) }
     fn hipMemMap(address: u64, bytes: u64, offset: u64, handle: u64, flags: u64) {
         driver()?.map(address, bytes, offset, handle, flags)
     }
     fn hipMemUnmap(address: u64, bytes: u64) { driver()?.unmap(address, bytes) }
+    fn hipMemGetAccess(flags: Out<u64>, location: &Location, address: u64) {
+        flags.set(if driver()?.has_access(address, location.device()?)? { 3 } else { 0 })
+    }
     fn hipMemSetAccess(address: u64, bytes: u64, list: *const AccessDesc, count: usize) {
         // SAFETY: the caller gives that many descriptions.
         set_access(Amd, address, bytes, unsafe { array(list, count) })
@@ -234,6 +246,11 @@ exports! {
         // SAFETY: the caller gives host memory for every row.
         unsafe { copy(Amd, [to, from], [width, height], stream) }
     }
+    fn hipMemset(to: u64, value: c_int, bytes: usize) {
+        driver()?.break_captures()?;
+        enqueue(Amd, |driver| driver.fill(to, &[value as u8], bytes, 0))?;
+        wait(Amd, |driver| driver.stream_fence(0))
+    }
     fn hipMemsetD8Async(to: u64, value: u8, count: usize, stream: usize) {
         enqueue(Amd, |driver| driver.fill(to, &[value], count, stream))
     }
@@ -256,6 +273,7 @@ exports! {
         let (context, _) = driver.resolve(stream)?;
         device.set(driver.device_of(context)?)
     }
+    fn hipStreamQuery(stream: usize) { enqueue(Amd, |driver| driver.stream_fence(stream)?.check_complete()) }
     fn hipStreamSynchronize(stream: usize) { wait(Amd, |driver| driver.stream_fence(stream)) }
     fn hipStreamWaitEvent(stream: usize, event: usize, flags: u32) {
         enqueue(Amd, |driver| driver.wait_event(stream, event, flags))
@@ -271,7 +289,15 @@ exports! {
     fn hipEventQuery(event: usize) {
         enqueue(Amd, |driver| driver.event_fence(event)?.check_complete())
     }
-    fn hipEventSynchronize(event: usize) { wait(Amd, |driver| driver.event_fence(event)) }
+    fn hipEventSynchronize(event: usize) {
+        rule!(hip_release() >= (6, 3), "before 6.3, HIP spins on an event whatever its flags");
+        if gate::is_idle() {
+            return Ok(());
+        }
+        let fence = driver()?.begin_sleep(event)?;
+        let woken = fence.wait();
+        driver()?.end_sleep(event).and(woken)
+    }
     fn hipEventElapsedTime(time: Out<f32>, start: usize, end: usize) {
         time.set(elapsed(Amd, start, end)?)
     }

@@ -143,7 +143,7 @@ impl Location {
     }
 }
 
-/// `CUmemAllocationProp` and `hipMemAllocationProp`, up to the flags, where they differ.
+/// `CUmemAllocationProp` and `hipMemAllocationProp`, up to the flags that both have.
 #[derive(Debug)]
 #[repr(C)]
 struct AllocationProp {
@@ -152,6 +152,7 @@ struct AllocationProp {
     location: Location,
     win32_handle_metadata: usize,
     compression_type: u8,
+    is_rdma_capable: u8,
 }
 
 impl AllocationProp {

@@ -1,12 +1,12 @@
 //! Stream capture, its modes, and graphs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use strex_platform::{Capture, GraphHandle, StreamHandle};
 
 use super::{Context, Driver};
-use crate::status::{Fault, NOT_SUPPORTED, Result, unknown};
+use crate::status::{CAPTURE_IMPLICIT, CAPTURE_INVALIDATED, Fault, NOT_SUPPORTED, Result, unknown};
 
 const GLOBAL: u32 = 0;
 const RELAXED: u32 = 2;
@@ -15,6 +15,8 @@ const RELAXED: u32 = 2;
 pub(super) struct Tables {
     /// The mode and the thread of each stream's capture.
     running: BTreeMap<StreamHandle, (u32, libc::pthread_t)>,
+    /// The captures that another call has invalidated.
+    broken: BTreeSet<StreamHandle>,
     graphs: BTreeMap<usize, Arc<Graph>>,
     executables: BTreeMap<usize, Arc<Graph>>,
 }
@@ -61,6 +63,17 @@ impl Driver {
         Ok(())
     }
 
+    /// A call that waits for a whole device fails, and invalidates even the relaxed captures of other
+    /// threads. On HIP a blocking copy or fill is such a call too.
+    pub(crate) fn break_captures(&mut self) -> Result {
+        self.captures.broken.extend(self.captures.running.keys());
+        if self.captures.running.is_empty() { Ok(()) } else { Err(CAPTURE_IMPLICIT) }
+    }
+
+    pub(super) fn check_capture_is_whole(&self, stream: StreamHandle) -> Result {
+        if self.captures.broken.contains(&stream) { Err(CAPTURE_INVALIDATED) } else { Ok(()) }
+    }
+
     pub(crate) fn begin_capture(&mut self, stream: usize, mode: u32) -> Result {
         rule!(mode <= RELAXED, "{mode} is not a capture mode");
         let (context, stream) = self.stream(stream)?;
@@ -79,7 +92,11 @@ impl Driver {
             "a capture that is not relaxed must end on the thread that began it"
         );
         let (handle, id) = (checked!(capture(&context)?.end_capture(stream))?, self.new_handle());
-        self.captures.graphs.insert(id, Arc::new(Graph { context, handle }));
+        let graph = Arc::new(Graph { context, handle });
+        if self.captures.broken.remove(&stream) {
+            return Err(CAPTURE_INVALIDATED);
+        }
+        self.captures.graphs.insert(id, graph);
         Ok(id)
     }
 

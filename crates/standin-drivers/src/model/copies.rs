@@ -5,6 +5,7 @@ use std::ptr;
 use strex_platform::{Direction, Transfer};
 
 use super::{Driver, lock};
+use crate::flaws::hip_release;
 use crate::status::{Fault, INVALID_VALUE, NOT_SUPPORTED, Result};
 use crate::{Vendor, gate};
 
@@ -111,8 +112,23 @@ impl Driver {
 
     fn enqueue(&mut self, transfer: &Transfer, stream: usize) -> Result {
         let (context, stream) = self.queue(stream)?;
-        match self.check_access(context.device, transfer.source, 1)? {
+        let &Transfer { destination, source, row_bytes, rows, .. } = transfer;
+        let sides = [(destination, transfer.destination_pitch), (source, transfer.source_pitch)];
+        let [written, read] = sides.map(|(start, pitch)| (start, (rows - 1) * pitch + row_bytes));
+        let is_hip = self.vendor == Vendor::Amd;
+        if is_hip && [written, read].iter().any(|&(start, bytes)| self.spans_mappings(start, bytes))
+        {
+            rule!(
+                rows == 1 || !self.is_capturing(stream),
+                "HIP crashes on captured rows that span mappings"
+            );
+        }
+        match self.check_access(context.device, source, 1)? {
             Some(peer) if peer != context.device => {
+                if is_hip {
+                    // The source's card may be the one that makes the copy.
+                    self.check_access(peer, written.0, written.1)?;
+                }
                 let link = context.executor.peer().ok_or(NOT_SUPPORTED)?;
                 rule!(link.enable_peer(peer)?, "no link joins the devices");
                 for (to, from) in transfer.row_addresses() {
@@ -135,7 +151,14 @@ impl Driver {
         if count == 0 {
             return Ok(());
         }
-        self.check_access(context.device, address, count.saturating_mul(pattern.len()) as u64)?
+        let bytes = count.saturating_mul(pattern.len()) as u64;
+        if self.vendor == Vendor::Amd
+            && hip_release() < (6, 4)
+            && self.spans_mappings(address, bytes)
+        {
+            return Err(INVALID_VALUE);
+        }
+        self.check_access(context.device, address, bytes)?
             .ok_or_else(|| Fault::Violation(format!("{address:#x} is not device memory")))?;
         Ok(checked!(context.executor.fill(stream, address, pattern, count as u64))?)
     }

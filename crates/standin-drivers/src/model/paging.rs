@@ -9,7 +9,9 @@ use std::ffi::c_int;
 use strex_platform::{Executor, VirtualMemory};
 
 use super::{ContextId, Driver, holding};
-use crate::status::{NOT_SUPPORTED, OUT_OF_MEMORY, Result, unknown};
+use crate::Vendor;
+use crate::flaws::{Flaw, hip_release};
+use crate::status::{INVALID_VALUE, NOT_SUPPORTED, OUT_OF_MEMORY, Result, UNKNOWN, unknown};
 
 #[derive(Default)]
 pub(super) struct Tables {
@@ -22,12 +24,16 @@ pub(super) struct Tables {
 struct Physical {
     device: usize,
     bytes: u64,
+    is_rdma_capable: bool,
     was_mapped: bool,
+    /// HIP 6 takes a reference even for a mapping that it fails to make.
+    stray_references: usize,
 }
 
 struct Mapping {
     context: ContextId,
     bytes: u64,
+    is_rdma_capable: bool,
     /// The devices that may read and write it: none, at first.
     users: BTreeSet<usize>,
 }
@@ -67,7 +73,13 @@ impl Driver {
         claims.map(|handle| handle.bytes).sum()
     }
 
-    pub(crate) fn create_physical(&mut self, device: c_int, bytes: u64, flags: u64) -> Result<u64> {
+    pub(crate) fn create_physical(
+        &mut self,
+        device: c_int,
+        bytes: u64,
+        is_rdma_capable: bool,
+        flags: u64,
+    ) -> Result<u64> {
         let page = self.page_size(device)?.ok_or(NOT_SUPPORTED)?;
         rule!(flags == 0, "the flags are {flags}, not zero");
         rule!(bytes != 0 && bytes.is_multiple_of(page), "{bytes} bytes are not pages of {page}");
@@ -76,14 +88,26 @@ impl Driver {
             return Err(OUT_OF_MEMORY);
         }
         let handle = self.new_handle() as u64;
-        let physical = Physical { device: device as usize, bytes, was_mapped: false };
+        let physical = Physical {
+            device: device as usize,
+            bytes,
+            is_rdma_capable,
+            was_mapped: false,
+            stray_references: 0,
+        };
         self.paging.handles.insert(handle, physical);
         Ok(handle)
     }
 
     pub(crate) fn release_physical(&mut self, handle: u64) -> Result {
         self.current()?;
-        self.paging.handles.remove(&handle).map(drop).ok_or_else(|| unknown("handle", handle))
+        let physical =
+            self.paging.handles.get_mut(&handle).ok_or_else(|| unknown("handle", handle))?;
+        match physical.stray_references {
+            0 => _ = self.paging.handles.remove(&handle),
+            _ => physical.stray_references -= 1,
+        }
+        Ok(())
     }
 
     pub(crate) fn map(
@@ -105,9 +129,15 @@ impl Driver {
             !physical.was_mapped && physical.device == context.device,
             "the stand-in maps a handle once, on its own device"
         );
+        let is_hip = self.vendor == Vendor::Amd;
+        if Flaw::RefusedMappings.is_on() || (is_hip && hip_release() == (6, 1)) {
+            physical.stray_references += usize::from(is_hip);
+            return if is_hip { Ok(()) } else { Err(UNKNOWN) };
+        }
         checked!(pages(&*context.executor)?.map(at, bytes))?;
         physical.was_mapped = true;
-        self.paging.mappings.insert(at, Mapping { context: owner, bytes, users: BTreeSet::new() });
+        let (is_rdma_capable, users) = (physical.is_rdma_capable, BTreeSet::new());
+        self.paging.mappings.insert(at, Mapping { context: owner, bytes, is_rdma_capable, users });
         Ok(())
     }
 
@@ -128,9 +158,15 @@ impl Driver {
     ) -> Result {
         self.current()?;
         let (user, end) = (self.ordinal(user)?, address.saturating_add(bytes));
+        if self.vendor == Vendor::Amd && !self.paging.mappings.contains_key(&address) {
+            return Err(INVALID_VALUE);
+        }
         let mut next = address;
         for (&start, mapping) in self.paging.mappings.range_mut(address..end) {
             rule!(start == next, "nothing is mapped at {next:#x}");
+            if mapping.is_rdma_capable && Flaw::RefusedRdma.is_on() {
+                return Err(UNKNOWN);
+            }
             next += mapping.bytes;
             match allow {
                 true => mapping.users.insert(user),
@@ -139,6 +175,18 @@ impl Driver {
         }
         rule!(bytes != 0 && next == end, "{bytes} bytes at {address:#x} are not whole mappings");
         Ok(())
+    }
+
+    pub(crate) fn has_access(&self, address: u64, user: c_int) -> Result<bool> {
+        let (_, mapping) =
+            holding(&self.paging.mappings, address, |m| m.bytes).ok_or(INVALID_VALUE)?;
+        Ok(mapping.users.contains(&self.ordinal(user)?))
+    }
+
+    /// Whether a range starts in a mapping and goes past its end.
+    pub(super) fn spans_mappings(&self, address: u64, bytes: u64) -> bool {
+        holding(&self.paging.mappings, address, |mapping| mapping.bytes)
+            .is_some_and(|(start, mapping)| address + bytes > start + mapping.bytes)
     }
 
     /// Checks that a device may use a range, and gives the device that it lies on, if it is device

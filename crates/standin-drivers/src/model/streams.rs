@@ -8,6 +8,7 @@ use strex_platform::{EventHandle, EventKind, Executor, Priority, StreamHandle};
 
 use super::{Context, ContextId, Driver};
 use crate::Vendor;
+use crate::flaws::hip_release;
 use crate::status::{Fault, NOT_READY, Result, unknown};
 
 /// The handles that both vendors give a meaning: zero is the legacy default stream too.
@@ -44,6 +45,10 @@ struct Event {
     context: ContextId,
     kind: EventKind,
     record: Option<Arc<Record>>,
+    /// The stream of that record, as its caller named it.
+    stream: usize,
+    /// The threads that are inside `hipEventSynchronize` on it.
+    sleepers: usize,
 }
 
 /// One recording of an event, as an event of the simulator.
@@ -125,6 +130,8 @@ impl Driver {
                 self.streams.streams.get(&handle).ok_or_else(|| unknown("stream", handle))?;
             return Ok((stream.context, StreamHandle(handle)));
         }
+        let knows_legacy = self.vendor == Vendor::Nvidia || hip_release() >= (6, 2);
+        rule!(handle != LEGACY || knows_legacy, "before 6.2, HIP takes the handle 1 for a pointer");
         // SAFETY: `pthread_self` has no preconditions.
         let thread = (handle > LEGACY).then(|| unsafe { libc::pthread_self() });
         let key = (self.current()?.id, thread);
@@ -149,6 +156,7 @@ impl Driver {
     /// A stream of the current context, behind all that its next work implicitly follows.
     pub(super) fn queue(&mut self, handle: usize) -> Result<(Context, StreamHandle)> {
         let (context, stream) = self.stream(handle)?;
+        self.check_capture_is_whole(stream)?;
         let follows = match self.streams.streams[&stream.0].kind {
             Kind::Legacy => Kind::Blocking,
             Kind::Blocking if !self.is_capturing(stream) => Kind::Legacy,
@@ -189,7 +197,9 @@ impl Driver {
         let timed = flags & EVENT_DISABLE_TIMING == 0;
         let kind = if timed { EventKind::Timing } else { EventKind::Order };
         let (context, handle) = (self.current()?.id, self.new_handle());
-        self.streams.events.insert(handle, Event { context, kind, record: None });
+        self.streams
+            .events
+            .insert(handle, Event { context, kind, record: None, stream: 0, sleepers: 0 });
         Ok(handle)
     }
 
@@ -211,8 +221,9 @@ impl Driver {
     }
 
     pub(crate) fn record_event(&mut self, handle: usize, stream: usize) -> Result {
-        let (vendor, (context, stream)) = (self.vendor, self.queue(stream)?);
+        let (vendor, named, (context, stream)) = (self.vendor, stream, self.queue(stream)?);
         let event = self.event(handle)?;
+        event.stream = named;
         match &event.record {
             // HIP leaves a second record of a pending event undefined, and the simulator reports it.
             Some(record) if vendor == Vendor::Amd => {
@@ -227,15 +238,46 @@ impl Driver {
     pub(crate) fn wait_event(&mut self, stream: usize, handle: usize, flags: u32) -> Result {
         rule!(flags == 0, "the stand-in does not know the wait flags {flags:#x}");
         let (context, stream) = self.queue(stream)?;
+        self.check_usable(handle, false)?;
         if let Some(record) = &self.any_event(handle)?.record {
             checked!(context.executor.wait_event(stream, record.event))?;
         }
         Ok(())
     }
 
+    /// HIP follows an event's pointer to its stream, and a sleeper holds the event's lock.
+    fn check_usable(&mut self, handle: usize, may_block: bool) -> Result {
+        let Event { stream, sleepers, .. } = *self.any_event(handle)?;
+        if self.vendor == Vendor::Amd {
+            let is_alive = stream <= PER_THREAD || self.streams.streams.contains_key(&stream);
+            rule!(is_alive, "the stream of the event's last record is destroyed");
+            rule!(
+                may_block || sleepers == 0,
+                "this would block, since a thread sleeps on the event"
+            );
+        }
+        Ok(())
+    }
+
     pub(crate) fn event_fence(&mut self, handle: usize) -> Result<Fence> {
+        self.fence_of(handle, false)
+    }
+
+    fn fence_of(&mut self, handle: usize, may_block: bool) -> Result<Fence> {
         self.check_allowed_in_capture()?;
+        self.check_usable(handle, may_block)?;
         Ok(Fence(self.event(handle)?.record.iter().cloned().collect()))
+    }
+
+    pub(crate) fn begin_sleep(&mut self, handle: usize) -> Result<Fence> {
+        let fence = self.fence_of(handle, true)?;
+        self.event(handle)?.sleepers += 1;
+        Ok(fence)
+    }
+
+    pub(crate) fn end_sleep(&mut self, handle: usize) -> Result {
+        self.event(handle)?.sleepers -= 1;
+        Ok(())
     }
 
     pub(crate) fn elapsed_milliseconds(&mut self, start: usize, end: usize) -> Result<f32> {

@@ -56,14 +56,15 @@ fn an_unknown_status_reaches_every_waiting_callback(case: Case) {
     .succeeds();
 }
 
-fn an_unknown_status_from_any_call_is_an_error_that_names_it(case: Case) {
+fn an_unknown_status_from_any_call_is_an_error_that_names_it(mut case: Case) {
+    case.env("STREX_MEMORY_KIND", "regions");
     case.child(|| {
         let (raw, device) = (Raw::open(&case), strex::open(0).unwrap());
         let stream = device.stream();
         let attempts: [(_, &dyn Fn() -> Option<strex::Error>); 6] = [
             (["cuMemHostAlloc", "hipHostMalloc"], &|| stream.upload(&[1]).err()),
             (["cuMemcpyHtoDAsync_v2", "hipMemcpyHtoDAsync"], &|| stream.upload(&[1]).err()),
-            (["cuMemCreate", "hipMalloc"], &|| stream.alloc::<u8>(1 << 30).err()),
+            (["cuMemAlloc_v2", "hipMalloc"], &|| stream.alloc::<u8>(1 << 30).err()),
             (["cuStreamCreateWithPriority", "hipStreamCreateWithPriority"], &|| {
                 device.new_stream().err()
             }),

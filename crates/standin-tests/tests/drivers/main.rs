@@ -31,6 +31,7 @@ mod exit;
 mod failures;
 mod loading;
 mod programs;
+mod quirks;
 mod raw;
 mod rules;
 

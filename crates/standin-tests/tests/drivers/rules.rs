@@ -19,11 +19,15 @@ for_each_vendor! {
     a_call_after_the_exit_handler_is_a_violation,
     a_call_in_a_forked_child_is_a_violation,
     an_idle_driver_does_no_work,
+    only_cuda_may_query_an_event_whose_stream_is_gone,
+    only_cuda_may_query_an_event_that_a_thread_sleeps_on,
+    only_hip_6_3_refuses_a_fill_across_mappings,
 }
 
 const PAGE: usize = 2 << 20;
 const NON_BLOCKING: usize = 1;
 const RECORD: [&str; 2] = ["cuEventRecord", "hipEventRecord"];
+const QUERY: [&str; 2] = ["cuEventQuery", "hipEventQuery"];
 const BEGIN_CAPTURE: [&str; 2] = ["cuStreamBeginCapture_v2", "hipStreamBeginCapture"];
 
 fn on_device(case: &Case) -> Raw {
@@ -69,10 +73,7 @@ fn only_cuda_may_record_a_pending_event(case: Case) {
         raw.call(RECORD, &[event, stream]);
         raw.call(RECORD, &[event, stream]);
     };
-    match case.vendor {
-        Vendor::Cuda => _ = case.child(|| record_twice(&on_device(&case))).is_clean(),
-        Vendor::Rocm => violates(&case, "hipEventRecord", record_twice),
-    }
+    only_hip_forbids(&case, "hipEventRecord", record_twice);
 }
 
 fn part_of_a_mapping_cannot_be_unmapped(case: Case) {
@@ -96,7 +97,7 @@ fn a_global_capture_forbids_a_query_on_another_thread(case: Case) {
         std::thread::scope(|scope| {
             scope.spawn(|| {
                 raw.select(0);
-                raw.call(["cuEventQuery", "hipEventQuery"], &[event]);
+                raw.call(QUERY, &[event]);
             });
         });
     });
@@ -157,6 +158,61 @@ fn an_idle_driver_does_no_work(mut case: Case) {
         // SAFETY: the kernel takes no arguments.
         unsafe { device.stream().launch(&fault, strex::Grid::linear(1), ()) }.unwrap();
         device.synchronize().unwrap();
+    })
+    .is_clean();
+}
+
+/// The body is fine on CUDA, and breaks a rule of HIP's.
+fn only_hip_forbids(case: &Case, rule: &str, body: impl FnOnce(&Raw)) {
+    match case.vendor {
+        Vendor::Cuda => _ = case.child(|| body(&on_device(case))).is_clean(),
+        Vendor::Rocm => violates(case, rule, body),
+    }
+}
+
+fn only_cuda_may_query_an_event_whose_stream_is_gone(case: Case) {
+    only_hip_forbids(&case, "is destroyed", |raw| {
+        let (stream, event) = (raw.stream(NON_BLOCKING), raw.event());
+        raw.call(RECORD, &[event, stream]);
+        raw.call(["cuStreamDestroy_v2", "hipStreamDestroy"], &[stream]);
+        raw.status(QUERY, &[event]);
+    });
+}
+
+fn only_cuda_may_query_an_event_that_a_thread_sleeps_on(case: Case) {
+    only_hip_forbids(&case, "a thread sleeps on the event", |raw| {
+        let (address, stream, event) = (raw.allocate(4), raw.stream(NON_BLOCKING), raw.event());
+        let control = |name| raw.call([name; 2], &[case.vendor as usize, stream]);
+        control("standinHold");
+        raw.fill(address, 0, 4, stream);
+        raw.call(RECORD, &[event, stream]);
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                raw.select(0);
+                raw.call(["cuEventSynchronize", "hipEventSynchronize"], &[event]);
+            });
+            // On HIP this ends the process as soon as the other thread sleeps.
+            for _ in 0..case.pick(10, u32::MAX) {
+                assert_eq!(raw.status(QUERY, &[event]), 600);
+                std::thread::yield_now();
+            }
+            control("standinRelease");
+        });
+    });
+}
+
+fn only_hip_6_3_refuses_a_fill_across_mappings(case: Case) {
+    case.child(|| {
+        let (raw, on_device_0) = (on_device(&case), [1u32, 0, 1, 0, 0, 0, 0, 0]);
+        let base = raw.get(["cuMemAddressReserve", "hipMemAddressReserve"], &[2 * PAGE]);
+        for address in [base, base + PAGE] {
+            let handle = raw.get(["cuMemCreate", "hipMemCreate"], &[PAGE, at(&on_device_0)]);
+            raw.call(["cuMemMap", "hipMemMap"], &[address, PAGE, 0, handle]);
+            raw.call(["cuMemSetAccess", "hipMemSetAccess"], &[address, PAGE, at(&[1u32, 0, 3]), 1]);
+        }
+        let status =
+            raw.status(["cuMemsetD8Async", "hipMemsetD8Async"], &[base + PAGE - 1, 0, 2, 0]);
+        assert_eq!(status, case.pick(0, 1));
     })
     .is_clean();
 }

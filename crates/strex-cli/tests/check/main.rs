@@ -38,7 +38,12 @@ fn sim(cards: &str) -> [(&str, &str); 2] {
 fn every_listed_check_runs_on_the_cpu_of_a_machine_with_no_gpu() {
     let ((status, report), (_, list, _)) = (report(&[], &[]), check(&["--list"], &[]));
     let listed: Vec<_> = list.lines().collect();
-    assert_eq!((status, counts(&report)), (0, [listed.len() as u64 - 2, 0, 2]), "{report:#}");
+    let skips = listed.iter().filter(|name| name.ends_with("between-cards")).count() as u64;
+    assert_eq!(
+        (status, counts(&report)),
+        (0, [listed.len() as u64 - skips, 0, skips]),
+        "{report:#}"
+    );
     let checks = report["checks"].as_array().unwrap();
     let run: Vec<_> = checks.iter().map(|check| check["name"].as_str().unwrap()).collect();
     assert_eq!(run, listed);
@@ -106,4 +111,24 @@ fn an_unknown_check_is_bad_input() {
     let (status, out, err) = check(&["copy/fill"], &[]);
     assert_eq!((status, &*out), (2, ""));
     assert!(err.contains("no check \"copy/fill\"") && err.contains("--list"), "{err}");
+}
+
+#[test]
+fn the_checks_that_take_the_whole_card_run_only_when_they_are_named() {
+    assert!(!check(&["--list"], &[]).1.contains("whole-card"));
+    let (status, ran) = report(&["whole-card"], &sim("t4(memory=1GiB)"));
+    assert_eq!((status, counts(&ran)), (0, [2, 0, 0]), "{ran:#}");
+    let (status, on_the_cpu) = report(&["whole-card"], &[]);
+    assert_eq!((status, counts(&on_the_cpu)), (0, [0, 0, 2]), "{on_the_cpu:#}");
+}
+
+#[test]
+fn pages_that_are_asked_for_and_missing_give_one_warning_and_a_check_of_regions() {
+    let variables = [&sim("t4(no-pages)")[..], &[("STREX_MEMORY_KIND", "pages")]].concat();
+    let (status, out, err) = check(&["copy/fills", "copy/pinned"], &variables);
+    assert_eq!((status, out.lines().last()), (0, Some("2 passed, 0 failed, 0 skipped")));
+    assert_eq!(
+        err,
+        "strex: warning: checking regions instead of pages: the device cannot map pages\n"
+    );
 }

@@ -2,10 +2,10 @@
 //!
 //! A check that fails here leaks what it made, since releasing it might not be sound.
 
-use strex::{ErrorKind, Priority};
+use strex::{ErrorKind, MemoryKind, Priority};
 use strex_platform::{Direction, EventKind, Transfer};
 
-use super::rig::{Check, Checked, LEN, Rig, ensure, equal, ramp, refused, same, skip};
+use super::rig::{Check, Checked, LEN, Rig, ensure, equal, fail, ramp, refused, same};
 
 pub(super) const CHECKS: &[Check] = &[
     ("backend/description", description),
@@ -49,7 +49,8 @@ fn allocation(rig: &Rig) -> Checked {
 
 fn pages(rig: &Rig) -> Checked {
     let (executor, stream) = (rig.executor()?, &rig.stream);
-    let pages = executor.virtual_memory().ok_or_else(|| skip("the device cannot map pages"))?;
+    rig.require(rig.suite.ordinal, MemoryKind::Pages)?;
+    let pages = executor.virtual_memory().ok_or_else(|| fail("the pages are gone"))?;
     let page = pages.page_size();
     ensure(page.is_power_of_two(), format_args!("a page has {page} bytes"))?;
     let base = pages.reserve(4 * page)?;

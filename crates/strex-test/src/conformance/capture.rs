@@ -2,12 +2,17 @@
 
 use std::thread;
 
-use super::rig::{Check, Checked, LEN, MIB, Rig, ensure, invalid, optional, ramp, same};
+use strex::{ErrorKind, Rows};
+
+use super::foreign::synchronize_device;
+use super::rig::{Check, Checked, LEN, MIB, Rig, ensure, equal, invalid, optional, ramp, same};
 
 pub(super) const CHECKS: &[Check] = &[
     ("capture/replay", replay),
     ("capture/allocations-and-uploads", allocations_and_uploads),
+    ("capture/rows-and-fills", rows_and_fills),
     ("capture/other-threads-go-on", other_threads_go_on),
+    ("capture/foreign-wait-on-another-thread", foreign_wait_on_another_thread),
     ("capture/empty-and-abandoned", empty_and_abandoned),
 ];
 
@@ -50,19 +55,70 @@ fn allocations_and_uploads(rig: &Rig) -> Checked {
     Ok(())
 }
 
+fn rows_and_fills(rig: &Rig) -> Checked {
+    let stream = &rig.stream;
+    let (source, mut wide) = (stream.upload(&ramp(0))?, stream.zeros::<u64>(999)?);
+    let (mut spread, mut packed) = (stream.zeros::<u32>(2 * LEN)?, stream.zeros::<u32>(8 * 100)?);
+    let (graph, ()) = optional(stream.capture(|| {
+        let rows = Rows::new(8, 100);
+        let apart = rows.destination_pitch(256).source_pitch(120);
+        stream.copy_rows(spread.view_mut(3..)?, source.view(5..)?, apart)?;
+        stream.copy_rows(&mut packed, spread.view(3..)?, rows.source_pitch(256))?;
+        stream.fill(wide.view_mut(1..)?, 0x1122_3344_5566_7788)
+    }))?;
+    stream.replay(&graph)?;
+    let wanted = Vec::from_iter((0..800).map(|i| 5 + i / 100 * 120 + i % 100));
+    same("rows that were spread and packed again", &stream.download(&packed)?, &wanted)?;
+    let wanted = [vec![0], vec![0x1122_3344_5566_7788; 998]].concat();
+    same("a fill of 64 bits", &stream.download(&wide)?, &wanted)
+}
+
+fn on_another_thread<T: Send>(body: impl FnOnce() -> T + Send) -> T {
+    let joined = thread::scope(|scope| scope.spawn(body).join());
+    joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// The driver may end the capture for this. Either way none of its work runs before a replay.
+fn foreign_wait_on_another_thread(rig: &Rig) -> Checked {
+    let stream = &rig.stream;
+    let mut x = stream.upload(&ramp(0))?;
+    let captured = stream.capture(|| {
+        stream.fill(x.view_mut(..1)?, 3)?;
+        let waited = on_another_thread(|| synchronize_device(rig));
+        stream.fill(x.view_mut(1..)?, 3).map(|()| waited)
+    });
+    synchronize_device(rig)?;
+    same("the buffer before any replay", &stream.download(&x)?, &ramp(0))?;
+    let graph = match captured {
+        Ok((graph, waited)) => waited.map(|()| graph)?,
+        Err(error) if error.kind() == ErrorKind::Unsupported => return optional(Err(error)),
+        Err(error) => {
+            equal(&format!("the kind of \"{error}\""), error.kind(), ErrorKind::Driver)?;
+            stream.capture(|| stream.fill(&mut x, 3))?.0
+        }
+    };
+    stream.replay(&graph)?;
+    same("the replay's result", &stream.download(&x)?, &[3; LEN])
+}
+
 fn other_threads_go_on(rig: &Rig) -> Checked {
     let stream = &rig.stream;
     let mut x = stream.upload(&ramp(0))?;
-    let meanwhile = || {
-        let _growth = stream.alloc::<u8>(40 * MIB)?;
-        rig.device.new_stream()?.download(&stream.upload(&ramp(7))?)
+    let meanwhile = || -> Checked<Vec<u32>> {
+        drop(stream.alloc::<u8>(40 * MIB)?);
+        let y = stream.upload(&ramp(7))?;
+        // This loads a module and unloads it, unless the backend runs no kernel.
+        drop(rig.slow());
+        let data = rig.device.new_stream()?.download(&y)?;
+        rig.device.synchronize()?;
+        rig.device.trim()?;
+        Ok(data)
     };
     let (graph, data) = optional(stream.capture(|| {
         stream.fill(&mut x, 3)?;
-        let joined = thread::scope(|scope| scope.spawn(meanwhile).join());
-        joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        Ok(on_another_thread(meanwhile))
     }))?;
-    same("another thread's data", &data, &ramp(7))?;
+    same("another thread's data", &data?, &ramp(7))?;
     stream.replay(&graph)?;
     same("the replay's result", &stream.download(&x)?, &[3; LEN])
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use strex::{Options, Pod, Rows};
+use strex::{Pod, Rows};
 
 use super::rig::{Check, Checked, LEN, MIB, Rig, invalid, pattern, ramp, same};
 
@@ -99,7 +99,7 @@ fn pitched(rig: &Rig) -> Checked {
 }
 
 fn devices_of_one_card(rig: &Rig) -> Checked {
-    let twin = rig.open(16 * MIB, Options::new())?.stream();
+    let twin = rig.open(16 * MIB, rig.options())?.stream();
     let (x, mut y) = (rig.stream.upload(&ramp(0))?, twin.alloc(LEN)?);
     twin.copy(&mut y, &x)?;
     drop(x);

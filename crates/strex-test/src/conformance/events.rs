@@ -10,6 +10,7 @@ use super::rig::{Check, Checked, Rig, ensure, equal, fail, ramp, same};
 
 pub(super) const CHECKS: &[Check] = &[
     ("event/marks", marks),
+    ("event/mark-that-a-thread-sleeps-on", mark_that_a_thread_sleeps_on),
     ("event/timestamps", timestamps),
     ("event/callbacks", callbacks),
     ("event/callbacks-that-use-strex", callbacks_that_use_strex),
@@ -32,6 +33,23 @@ fn marks(rig: &Rig) -> Checked {
         thread::sleep(Duration::from_micros(100));
     }
     same("work before a complete mark", &other.download(&x)?, &ramp(2))
+}
+
+/// HIP locks an event while a thread sleeps on it, which must not keep others from the mark.
+fn mark_that_a_thread_sleeps_on(rig: &Rig) -> Checked {
+    let (stream, other, slow) = (&rig.stream, rig.device.new_stream()?, rig.slow()?);
+    let x = stream.upload(&ramp(0))?;
+    (0..4).try_for_each(|_| slow.bump(stream, &x))?;
+    let mark = stream.mark()?;
+    let (send, woken) = mpsc::channel();
+    mark.then(move |outcome| _ = send.send(outcome))?;
+    // Long enough for the callback's thread to stop spinning.
+    thread::sleep(Duration::from_millis(1));
+    mark.is_complete()?;
+    slow.bump(&other, &x)?;
+    woken.recv().map_err(fail)??;
+    ensure(mark.is_complete()?, "a mark is pending after its callback")?;
+    same("work that followed the mark", &other.download(&x)?, &ramp(5))
 }
 
 fn timestamps(rig: &Rig) -> Checked {

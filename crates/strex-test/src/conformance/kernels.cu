@@ -90,3 +90,6 @@ extern "C" __global__ void echo(unsigned char byte, Mixed mixed, short narrow, d
 extern "C" __global__ void gather(const unsigned long long* table, unsigned* out) {
   out[threadIdx.x] = *(const unsigned*)table[threadIdx.x];
 }
+
+// A block of more threads than its bound is refused.
+extern "C" __global__ void __launch_bounds__(64) bounded(unsigned* x) { x[threadIdx.x] += 1; }

@@ -17,6 +17,7 @@ pub(super) const CHECKS: &[Check] = &[
     ("kernel/indirect-buffers", indirect_buffers),
     ("kernel/wrong-arguments", wrong_arguments),
     ("kernel/wrong-shapes-and-names", wrong_shapes_and_names),
+    ("kernel/launch-bounds", launch_bounds),
     ("kernel/compile-options", compile_options),
     ("kernel/compile-errors", compile_errors),
     ("kernel/rust-function", rust_function),
@@ -221,4 +222,21 @@ fn rust_function(rig: &Rig) -> Checked {
     // SAFETY: the arguments match the function.
     unsafe { rig.stream.launch(&kernel, Grid::linear(LEN), (&mut out, LEN)) }?;
     same("the indices", &rig.stream.download(&out)?, &ramp(0))
+}
+
+/// HIP refuses such a launch with the status of a fault, although the device is unharmed.
+fn launch_bounds(rig: &Rig) -> Checked {
+    let (stream, kernel) = (&rig.stream, rig.kernel("bounded")?);
+    let mut x = stream.zeros::<u32>(128)?;
+    // SAFETY: each thread of the one block has an element of its own.
+    let mut launch = |threads| unsafe {
+        stream.launch(&kernel, Grid::new([1, 1, 1], [threads, 1, 1]), (&mut x,))
+    };
+    // The CPU has no such bound, and runs the block.
+    let ran = match launch(128) {
+        Ok(()) => 1,
+        refused => invalid("a block beyond the kernel's bounds", refused).map(|()| 0)?,
+    };
+    launch(64)?;
+    same("the buffer after the next launch", &stream.download(x.view(63..65)?)?, &[ran + 1, ran])
 }

@@ -1,16 +1,18 @@
 //! The allocator, over the backend's real memory.
 
-use strex::{Buffer, ErrorKind, MemoryKind, Options, OutOfMemory, Stream};
+use strex::{Buffer, ErrorKind, Grid, MemoryKind, Options, OutOfMemory, Stream};
 
 use super::rig::{Check, Checked, MIB, Rig, ensure, equal, pattern, refused, same, skip};
 
 pub(super) const CHECKS: &[Check] = &[
     ("memory/statistics", statistics),
     ("memory/growth-in-regions", |rig| growth(rig, MemoryKind::Regions)),
-    ("memory/growth-in-pages", growth_in_pages),
+    ("memory/growth-in-pages", |rig| growth(rig, MemoryKind::Pages)),
     ("memory/whole-limit-at-once", whole_limit_at_once),
     ("memory/trim", trim),
     ("memory/exhaustion", exhaustion),
+    ("memory/regions-shared-between-cards", |rig| shared(rig, MemoryKind::Regions)),
+    ("memory/pages-shared-between-cards", |rig| shared(rig, MemoryKind::Pages)),
 ];
 
 fn statistics(rig: &Rig) -> Checked {
@@ -25,14 +27,9 @@ fn statistics(rig: &Rig) -> Checked {
     equal("the driver calls once warm", device.memory_stats().source_calls, warm.source_calls)
 }
 
-fn growth_in_pages(rig: &Rig) -> Checked {
-    rig.executor()?.virtual_memory().ok_or_else(|| skip("the device cannot map pages"))?;
-    growth(rig, MemoryKind::Pages)
-}
-
 /// No size is a whole number of pages, so buffers lie across the seams between mappings.
 fn growth(rig: &Rig, kind: MemoryKind) -> Checked {
-    let device = rig.open(128 * MIB, Options::new().memory_kind(kind))?;
+    let device = rig.open_kind(rig.suite.ordinal, kind)?;
     let (stream, mut held) = (device.stream(), Vec::new());
     for len in [1000, MIB + 1, 3 * MIB + 5, 7 * MIB + 9, 13 * MIB + 3] {
         let data = pattern(len);
@@ -57,14 +54,14 @@ fn whole_limit_at_once(rig: &Rig) -> Checked {
 }
 
 /// Memory that has been written at both ends, by work that may still be pending.
-fn touched(stream: &Stream, len: usize) -> strex::Result<Buffer<u8>> {
+pub(super) fn touched(stream: &Stream, len: usize) -> strex::Result<Buffer<u8>> {
     let mut buffer = stream.alloc(len)?;
     stream.fill(buffer.view_mut(..1)?, 1)?;
     stream.fill(buffer.view_mut(len - 1..)?, 2)?;
     Ok(buffer)
 }
 
-fn ends(stream: &Stream, buffer: &Buffer<u8>) -> Checked {
+pub(super) fn ends(stream: &Stream, buffer: &Buffer<u8>) -> Checked {
     let last = buffer.len() - 1;
     let ends = [stream.download(buffer.view(..1)?)?, stream.download(buffer.view(last..)?)?];
     same("the first and last bytes", &ends.concat(), &[1, 2])
@@ -84,7 +81,7 @@ fn trim(rig: &Rig) -> Checked {
 }
 
 fn exhaustion(rig: &Rig) -> Checked {
-    let stream = rig.open(32 * MIB, Options::new())?.stream();
+    let stream = rig.open(32 * MIB, rig.options())?.stream();
     let held: Vec<_> = (0..9).map_while(|_| touched(&stream, 4 * MIB).ok()).collect();
     ensure((4..=8).contains(&held.len()), format_args!("32 MiB held {} of 4 MiB", held.len()))?;
     let error = refused("a full pool", stream.alloc::<u8>(4 * MIB), ErrorKind::OutOfMemory)?;
@@ -93,4 +90,34 @@ fn exhaustion(rig: &Rig) -> Checked {
     held.iter().try_for_each(|buffer| ends(&stream, buffer))?;
     drop(held);
     ends(&stream, &touched(&stream, 28 * MIB)?)
+}
+
+/// Each card's kernel reads the other's memory, some from before the cards were linked and some from
+/// after, as NCCL's kernels do. No copy between the cards comes first.
+fn shared(rig: &Rig, kind: MemoryKind) -> Checked {
+    let cards = [rig.open_kind(rig.suite.ordinal, kind)?, rig.open_kind(rig.peer()?, kind)?];
+    let fill = |len, value| -> strex::Result<Vec<Buffer<u32>>> {
+        let streams = cards.iter().map(|card| card.stream()).zip([value, value + 1]);
+        streams.map(|(stream, value)| stream.upload(&vec![value; len])).collect()
+    };
+    let early = fill(1, 10)?;
+    if !cards[0].enable_peer_access(&cards[1])? {
+        return Err(skip("the two cards have no link"));
+    }
+    let late = fill(3 * MIB, 20)?;
+    cards.iter().try_for_each(|card| card.synchronize())?;
+    for (card, other) in cards.iter().zip([1, 0]) {
+        let (stream, gather) = (card.stream(), rig.module_on(card)?.kernel("gather")?);
+        let table =
+            stream.upload(&[early[other].address(), late[other].view(3 * MIB - 1..)?.address()])?;
+        let mut out = stream.zeros::<u32>(2)?;
+        // SAFETY: the table has two addresses, of memory that this card may use and that has no work.
+        unsafe { stream.launch(&gather, Grid::new([1, 1, 1], [2, 1, 1]), (&table, &mut out)) }?;
+        same(
+            "the other card's values",
+            &stream.download(&out)?,
+            &[10 + other as u32, 20 + other as u32],
+        )?;
+    }
+    Ok(())
 }

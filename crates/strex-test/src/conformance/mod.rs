@@ -1,8 +1,9 @@
 //! The conformance suite: one list of checks that every backend must pass. `strex check` runs it.
 //!
 //! Each check opens the device afresh, with its own allocator and none of the environment's
-//! settings, and holds at most 256 MiB of it. No check depends on how fast anything runs. One that
-//! needs what the backend lacks is skipped, with the reason.
+//! settings, and holds at most 256 MiB of it. Only those that run [on request](Suite::names_on_request)
+//! take more. No check depends on how fast anything runs. One that needs what the backend lacks is
+//! skipped, with the reason.
 //!
 //! ```
 //! use strex_test::conformance::{Outcome, Suite};
@@ -17,11 +18,14 @@ mod buffers;
 mod capture;
 mod copies;
 mod events;
+mod foreign;
 mod kernels;
 mod memory;
+mod pages;
 mod raw;
 mod rig;
 mod streams;
+mod whole_card;
 
 use std::any::Any;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -29,18 +33,19 @@ use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::Duration;
 
-use strex::Platform;
+use strex::{MemoryKind, Platform};
 
 use rig::{Check, Rig, Stop};
 
 /// Far longer than any check takes, compilation included.
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 
-const GROUPS: [&[Check]; 9] = [
+const GROUPS: [&[Check]; 10] = [
     backend::CHECKS,
     buffers::CHECKS,
     copies::CHECKS,
     memory::CHECKS,
+    pages::CHECKS,
     kernels::CHECKS,
     streams::CHECKS,
     events::CHECKS,
@@ -57,7 +62,7 @@ fn checks() -> impl Iterator<Item = &'static Check> {
 pub enum Outcome {
     /// The backend did what it must.
     Passed,
-    /// It gave a wrong result or an error, panicked, or took over two minutes. This is the cause.
+    /// It gave a wrong result or an error, panicked, or ran out of time. This is the cause.
     Failed(String),
     /// The check needs what this backend or machine lacks. This is the reason.
     Skipped(String),
@@ -69,6 +74,8 @@ pub struct Suite {
     platform: Arc<dyn Platform>,
     ordinal: usize,
     peer: Option<usize>,
+    memory_kind: Option<MemoryKind>,
+    time_limit: Duration,
     /// The suite's kernels, compiled at most once.
     image: Arc<OnceLock<strex::Result<Vec<u8>>>>,
 }
@@ -79,7 +86,14 @@ impl Suite {
     pub fn new(platform: Arc<dyn Platform>, ordinal: usize) -> Self {
         let count = platform.device_count().ok().filter(|&count| count > 1);
         let peer = count.map(|count| (ordinal % count + 1) % count);
-        Self { platform, ordinal, peer, image: Arc::default() }
+        Self {
+            platform,
+            ordinal,
+            peer,
+            memory_kind: None,
+            time_limit: TIME_LIMIT,
+            image: Arc::default(),
+        }
     }
 
     /// Sets the ordinal of the second card, or keeps the suite to one.
@@ -88,14 +102,44 @@ impl Suite {
         Self { peer, ..self }
     }
 
+    /// Has every check that is not about one kind of memory use this kind. On a card that cannot map
+    /// pages they use regions all the same.
+    #[must_use]
+    pub fn with_memory_kind(self, kind: MemoryKind) -> Self {
+        Self { memory_kind: Some(kind), ..self }
+    }
+
+    /// Why the card has no pages, if it has none.
+    pub fn why_no_pages(&self) -> Option<String> {
+        match rig::require(self, self.ordinal, MemoryKind::Pages) {
+            Ok(()) => None,
+            Err(Stop::Skip(reason) | Stop::Fail(reason)) => Some(reason),
+        }
+    }
+
+    /// Sets how long one check may take before it counts as failed. The default is two minutes.
+    #[must_use]
+    pub fn with_time_limit(self, time_limit: Duration) -> Self {
+        Self { time_limit, ..self }
+    }
+
     /// The checks' names, such as `copy/fills`, in the order in which they are best run.
     pub fn names() -> impl Iterator<Item = &'static str> {
         checks().map(|check| check.0)
     }
 
+    /// The checks that [`run_all`](Self::run_all) leaves out, because they take all of the card's
+    /// memory for a moment. [`run`](Self::run) knows them.
+    pub fn names_on_request() -> impl Iterator<Item = &'static str> {
+        whole_card::CHECKS.iter().map(|check| check.0)
+    }
+
     /// Runs the check of that name, if there is one.
     pub fn run(&self, name: &str) -> Option<Outcome> {
-        checks().find(|check| check.0 == name).map(|check| self.run_check(check))
+        checks()
+            .chain(whole_card::CHECKS)
+            .find(|check| check.0 == name)
+            .map(|check| self.run_check(check))
     }
 
     /// Runs each check as the iterator reaches it.
@@ -117,8 +161,8 @@ impl Suite {
             Ok(thread) => thread,
             Err(error) => return Outcome::Failed(format!("cannot start its thread: {error}")),
         };
-        if ended.recv_timeout(TIME_LIMIT) == Err(RecvTimeoutError::Timeout) {
-            return Outcome::Failed(format!("it did not end within {TIME_LIMIT:?}"));
+        if ended.recv_timeout(self.time_limit) == Err(RecvTimeoutError::Timeout) {
+            return Outcome::Failed(format!("it did not end within {:?}", self.time_limit));
         }
         match thread.join() {
             Ok(Ok(())) => Outcome::Passed,

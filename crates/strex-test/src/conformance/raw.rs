@@ -1,8 +1,9 @@
 //! Raw scopes and adoption. The backend's own calls play the part of a vendor's library.
 
-use strex::{FunctionHandle, Priority, StreamHandle};
+use strex::{FunctionHandle, StreamHandle};
 use strex_platform::{Argument, Executor};
 
+use super::foreign;
 use super::rig::{Check, Checked, LEN, Rig, Slow, equal, invalid, optional, ramp, same};
 
 pub(super) const CHECKS: &[Check] = &[
@@ -85,23 +86,38 @@ fn adopted_memory(rig: &Rig) -> Checked {
     same("memory that changed hands three times", &got, &[vec![9], vec![6; LEN - 1]].concat())
 }
 
+/// The owner destroys the stream while its work is pending, and while strex has events on it.
 fn adopted_stream(rig: &Rig) -> Checked {
     let (executor, slow) = (rig.executor()?, rig.slow()?);
     let x = rig.stream.upload(&ramp(0))?;
-    let handle = executor.create_stream(Priority::Normal)?;
-    let borrow = || -> Checked {
+    let (start, end) = foreign::with_stream(rig, |handle| {
         // SAFETY: the stream is this device's, and outlives the closure.
         let adopted = optional(unsafe { rig.device.adopt_stream(handle) })?;
+        let start = adopted.timestamp()?;
         slow.bump(&adopted, &x)?;
         let function = adopted.raw((), |raw, ()| raw.function(&slow.0))??;
         let pointer = x.address() as *mut u32;
         // SAFETY: the launch follows the last use of `x`, and is recorded before the next.
         unsafe { increment(&*executor, (handle, function), pointer, pointer) }?;
-        Ok(adopted.record_use(&x)?)
-    };
-    let borrowed = borrow();
-    // SAFETY: strex has let go of the stream, and has not destroyed it.
-    unsafe { executor.destroy_stream(handle) }?;
-    borrowed?;
-    same("work on a stream that its owner destroyed", &rig.stream.download(&x)?, &ramp(2))
+        adopted.record_use(&x)?;
+        Ok((start, adopted.timestamp()?))
+    })?;
+    same("work on a stream that its owner destroyed", &rig.stream.download(&x)?, &ramp(2))?;
+    end.since(&start)?;
+    if foreign::has_vendor_driver(rig) { default_stream(rig) } else { Ok(()) }
+}
+
+/// Both vendors give the legacy default stream, which is PyTorch's, the handles 0 and 1.
+fn default_stream(rig: &Rig) -> Checked {
+    let (stream, slow) = (&rig.stream, rig.slow()?);
+    for handle in [0, 1] {
+        // SAFETY: the default stream is always alive, and cannot be captured.
+        let default = unsafe { rig.device.adopt_stream(StreamHandle(handle)) }?;
+        let (x, start) = (default.upload(&ramp(0))?, default.timestamp()?);
+        [&default, stream, &default].into_iter().try_for_each(|stream| slow.bump(stream, &x))?;
+        same("work on the default stream and another", &default.download(&x)?, &ramp(3))?;
+        stream.timestamp()?.since(&start)?;
+        default.synchronize()?;
+    }
+    Ok(())
 }

@@ -6,8 +6,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use strex::{
-    Buffer, Device, Environment, Error, ErrorKind, Grid, Kernel, Module, Options, Runtime, Stream,
-    View, ViewMut,
+    Buffer, Device, Environment, Error, ErrorKind, Grid, Kernel, MemoryKind, Module, Options,
+    Runtime, Stream, View, ViewMut,
 };
 use strex_platform::Executor;
 
@@ -116,12 +116,31 @@ pub(super) struct Rig {
     pub(super) device: Device,
     /// The device's main stream.
     pub(super) stream: Stream,
+    options: Options,
 }
 
 impl Rig {
     pub(super) fn new(suite: Suite) -> Checked<Self> {
-        let device = open(&suite, suite.ordinal, 128 * MIB, Options::new())?;
-        Ok(Self { stream: device.stream(), device, suite })
+        let kind = suite.memory_kind.filter(|&kind| require(&suite, suite.ordinal, kind).is_ok());
+        let options = kind.into_iter().fold(Options::new(), Options::memory_kind);
+        let device = open(&suite, suite.ordinal, 128 * MIB, options.clone())?;
+        Ok(Self { stream: device.stream(), device, suite, options })
+    }
+
+    /// The options that the suite was asked to run with.
+    pub(super) fn options(&self) -> Options {
+        self.options.clone()
+    }
+
+    /// Skips the check unless that card has that kind of memory.
+    pub(super) fn require(&self, ordinal: usize, kind: MemoryKind) -> Checked {
+        require(&self.suite, ordinal, kind)
+    }
+
+    /// A device on that card with that kind of memory.
+    pub(super) fn open_kind(&self, ordinal: usize, kind: MemoryKind) -> Checked<Device> {
+        self.require(ordinal, kind)?;
+        open(&self.suite, ordinal, 128 * MIB, self.options().memory_kind(kind))
     }
 
     /// Another device on the same card, with a limit of about that many bytes.
@@ -129,9 +148,13 @@ impl Rig {
         open(&self.suite, self.suite.ordinal, limit, options)
     }
 
+    /// The second card's ordinal.
+    pub(super) fn peer(&self) -> Checked<usize> {
+        self.suite.peer.ok_or_else(|| skip("it needs a second card"))
+    }
+
     pub(super) fn open_peer(&self) -> Checked<Device> {
-        let peer = self.suite.peer.ok_or_else(|| skip("it needs a second card"))?;
-        open(&self.suite, peer, 128 * MIB, Options::new())
+        open(&self.suite, self.peer()?, 128 * MIB, self.options())
     }
 
     /// The backend under the device, for what foreign code would do.
@@ -146,7 +169,7 @@ impl Rig {
         optional(image.as_deref().map_err(Error::clone))
     }
 
-    fn module_on(&self, device: &Device) -> Checked<Module> {
+    pub(super) fn module_on(&self, device: &Device) -> Checked<Module> {
         // SAFETY: this card's compiler made the image.
         Ok(unsafe { device.load(self.image()?) }?)
     }
@@ -182,12 +205,36 @@ impl Rig {
     }
 }
 
+/// The allocator falls back on regions, so a check of pages first maps one by itself.
+pub(super) fn require(suite: &Suite, ordinal: usize, kind: MemoryKind) -> Checked {
+    if kind != MemoryKind::Pages {
+        return Ok(());
+    }
+    let executor = suite.platform.open(ordinal)?;
+    let lacking = || skip(executor.virtual_memory_flaw().unwrap_or("the device cannot map pages"));
+    let pages = executor.virtual_memory().ok_or_else(lacking)?;
+    let refused = |error: Error| error.context("the driver refuses pages");
+    let page = pages.page_size();
+    let address = optional(pages.reserve(page).map_err(refused))?;
+    // SAFETY: the page is reserved, no work uses it, and each step is undone only if it succeeded.
+    unsafe {
+        let mapped = pages.map(address, page).map_err(refused);
+        mapped.iter().try_for_each(|()| pages.unmap(address, page))?;
+        pages.unreserve(address, page)?;
+        optional(mapped)
+    }
+}
+
 /// A fraction bounds one device, where a cap would bind the process's others on the card too.
 fn open(suite: &Suite, ordinal: usize, limit: usize, options: Options) -> Checked<Device> {
     let total = suite.platform.describe(ordinal)?.total_memory;
     let fraction = (limit as f64 / total as f64).min(1.0);
     let options = options.memory_fraction(fraction).min_multiprocessors(0).min_capability(0, 0);
-    let runtime = Runtime::on_platform(suite.platform.clone(), options, &Environment::empty())?;
+    let runtime = Runtime::on_platform(
+        suite.platform.clone(),
+        options,
+        &Environment::empty().with_procfs("/proc"),
+    )?;
     let index = runtime.devices().iter().position(|entry| entry.ordinal() == ordinal);
     // An index past the end gives the error that says why the card was left out.
     Ok(runtime.open(index.unwrap_or(runtime.devices().len()))?)

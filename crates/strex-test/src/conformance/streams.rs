@@ -5,7 +5,7 @@
 
 use std::thread;
 
-use strex::{Options, Priority};
+use strex::Priority;
 
 use super::rig::{Check, Checked, LEN, MIB, Rig, ramp, same};
 
@@ -63,7 +63,7 @@ fn host_takes_its_turn(rig: &Rig) -> Checked {
 /// The host allocates six times the limit without waiting, so each buffer gets memory that another
 /// stream has yet to read.
 fn reuse_under_load(rig: &Rig) -> Checked {
-    let device = rig.open(16 * MIB, Options::new())?;
+    let device = rig.open(16 * MIB, rig.options())?;
     let (streams, slow) = ([device.stream(), device.new_stream()?], rig.slow_on(&device)?);
     let rounds = 0..16;
     let results = rounds.clone().map(|_| streams[0].alloc(LEN));
