@@ -1,4 +1,6 @@
-//! What the calling thread is in the middle of: a raw scope, a capture, or labelled work.
+//! What the calling thread is in the middle of: a raw scope, or labelled work.
+//!
+//! No thread-local here has a destructor, so each works while a thread's other locals are destroyed.
 
 use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
@@ -6,25 +8,25 @@ use std::thread::LocalKey;
 
 use strex_platform::Result;
 
-use crate::capture::Recording;
 use crate::invalid;
 
 thread_local! {
-    // None has a destructor, so they work while a thread's other locals are destroyed. The last two
-    // are empty outside their scopes, and the hot paths read only the first two.
     static IN_RAW: Cell<bool> = const { Cell::new(false) };
-    static IN_CAPTURE: Cell<bool> = const { Cell::new(false) };
-    static RECORDING: Scoped<Recording> = const { ManuallyDrop::new(RefCell::new(None)) };
-    static LABEL: Scoped<String> = const { ManuallyDrop::new(RefCell::new(None)) };
+    static LABEL: Scoped<String> = const { empty() };
 }
 
-type Scoped<T> = ManuallyDrop<RefCell<Option<T>>>;
+/// A thread-local value that is empty outside its scope.
+pub(crate) type Scoped<T> = ManuallyDrop<RefCell<Option<T>>>;
+
+pub(crate) const fn empty<T>() -> Scoped<T> {
+    ManuallyDrop::new(RefCell::new(None))
+}
 
 /// Sets a value until it is dropped, by a panic too, and then puts the one before back.
-struct Set<T: 'static>(&'static LocalKey<Scoped<T>>, Option<T>);
+pub(crate) struct Set<T: 'static>(&'static LocalKey<Scoped<T>>, Option<T>);
 
 impl<T> Set<T> {
-    fn new(key: &'static LocalKey<Scoped<T>>, value: T) -> Self {
+    pub(crate) fn new(key: &'static LocalKey<Scoped<T>>, value: T) -> Self {
         Self(key, key.with(|held| held.replace(Some(value))))
     }
 }
@@ -36,10 +38,10 @@ impl<T> Drop for Set<T> {
 }
 
 /// Sets a flag until it is dropped, by a panic too.
-struct Flag(&'static LocalKey<Cell<bool>>);
+pub(crate) struct Flag(&'static LocalKey<Cell<bool>>);
 
 impl Flag {
-    fn raise(key: &'static LocalKey<Cell<bool>>) -> Self {
+    pub(crate) fn raise(key: &'static LocalKey<Cell<bool>>) -> Self {
         key.set(true);
         Self(key)
     }
@@ -65,27 +67,6 @@ pub(crate) fn forbid_raw() -> Result<()> {
         ));
     }
     Ok(())
-}
-
-#[inline]
-pub(crate) fn is_capturing() -> bool {
-    IN_CAPTURE.get()
-}
-
-/// Runs `body` with this thread capturing, and gives the recording back.
-pub(crate) fn in_capture<R>(recording: Recording, body: impl FnOnce() -> R) -> (Recording, R) {
-    let _recording = Set::new(&RECORDING, recording);
-    let result = {
-        let _flag = Flag::raise(&IN_CAPTURE);
-        body()
-    };
-    (RECORDING.with(|held| held.take()).expect("captures do not nest"), result)
-}
-
-/// Gives this thread's recording, if it has one, to `visit`, which must run no user code.
-#[inline]
-pub(crate) fn with_recording<R>(visit: impl FnOnce(&mut Recording) -> Option<R>) -> Option<R> {
-    if is_capturing() { RECORDING.with(|held| visit(held.borrow_mut().as_mut()?)) } else { None }
 }
 
 pub(crate) fn labelled<R>(label: &str, body: impl FnOnce() -> R) -> R {

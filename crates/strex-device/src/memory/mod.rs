@@ -7,6 +7,7 @@ mod pinned;
 mod pool;
 mod quarantine;
 mod source;
+mod storage;
 
 use std::sync::{Arc, Weak};
 
@@ -17,6 +18,7 @@ use strex_platform::{Error, ErrorKind, Platform};
 pub(crate) use pinned::PinnedPool;
 pub(crate) use pool::Pool;
 pub(crate) use source::Card;
+pub(crate) use storage::{Access, Backing, Storage, Use, UseList};
 
 fn out_of_memory(place: &str, report: OutOfMemory, hint: &str) -> Error {
     Error::new(ErrorKind::OutOfMemory, format!("{place}: {report}. {hint}").trim_end())

@@ -7,9 +7,8 @@ use bytemuck::Pod;
 use smallvec::SmallVec;
 use strex_platform::{Argument, Result};
 
-use crate::operation::UseList;
-use crate::storage::Use;
-use crate::view::Span;
+use crate::api::view::Span;
+use crate::memory::{Use, UseList};
 use crate::{Buffer, View, ViewMut, invalid};
 
 /// A launch's values, which point into the caller's arguments, and its buffers.

@@ -11,8 +11,8 @@ use bytemuck::Pod;
 use strex_event::Stamp;
 use strex_platform::{Result, process};
 
-use crate::storage::{Access, Backing, Storage};
-use crate::view::Span;
+use crate::api::view::Span;
+use crate::memory::{Access, Backing, Storage};
 use crate::{Buffer, Device, View, ViewMut, scope};
 
 /// An array in pooled, page-locked host memory, for [`Stream::copy`](crate::Stream::copy).

@@ -7,8 +7,9 @@ use bytemuck::Pod;
 use strex_event::{Stamp, Timeline};
 use strex_platform::{Priority, Result, StreamHandle, process};
 
-use crate::storage::{Access, Backing, Storage};
-use crate::view::Span;
+use crate::api::view::Span;
+use crate::capture::{self, Loan};
+use crate::memory::{Access, Backing, Storage};
 use crate::{Buffer, Device, invalid, scope};
 
 /// A queue of work on a device. Its work runs in order, and apart from the host.
@@ -92,24 +93,28 @@ impl Stream {
     /// When memory is short this waits for work whose buffers were dropped. If it still runs out, the
     /// error's [`detail`](crate::Error::detail) is an [`OutOfMemory`](crate::OutOfMemory).
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
-        self.alloc_bytes(Span::bytes_for::<T>(len)?)
-            .map(|(storage, span)| Buffer::new(storage, span))
+        let bytes = Span::bytes_for::<T>(len)?;
+        let (storage, address, loan) = self.alloc_bytes(bytes)?;
+        let mut buffer = Buffer::new(storage, Span { address, bytes });
+        buffer.loan = loan;
+        Ok(buffer)
     }
 
-    fn alloc_bytes(&self, bytes: usize) -> Result<(Arc<Storage>, Span)> {
+    fn alloc_bytes(&self, bytes: usize) -> Result<(Arc<Storage>, u64, Option<Loan>)> {
         self.device.hub().check()?;
         if bytes == 0 {
-            return Ok((Storage::new(&self.device, Backing::None, Access::default()), Span::EMPTY));
+            return Ok((Storage::new(&self.device, Backing::None, Access::default()), 0, None));
         }
-        if let Some(reused) = scope::with_recording(|recording| recording.reuse(self, bytes)) {
-            return Ok(reused);
+        if let Some((storage, address, loan)) =
+            capture::of(&self.timeline, |capture| capture.reuse(bytes)).flatten()
+        {
+            return Ok((storage, address, Some(loan)));
         }
         let (block, address, inherited) = self.device.pool().allocate(self, bytes as u64)?;
-        let span = Span { address, bytes };
         let backing = Backing::Pool { block, bytes: bytes as u64, home: self.timeline.id() };
         let storage = Storage::new(&self.device, backing, inherited.into());
-        scope::with_recording(|recording| recording.own(self, &storage, span));
-        Ok((storage, span))
+        let loan = capture::of(&self.timeline, |capture| capture.own(&storage, address, bytes));
+        Ok((storage, address, loan))
     }
 
     /// Blocks until the work queued so far is complete, and its callbacks have run.

@@ -3,8 +3,8 @@
 use bytemuck::Pod;
 use strex_platform::{Direction, Result, Transfer};
 
-use crate::operation::Kind;
-use crate::view::Span;
+use crate::api::view::Span;
+use crate::order::Kind;
 use crate::{Buffer, Stream, View, ViewMut, invalid};
 
 /// The shape of a pitched copy, in elements.

@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 use strex_bfc::Block;
 use strex_event::{Stamp, Stamps, release};
 use strex_platform::process;
@@ -140,3 +141,6 @@ pub(crate) struct Use<'a> {
     pub(crate) storage: &'a Arc<Storage>,
     pub(crate) write: bool,
 }
+
+/// An operation's buffers. Most have too few to need the heap.
+pub(crate) type UseList<'a> = SmallVec<[Use<'a>; 8]>;

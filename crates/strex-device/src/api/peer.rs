@@ -2,7 +2,7 @@
 
 use strex_platform::Result;
 
-use crate::operation::Kind;
+use crate::order::Kind;
 use crate::{Device, Stream, View, ViewMut};
 
 impl Device {

@@ -9,9 +9,9 @@ use std::task::{Context, Poll, ready};
 use bytemuck::Pod;
 use strex_platform::{Direction, Error, ErrorKind, Result, Transfer};
 
-use crate::copy::check_lengths;
-use crate::operation::Kind;
-use crate::pinned::await_host_turn;
+use crate::api::copy::check_lengths;
+use crate::api::pinned::await_host_turn;
+use crate::order::Kind;
 use crate::{Buffer, Mark, MarkFuture, PinnedBuffer, Stream, View, ViewMut};
 
 impl Stream {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use strex_platform::{Error, ErrorKind, Result};
 
-use crate::storage::{Storage, Use};
+use crate::memory::{Storage, Use};
 use crate::{Buffer, PinnedBuffer, invalid};
 
 /// The alignment of every allocation.
@@ -22,8 +22,6 @@ pub(crate) struct Span {
 }
 
 impl Span {
-    pub(crate) const EMPTY: Self = Self { address: 0, bytes: 0 };
-
     /// The size of `len` elements.
     #[inline]
     pub(crate) fn bytes_for<T>(len: usize) -> Result<usize> {

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use strex_platform::Result;
 
-use crate::storage::{Backing, Storage};
-use crate::view::Span;
+use crate::api::view::Span;
+use crate::capture::Loan;
+use crate::memory::{Backing, Storage};
 use crate::{Device, View, ViewMut, invalid};
 
 /// An array in a device's memory.
@@ -20,13 +21,15 @@ use crate::{Device, View, ViewMut, invalid};
 pub struct Buffer<T> {
     pub(crate) storage: Arc<Storage>,
     pub(crate) span: Span,
+    /// Present if a capture allocated it. It drops after `storage`, which is then spare.
+    pub(crate) loan: Option<Loan>,
     element: PhantomData<fn() -> T>,
 }
 
 impl<T: Pod> Buffer<T> {
     #[inline]
     pub(crate) fn new(storage: Arc<Storage>, span: Span) -> Self {
-        Self { storage, span, element: PhantomData }
+        Self { storage, span, loan: None, element: PhantomData }
     }
 
     /// The number of elements.
@@ -73,7 +76,8 @@ impl<T: Pod> Buffer<T> {
     ///
     /// To keep the buffer when they may not, cast a view of it.
     pub fn cast<U: Pod>(self) -> Result<Buffer<U>> {
-        Ok(Buffer::new(self.storage, self.span.cast::<U>()?))
+        let span = self.span.cast::<U>()?;
+        Ok(Buffer { storage: self.storage, span, loan: self.loan, element: PhantomData })
     }
 
     /// Splits the elements from `at` on into a buffer of their own.
@@ -83,6 +87,8 @@ impl<T: Pod> Buffer<T> {
     /// [`Graph`](crate::Graph) uses cannot be split.
     pub fn split_off(&mut self, at: usize) -> Result<Self> {
         let (head, tail) = (self.span.slice::<T>(..at)?, self.span.slice::<T>(at..)?);
+        // A loan refers to the storage too, and means nothing once its graph is gone.
+        self.loan.take_if(|_| Arc::strong_count(&self.storage) == 1);
         let whole = Arc::get_mut(&mut self.storage)
             .ok_or_else(|| invalid("a buffer cannot be split while a graph uses it"))?;
         let access = whole.access.get_mut().clone();

@@ -8,11 +8,8 @@ use smallvec::SmallVec;
 use strex_event::Stamps;
 use strex_platform::{Executor, Result, StreamHandle};
 
-use crate::storage::{Access, Use};
-use crate::{Stream, invalid, scope};
-
-/// An operation's buffers. Most have too few to need the heap.
-pub(crate) type UseList<'a> = SmallVec<[Use<'a>; 8]>;
+use crate::memory::{Access, Use};
+use crate::{Stream, capture, invalid, scope};
 
 /// What sort of work an operation is, which says who is likely to wait for just that work.
 #[derive(Clone, Copy, PartialEq)]
@@ -70,7 +67,7 @@ impl<'a> Operation<'a> {
         stream.device.hub().check()?;
         scope::forbid_raw()?;
         if let Some(handle) =
-            scope::with_recording(|recording| recording.admit(stream, uses).transpose())
+            capture::with_current(|capture| capture.admit(&stream.timeline, uses).transpose())
         {
             self.handle = handle?;
             return Ok(());

@@ -2,14 +2,13 @@
 
 use std::cell::RefCell;
 use std::fmt;
-use std::sync::Arc;
 
 use bytemuck::Pod;
 use strex_platform::{ContextHandle, FunctionHandle, Result, StreamHandle};
 
-use crate::operation::{Operation, UseList};
-use crate::storage::{Backing, Storage};
-use crate::view::Span;
+use crate::api::view::Span;
+use crate::memory::{Backing, Storage, UseList};
+use crate::order::Operation;
 use crate::{Buffer, Kernel, Stream, Uses, View, invalid, scope};
 
 /// The driver's handles, inside [`Stream::raw`].
@@ -18,7 +17,7 @@ pub struct Raw<'a> {
     context: ContextHandle,
     /// These must outlive the numbering of the scope's work.
     kernels: RefCell<Vec<Kernel>>,
-    scratch: RefCell<Vec<Arc<Storage>>>,
+    scratch: RefCell<Vec<Buffer<u8>>>,
     // It is finished, in `drop`, before the two lists go.
     operation: Option<Operation<'a>>,
     handle: StreamHandle,
@@ -113,7 +112,7 @@ impl Raw<'_> {
             self.stream.timeline.follow(buffer.storage.access.lock().before(true))?;
         }
         let pointer = buffer.address() as *mut T;
-        self.scratch.borrow_mut().push(buffer.storage);
+        self.scratch.borrow_mut().push(buffer.cast()?);
         Ok(pointer)
     }
 }
@@ -125,7 +124,7 @@ impl Drop for Raw<'_> {
             self.scratch
                 .get_mut()
                 .iter()
-                .for_each(|storage| storage.access.lock().stamp(true, stamp));
+                .for_each(|buffer| buffer.storage.access.lock().stamp(true, stamp));
         }
     }
 }

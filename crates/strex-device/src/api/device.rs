@@ -7,8 +7,8 @@ use strex_event::{Hub, Timeline};
 use strex_platform::{DeviceInfo, MemoryInfo, Priority, Result, process};
 
 use crate::memory::{Card, PinnedPool, Pool};
+use crate::order::Work;
 use crate::setup::Config;
-use crate::work::Work;
 use crate::{MemoryStats, Settings, scope};
 
 /// An open device. Clones are handles to the same one.

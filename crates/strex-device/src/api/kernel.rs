@@ -9,13 +9,13 @@ use strex_platform::{
     ThreadBlock, process,
 };
 
-use crate::arguments::ArgumentList;
-use crate::operation::Kind;
-use crate::{Device, KernelArguments, Stream, invalid, scope};
+use crate::api::arguments::ArgumentList;
+use crate::order::Kind;
+use crate::{Device, KernelArguments, Stream, capture, invalid};
 
 /// Code in the driver, which is unloaded when nothing holds it.
 #[derive(Debug)]
-pub(crate) struct Loaded {
+struct Loaded {
     handle: ModuleHandle,
     hub: Arc<Hub>,
 }
@@ -141,7 +141,7 @@ impl Kernel {
                 "it was loaded on {there}, but the stream is on another device, {here}"
             )));
         }
-        scope::with_recording(|recording| recording.keep(stream, loaded));
+        capture::of(&stream.timeline, |capture| capture.keep(loaded));
         Ok(&self.0.function)
     }
 }

@@ -1,0 +1,92 @@
+//! Capturing work as a graph, and replaying it.
+//!
+//! A graph holds every storage that it uses, and a replay is one operation on all of them.
+
+use std::fmt;
+use std::sync::Arc;
+
+use strex_platform::{Error, Result, process};
+
+use crate::capture::{self, Capture, Executable};
+use crate::memory::{Access, Backing, Storage, Use, UseList};
+use crate::order::Kind;
+use crate::{Stream, invalid};
+
+/// Captured work, for [`Stream::replay`]. It may be dropped while it runs.
+///
+/// It keeps every buffer that it uses, and the memory that was allocated while it was captured, so
+/// their addresses stay valid.
+pub struct Graph {
+    executable: Arc<Executable>,
+    /// Holds no memory. Every replay writes it, which orders them and dates the last.
+    replays: Arc<Storage>,
+    uses: Vec<(Arc<Storage>, bool)>,
+}
+
+impl Stream {
+    /// Records the work that `body` queues on this stream, instead of running it.
+    ///
+    /// `body` may allocate, upload, copy within the card, fill, launch and open raw scopes. A buffer
+    /// that it allocates and returns holds each replay's result. To give a replay new input, write to
+    /// a buffer that was allocated before. Only this thread's work is recorded: other threads go on
+    /// using the stream.
+    pub fn capture<R>(&self, body: impl FnOnce() -> Result<R>) -> Result<(Graph, R)> {
+        self.try_capture(body)
+    }
+
+    /// As [`capture`](Self::capture), for a `body` that returns a framework's own error type.
+    pub fn try_capture<R, E: From<Error>>(
+        &self,
+        body: impl FnOnce() -> Result<R, E>,
+    ) -> Result<(Graph, R), E> {
+        if capture::is_active() {
+            return Err(invalid("this thread is already capturing").into());
+        }
+        self.check_live()?;
+        self.device.work().reap();
+        let (capture, result) = Capture::run(self.device.hub(), &self.timeline, body)?;
+        let result = result?;
+        let (executable, uses) = self.device.hub().call(|_| capture.finish())?;
+        let replays = Storage::new(&self.device, Backing::None, Access::default());
+        Ok((Graph { executable: Arc::new(executable), replays, uses }, result))
+    }
+
+    /// Whether this thread's work on the stream is being recorded by [`capture`](Self::capture).
+    pub fn is_capturing(&self) -> bool {
+        capture::of(&self.timeline, |_| ()).is_some()
+    }
+
+    /// Queues a graph, as one operation on all of its buffers. Any stream of its device will do.
+    pub fn replay(&self, graph: &Graph) -> Result<()> {
+        self.check_live()?;
+        if graph.replays.device != self.device {
+            return Err(invalid(format_args!(
+                "the graph was captured on another device, {}",
+                graph.replays.device.name()
+            )));
+        }
+        let mut uses: UseList<'_> =
+            graph.uses.iter().map(|(storage, write)| Use { storage, write: *write }).collect();
+        uses.push(Use { storage: &graph.replays, write: true });
+        self.submit(&mut uses, Kind::Compute, |_, stream| {
+            // SAFETY: the graph keeps its buffers and modules, `submit` orders them and excludes other
+            // replays, and each captured launch was vouched for in every replay.
+            unsafe { graph.executable.launch(stream) }
+        })
+    }
+}
+
+impl Drop for Graph {
+    fn drop(&mut self) {
+        if process::check().is_ok() {
+            let last = self.replays.access.lock().before(true).clone();
+            self.replays.device.work().retire(last, self.executable.clone());
+        }
+    }
+}
+
+impl fmt::Debug for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Graph over {} buffers on {}", self.uses.len(), self.replays.device.name())
+    }
+}

@@ -1,0 +1,20 @@
+//! The types and methods that users call. Each file has one kind of operation.
+//!
+//! Every method that queues work builds a list of the buffers that it uses, and hands that to
+//! [`order`](crate::order), which does the waiting.
+
+pub(crate) mod arguments;
+pub(crate) mod buffer;
+pub(crate) mod copy;
+pub(crate) mod device;
+pub(crate) mod graph;
+pub(crate) mod kernel;
+pub(crate) mod mark;
+#[cfg(doctest)]
+mod misuse;
+mod peer;
+pub(crate) mod pinned;
+pub(crate) mod raw;
+pub(crate) mod staging;
+pub(crate) mod stream;
+pub(crate) mod view;

@@ -1,0 +1,7 @@
+//! Putting work in order: which earlier work an operation waits for, and what waits to be released.
+
+mod operation;
+mod work;
+
+pub(crate) use operation::{Kind, Operation};
+pub(crate) use work::Work;
