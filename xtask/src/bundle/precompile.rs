@@ -18,7 +18,7 @@ fn main() -> Result<()> {
             let image = compile(&source, &[], target);
             let image =
                 image.with_context(|| format!("compiling {} for {target}", path.display()))?;
-            strex_driver::precompiled::store(Path::new(folder), &source, &[], target, &image)?;
+            strex_compile::precompiled::store(Path::new(folder), &source, &[], target, &image)?;
         }
     }
     Ok(())

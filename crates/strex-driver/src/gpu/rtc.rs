@@ -3,10 +3,11 @@
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::ptr::null;
 
+use strex_compile::cache::{Cache, Key};
+use strex_compile::prelude;
 use strex_platform::{Error, ErrorKind, Result};
 
-use crate::cache::{Cache, Key};
-use crate::{Library, Outcome, prelude, symbols, text};
+use crate::{Library, Outcome, symbols, text};
 
 /// A source on its way through the compiler.
 pub type Program = usize;

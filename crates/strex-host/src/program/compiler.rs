@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 
-use strex_driver::cache::{Cache, Key};
-use strex_driver::prelude;
+use strex_compile::cache::{Cache, Key};
+use strex_compile::prelude;
 use strex_platform::{Error, ErrorKind, Result};
 
 use super::{MAX_SHARED_BYTES, coroutine, image, source};
