@@ -58,14 +58,7 @@ impl Manager {
         let callbacks =
             Arc::new(Callbacks { queue: Queue::new(), unfinished: AtomicUsize::new(0) });
         let theirs = callbacks.clone();
-        thread::Builder::new().name("strex-events".into()).spawn(move || theirs.serve()).map_err(
-            |error| {
-                Error::new(
-                    ErrorKind::Driver,
-                    format!("cannot start a thread for callbacks: {error}"),
-                )
-            },
-        )?;
+        process::spawn("strex-events", move || theirs.serve())?;
         Ok(started.insert(callbacks).clone())
     }
 

@@ -1,11 +1,18 @@
-//! Knowing when drivers must be left alone: in a forked child, and once the process is exiting.
+//! The state of the process: whether drivers may be called, and whether it has resources left.
 //!
 //! A driver's state does not survive `fork`, and its exit handlers tear it down while other threads
 //! still run. In both cases calls fail with [`ErrorKind::ProcessGone`], and drops release nothing.
+//!
+//! [`spawn`] and [`check_headroom`] turn a shortage of threads, mappings or address space into an
+//! error.
+
+mod limits;
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicUsize};
 use std::time::{Duration, Instant};
+
+pub use limits::{check_headroom, spawn, spawn_scoped};
 
 use crate::{Error, ErrorKind, Result};
 
