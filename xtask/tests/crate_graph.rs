@@ -47,8 +47,10 @@ fn crates_depend_only_on_rows_above_and_on_nothing_that_they_must_not_know() {
         .filter(|line| line.starts_with("| `strex"))
     {
         let cells: Vec<_> = row.split('|').collect();
-        let forbidden =
-            if cells[3].contains("Any backend") { BACKENDS.to_vec() } else { quoted(cells[3]) };
+        let mut forbidden = quoted(cells[3]);
+        if cells[3].contains("Any backend") {
+            forbidden.extend(BACKENDS);
+        }
         let mut this_row = Vec::new();
         for name in quoted(cells[1]) {
             let mut all =

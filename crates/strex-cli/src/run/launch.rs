@@ -6,7 +6,7 @@ use std::process::{Command, ExitCode};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use strex_test::slots::{Error, Request};
+use strex_slots::{Error, Request};
 
 use super::args::{Args, CAP, CAP_IN_MIB, MIB, variable};
 use super::probe::{self, Machine, VISIBLE_DEVICES};

@@ -5,7 +5,7 @@
 //! device *n* is entry *n* of its list, so entries are passed on as text and never interpreted.
 //! A child never sees a card that the runner's own lists hide.
 
-use strex_test::slots::Card;
+use strex_slots::Card;
 
 use super::probe::{Found, Machine, Vendor};
 

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use strex_bfc::{Block, Cause, Growth, Guard, Lane, MemoryKind, Request, SharedAllocator, Stats};
 use strex_event::{Hub, Stamps, release};
 use strex_platform::Result;
-use strex_trace::Recorder;
+use strex_recorder::Recorder;
 
 use super::quarantine::{Quarantine, poll, prune};
 use super::source::{Card, DeviceSource};

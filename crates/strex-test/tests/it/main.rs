@@ -5,6 +5,4 @@ mod close;
 mod conformance;
 mod gpu;
 mod skip;
-#[cfg(target_os = "linux")]
-mod slots;
 mod threads;

@@ -1,10 +1,12 @@
 //! Slots among the threads of one process. The tests of `strex run` cover separate processes.
 
+#![cfg(target_os = "linux")]
+
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
 
-use strex_test::slots::{Card, Error, Request};
+use strex_slots::{Card, Error, Request};
 
 #[test]
 fn a_slot_is_held_until_it_is_dropped() {

@@ -1,15 +1,15 @@
-//! Writes allocations to a text trace as they happen.
-//!
-//! Each event reaches the operating system, as one write, before its method returns. So nothing
-//! depends on a destructor, a thread or a timer, and the file outlives any death of the process.
-//! All but `a` and `f` lines start with `#:`, which a reader of unversioned traces skips.
+#![doc = include_str!("../README.md")]
 
 use std::fmt::{Display, Write as _};
 use std::fs::File;
 use std::io::{self, Write as _};
 use std::path::{Path, PathBuf};
 
-use crate::{FORMAT_VERSION, UNIT};
+/// The version of the text format that a [`Recorder`] writes.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// In a trace, every block's size and address are multiples of this many bytes.
+pub const UNIT: u64 = 256;
 
 /// Labels and facts are cut to this many characters.
 const MAX_TEXT: usize = 1000;

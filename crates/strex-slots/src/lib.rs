@@ -1,23 +1,5 @@
-//! Shares of a GPU, agreed among unrelated processes through one lock file.
-//!
-//! `strex run` is built on this module; a test harness can use it directly.
-//!
-//! ```
-//! use strex_test::slots::{Card, Request};
-//!
-//! # let folder = tempfile::tempdir()?;
-//! let cards = [Card::new("0000:3b:00.0").with_memory(16 << 30)];
-//! let slot = Request::new().cap(4 << 30).lock_dir(folder.path()).acquire(&cards)?;
-//! assert_eq!(slot.card(), 0); // held until `slot` is dropped or the process ends
-//! # Ok::<(), Box<dyn std::error::Error>>(())
-//! ```
-//!
-//! - The shares on a card never add up to more than its memory.
-//! - A card serves its waiters in order of arrival, so a large request is not starved.
-//! - Only the first waiter for a card polls. The others sleep until they are first, and wake once
-//!   a second to show that they are not suspended.
-//! - A request from a descendant of [`Slot::exec`] is served out of that slot, so it never waits
-//!   for its own ancestor.
+#![cfg_attr(target_os = "linux", doc = include_str!("../README.md"))]
+#![cfg(target_os = "linux")]
 
 mod ledger;
 mod policy;
