@@ -66,6 +66,7 @@ impl Operand {
         };
         let negates = !is_negative_constant && unwrap("-", "") || unwrap("neg(", ")");
         let (is_absolute, extends_sign) = (unwrap("|", "|"), unwrap("sext(", ")"));
+        unwrap("lit(", ")"); // It says only how a constant is encoded.
         let uniform = || named(rest).or_else(|| constant(rest, of).map(Uniform::Constant));
         let place = registers(rest).or_else(|| uniform().map(Place::Uniform));
         Ok(Self { place: place.ok_or(text)?, negates, is_absolute, extends_sign })
@@ -193,6 +194,7 @@ mod tests {
         assert_eq!(uniform::<f64>("0x40090000"), Uniform::Constant(3.125f64.to_bits()));
         assert_eq!(uniform::<f64>("1"), Uniform::Constant(1));
         assert_eq!(uniform::<u64>("0xffffff00"), Uniform::Constant(0xffff_ff00));
+        assert_eq!(uniform::<u32>("lit(0xffffffff)"), Uniform::Constant(0xffff_ffff));
         assert_eq!(uniform::<u64>("-16"), Uniform::Constant(-16i64 as u64));
     }
 

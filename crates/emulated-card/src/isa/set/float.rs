@@ -12,6 +12,7 @@ use super::integer::{compare, ordering};
 
 unsafe extern "C" {
     safe fn ldexp(x: f64, exponent: i32) -> f64;
+    safe fn frexp(x: f64, exponent: &mut i32) -> f64;
 }
 
 /// Adds the instructions that floats of every width have.
@@ -66,6 +67,8 @@ pub(super) fn add(t: &mut Table) {
     t.vector("v_rcp_iflag_f32", f32::recip);
     t.vector("v_exp_f32", f32::exp2);
     t.vector("v_log_f32", f32::log2);
+    t.vector("v_frexp_mant_f64", |a| mantissa_and_exponent(a).0);
+    t.vector("v_frexp_exp_i32_f64", |a| mantissa_and_exponent(a).1);
 
     t.vector("v_cvt_f64_f32", |a: f32| f64::from(a));
     t.vector("v_cvt_f32_f64", |a: f64| a as f32);
@@ -120,6 +123,12 @@ fn greatest<T: Value + PartialOrd>(a: T, b: T) -> T {
             }
         }
     }
+}
+
+/// The mantissa's magnitude is from 0.5 up to 1. Zero, an infinity or NaN has the exponent 0.
+fn mantissa_and_exponent(a: f64) -> (f64, i32) {
+    let mut exponent = 0;
+    (frexp(a, &mut exponent), exponent)
 }
 
 /// A number's bit in the mask of `v_cmp_class`: two kinds of NaN, and then from -∞ up to +∞.

@@ -25,6 +25,7 @@ fn arithmetic(t: &mut Table) {
     t.vector("v_mul_lo_u16", u16::wrapping_mul);
 
     t.vector("v_add_u32", u32::wrapping_add);
+    t.vector("v_add_u32:clamp", u32::saturating_add);
     t.vector("v_sub_u32", u32::wrapping_sub);
     t.vector("v_subrev_u32", |a: u32, b: u32| b.wrapping_sub(a));
     t.vector("v_add3_u32", |a: u32, b: u32, c: u32| a.wrapping_add(b).wrapping_add(c));
@@ -36,6 +37,7 @@ fn arithmetic(t: &mut Table) {
     t.vector("v_max_u32", u32::max);
     t.vector("v_min_i32", i32::min);
     t.vector("v_max_i32", i32::max);
+    t.vector("v_min3_u32", |a: u32, b: u32, c: u32| a.min(b).min(c));
 
     t.vector("v_add_co_u32", u32::overflowing_add);
     t.vector("v_sub_co_u32", u32::overflowing_sub);
@@ -50,6 +52,7 @@ fn arithmetic(t: &mut Table) {
     t.vector("v_mul_u32_u24", |a, b| u24(a).wrapping_mul(u24(b)));
     t.vector("v_mul_i32_i24", |a, b| i24(a).wrapping_mul(i24(b)));
     t.vector("v_mul_hi_u32_u24", |a, b| high_product(u24(a), u24(b)));
+    t.vector("v_mul_hi_i32_i24", |a, b| signed_high_product(i24(a), i24(b)));
     t.vector("v_mad_u32_u24", |a, b, c| u24(a).wrapping_mul(u24(b)).wrapping_add(c));
     t.vector("v_mad_i32_i24", |a, b, c| i24(a).wrapping_mul(i24(b)).wrapping_add(c));
     t.vector("v_mad_u64_u32", |a: u32, b: u32, c| (u64::from(a) * u64::from(b)).overflowing_add(c));

@@ -47,7 +47,10 @@ impl Table {
     /// The instruction that a line of assembly stands for.
     pub(super) fn build(&self, line: &str) -> Parsed<Run> {
         let mut text = Text::new(line);
-        let builder = self.0.get(text.name).ok_or_else(|| format!("the instruction `{line}`"))?;
+        // On an integer instruction, `clamp` asks for another formula, which has its own entry.
+        let saturating = self.0.get(&format!("{}:clamp", text.name)).filter(|_| text.flag("clamp"));
+        let builder = saturating.or(self.0.get(text.name));
+        let builder = builder.ok_or_else(|| format!("the instruction `{line}`"))?;
         let run = builder(&mut text).and_then(|run| text.finish().map(|()| run));
         run.map_err(|part| format!("{part} in the instruction `{line}`"))
     }
