@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
 # Checks the GPU backends against NVIDIA's and AMD's own software, which needs no GPU.
-# Usage: ci/vendor.sh [--install] [cuda] [rocm]. With --install, it runs no test.
+# Usage: ci/vendor.sh [--install] [cuda] [rocm] [hip] [older-hip]. With --install, it runs no test.
+# The last two are for the emulated card, and have no test here: HIP 6.3.3 alone, and 6.0.2 and 6.1.0.
 . "$(dirname "$0")/lib.sh"
 
-export STREX_VENDOR_DIR="$STREX_CI_CACHE/vendor"
+export STREX_VENDOR_DIR="${STREX_VENDOR_DIR:-$STREX_CI_CACHE/vendor}"
 mkdir -p "$STREX_VENDOR_DIR"
 
 from_pip() {
@@ -16,6 +17,20 @@ from_conda() {
     return 1
   fi
   micromamba create --quiet --yes --channel conda-forge --prefix "$@"
+}
+
+# An older HIP, with the compiler and the other libraries of 6.3.3. conda-forge's hipRTC 6.0.2 and
+# 6.1.0 end the process on any source.
+with_newer_compiler() {
+  from_conda "$1" --no-deps "${@:2}"
+  rm "$1"/lib/libhiprtc*
+  local file
+  for file in "$STREX_VENDOR_DIR"/hip-6/lib/*.so*; do
+    case "${file##*/}" in
+      libamdhip64* | libhsa*) ;;
+      *) ln -s "../../hip-6/lib/${file##*/}" "$1/lib/" ;;
+    esac
+  done
 }
 
 # package FOLDER INSTALLER ARGUMENT...: installs into FOLDER, unless it has just that already.
@@ -36,9 +51,19 @@ install_cuda() {
   package cuda-12 from_conda cuda-driver-dev_linux-64=12.0
 }
 
-install_rocm() {
-  package hip-bindings from_pip 'rocm-bindings-hip==10.0.*' 'rocm-bindings-core==10.0.*'
+install_hip() {
   package hip-6 from_conda hip-runtime-amd=6.3.3
+}
+
+install_older-hip() {
+  install_hip
+  package runtime-6.0.2 with_newer_compiler {hip-runtime-amd,rocr-runtime,roct-thunk-interface}=6.0.2
+  package runtime-6.1.0 with_newer_compiler {hip-runtime-amd,rocr-runtime}=6.1.0 roct-thunk-interface=6.1.2
+}
+
+install_rocm() {
+  install_hip
+  package hip-bindings from_pip 'rocm-bindings-hip==10.0.*' 'rocm-bindings-core==10.0.*'
   package hip-6.0 from_conda --no-deps hip-runtime-amd=6.0.2
 }
 
@@ -47,8 +72,8 @@ backends=()
 for argument; do
   case "$argument" in
     --install) test=false ;;
-    cuda | rocm) backends+=("$argument") ;;
-    *) echo "usage: ci/vendor.sh [--install] [cuda] [rocm]" >&2 && exit 2 ;;
+    cuda | rocm | hip | older-hip) backends+=("$argument") ;;
+    *) echo "usage: ci/vendor.sh [--install] [cuda] [rocm] [hip] [older-hip]" >&2 && exit 2 ;;
   esac
 done
 [ ${#backends[@]} != 0 ] || backends=(cuda rocm)
@@ -59,7 +84,7 @@ for backend in "${backends[@]}"; do
     "install_$backend"
     touch "$STREX_VENDOR_DIR/$backend.installed"
   ) 9>"$STREX_VENDOR_DIR.lock"
-  if $test; then
+  if $test && [[ $backend != *hip ]]; then
     cargo test --package "strex-$backend" --test vendor -- --ignored
   fi
 done

@@ -4,6 +4,7 @@ mod backend;
 mod bench;
 mod build;
 mod bundle;
+mod emulator;
 #[allow(dead_code, unreachable_pub, reason = "the file is standin-kit's")]
 mod layout;
 mod shell;
@@ -25,6 +26,7 @@ enum Command {
     TestCuda(backend::Args),
     /// Test the ROCm backend on each tier that this machine allows.
     TestRocm(backend::Args),
+    OnEmulator(emulator::Args),
     Build(build::Args),
     Bench(bench::Args),
     Bundle(bundle::Args),
@@ -36,6 +38,7 @@ fn main() -> ExitCode {
         Command::Test(args) => test::run(args),
         Command::TestCuda(args) => backend::run(Vendor::Cuda, args),
         Command::TestRocm(args) => backend::run(Vendor::Rocm, args),
+        Command::OnEmulator(args) => emulator::run(args),
         Command::Build(args) => build::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Bundle(args) => bundle::run(args),

@@ -1,10 +1,14 @@
 //! Running Cargo and other programs from the repository's root.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
+
+/// Environment variables, each with its value.
+pub(crate) type Variables = Vec<(&'static str, OsString)>;
 
 /// The repository's root.
 pub(crate) fn root() -> &'static Path {
@@ -14,8 +18,13 @@ pub(crate) fn root() -> &'static Path {
 /// The Cargo that runs this program, with these arguments.
 pub(crate) fn cargo(arguments: &[&str]) -> Command {
     let mut command = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
-    command.args(arguments).current_dir(root());
-    // Build scripts that watch the variables which `cargo run` set would otherwise run again.
+    without_cargo_run(&mut command).args(arguments).current_dir(root());
+    command
+}
+
+/// Removes the variables that `cargo run` set for this program. Build scripts that watch them would
+/// otherwise run again.
+pub(crate) fn without_cargo_run(command: &mut Command) -> &mut Command {
     for (name, _) in std::env::vars_os() {
         if name
             .to_str()
@@ -37,16 +46,27 @@ pub(crate) fn run(command: &mut Command) -> Result<()> {
 
 /// As [`run`], and gives what it printed on standard output.
 pub(crate) fn read(command: &mut Command) -> Result<String> {
-    let line = announce(command);
+    announce(command);
+    read_quietly(command)
+}
+
+/// As [`read`], and does not show the command. It gets no standard input.
+pub(crate) fn read_quietly(command: &mut Command) -> Result<String> {
+    let line = describe(command);
     let output = command.stderr(Stdio::inherit()).output();
     let output = output.with_context(|| format!("cannot start `{line}`"))?;
     ensure!(output.status.success(), "`{line}` failed ({})", output.status);
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
+/// An environment variable, unless it is unset or blank.
+pub(crate) fn variable(name: &str) -> Option<OsString> {
+    std::env::var_os(name).filter(|value| !value.to_string_lossy().trim().is_empty())
+}
+
 /// The folder in which `ci/vendor.sh` installs the vendors' software.
 pub(crate) fn vendor_folder() -> PathBuf {
-    let variable = |name| std::env::var_os(name).filter(|v| !v.is_empty()).map(PathBuf::from);
+    let variable = |name| variable(name).map(PathBuf::from);
     let user_cache = || {
         variable("XDG_CACHE_HOME")
             .unwrap_or(std::env::home_dir().unwrap_or_default().join(".cache"))
@@ -64,7 +84,12 @@ pub(crate) struct Artifacts(Vec<Value>);
 impl Artifacts {
     /// Runs a command that has the [`JSON`] flag.
     pub(crate) fn of(cargo: &mut Command) -> Result<Self> {
-        Ok(Self(read(cargo)?.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()))
+        Ok(Self::parse(&read(cargo)?))
+    }
+
+    /// Reads what such a command printed.
+    pub(crate) fn parse(printed: &str) -> Self {
+        Self(printed.lines().filter_map(|line| serde_json::from_str(line).ok()).collect())
     }
 
     /// The program or library with that file name.
@@ -92,10 +117,14 @@ impl Artifacts {
 }
 
 fn announce(command: &Command) -> String {
+    let line = describe(command);
+    eprintln!("$ {line}");
+    line
+}
+
+fn describe(command: &Command) -> String {
     let program = Path::new(command.get_program()).file_name().unwrap_or_default();
     let words = [program].into_iter().chain(command.get_args()).map(|word| word.to_string_lossy());
     let words = words.filter(|word| word != JSON);
-    let line = words.collect::<Vec<_>>().join(" ");
-    eprintln!("$ {line}");
-    line
+    words.collect::<Vec<_>>().join(" ")
 }

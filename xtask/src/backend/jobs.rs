@@ -7,14 +7,14 @@ use std::sync::Mutex;
 
 use serde_json::Value;
 
-use super::Variables;
 use super::table::Tally;
+use crate::shell::Variables;
 
 /// The least accuracy, in percent, at which the digits example has worked.
 const ACCURACY: f32 = 95.0;
 
 /// What a job must do to pass.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) enum Expect {
     /// Succeed, and say in libtest's words that one test passed.
     OneTest,
@@ -22,6 +22,10 @@ pub(super) enum Expect {
     OneCheck,
     /// Succeed, and end with the digits example's accuracy.
     Accuracy,
+    /// As `Accuracy`, and print the same losses as this output of another run.
+    Training(String),
+    /// Give a line for each of these checks, as `strex check` does. Each is judged on its own.
+    Checks(Vec<String>),
     /// Exit with status 1, and an error that has these words.
     Refusal(&'static str),
 }
@@ -37,9 +41,12 @@ pub(super) struct Job {
     pub(super) name: String,
     command: Vec<OsString>,
     variables: Variables,
+    unset: &'static [&'static str],
     folder: PathBuf,
     expect: Expect,
     takes_a_slot: bool,
+    /// Why it is not to be run.
+    skip: Option<String>,
 }
 
 impl Job {
@@ -50,14 +57,26 @@ impl Job {
             name: name.into(),
             command,
             variables: Vec::new(),
+            unset: &[],
             folder: ".".into(),
             expect,
             takes_a_slot: true,
+            skip: None,
         }
     }
 
     pub(super) fn with(self, variables: &Variables) -> Self {
         Self { variables: variables.clone(), ..self }
+    }
+
+    /// Keeps these variables of this process from it.
+    pub(super) fn without(self, unset: &'static [&'static str]) -> Self {
+        Self { unset, ..self }
+    }
+
+    /// Skips it, if there is a reason.
+    pub(super) fn skipped(self, skip: Option<String>) -> Self {
+        Self { skip, ..self }
     }
 
     pub(super) fn within(self, folder: PathBuf) -> Self {
@@ -69,26 +88,71 @@ impl Job {
         Self { takes_a_slot: false, ..self }
     }
 
-    /// Gives the verdict and all that the job printed.
-    fn run(&self, strex: &Path) -> (Verdict, String) {
+    /// Runs it now, and gives the reason if it skips itself.
+    pub(super) fn why_skipped(&self, strex: &Path) -> Option<String> {
+        self.run(strex).0.into_iter().find_map(|(_, verdict)| match verdict {
+            Verdict::Skipped(reason) => Some(reason),
+            _ => None,
+        })
+    }
+
+    /// Gives each verdict with its name, and all that the job printed.
+    fn run(&self, strex: &Path) -> (Vec<(String, Verdict)>, String) {
+        let only = |verdict| vec![(self.name.clone(), verdict)];
+        if let Some(reason) = &self.skip {
+            return (only(Verdict::Skipped(reason.clone())), String::new());
+        }
         let runner = [strex.into(), "run".into(), "--".into()];
         let words = [if self.takes_a_slot { &runner[..] } else { &[] }, &self.command].concat();
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).envs(self.variables.clone());
-        match command.current_dir(&self.folder).output() {
-            Ok(output) => {
-                let [stdout, stderr] =
-                    [&output.stdout, &output.stderr].map(|b| String::from_utf8_lossy(b));
-                let verdict = self.expect.judge(output.status.code(), &stdout, &stderr);
-                (verdict, format!("{stdout}{stderr}{}", output.status))
-            }
-            Err(error) => (Verdict::Failed, format!("cannot start {}: {error}", strex.display())),
+        for name in self.unset {
+            command.env_remove(name);
         }
+        let output = match command.current_dir(&self.folder).output() {
+            Ok(output) => output,
+            Err(error) => {
+                return (
+                    only(Verdict::Failed),
+                    format!("cannot start {}: {error}", words[0].display()),
+                );
+            }
+        };
+        let [stdout, stderr] = [&output.stdout, &output.stderr].map(|b| String::from_utf8_lossy(b));
+        let verdicts = self.expect.judge_each(&self.name, output.status.code(), &stdout, &stderr);
+        (verdicts, format!("{stdout}{stderr}{}", output.status))
     }
 }
 
 impl Expect {
-    fn judge(self, code: Option<i32>, stdout: &str, stderr: &str) -> Verdict {
+    /// One verdict for the job, or else one for each of its checks.
+    fn judge_each(
+        &self,
+        job: &str,
+        code: Option<i32>,
+        stdout: &str,
+        stderr: &str,
+    ) -> Vec<(String, Verdict)> {
+        let whole = (job.to_owned(), self.judge(code, stdout, stderr));
+        let Self::Checks(names) = self else { return vec![whole] };
+        let mut verdicts = Vec::new();
+        for name in names {
+            let verdict = reported(stdout, name);
+            let has_ended = verdict.is_none();
+            verdicts.push((format!("{job}: check {name}"), verdict.unwrap_or(Verdict::Failed)));
+            // The process ended in this check, and the later ones never began.
+            if has_ended {
+                break;
+            }
+        }
+        // A crash after the last check is a failure too.
+        if whole.1 == Verdict::Failed && verdicts.iter().all(|(_, of)| *of != Verdict::Failed) {
+            verdicts.push(whole);
+        }
+        verdicts
+    }
+
+    fn judge(&self, code: Option<i32>, stdout: &str, stderr: &str) -> Verdict {
         let report: Value = serde_json::from_str(stdout).unwrap_or_default();
         let skipped_test =
             || stderr.lines().find_map(|line| line.split_once("SKIPPED ")?.1.split_once(": "));
@@ -103,10 +167,32 @@ impl Expect {
             Self::OneTest => code == Some(0) && stdout.contains(" 1 passed;"),
             Self::OneCheck => code == Some(0) && report["passed"] == 1,
             Self::Accuracy => code == Some(0) && accuracy(stdout).is_some_and(|n| n >= ACCURACY),
+            Self::Training(other) => {
+                let is_same = losses(other).next().is_some() && losses(stdout).eq(losses(other));
+                is_same && Self::Accuracy.judge(code, stdout, stderr) == Verdict::Passed
+            }
+            Self::Checks(_) => code == Some(0),
             Self::Refusal(words) => code == Some(1) && stderr.contains(words),
         };
         if passed { Verdict::Passed } else { Verdict::Failed }
     }
+}
+
+/// The verdict on a check, if `strex check` printed one.
+fn reported(stdout: &str, check: &str) -> Option<Verdict> {
+    stdout.lines().find_map(|line| {
+        let (outcome, rest) = line.split_once(' ')?;
+        let (name, reason) = rest.split_once(": ").unwrap_or((rest, ""));
+        (name.trim() == check).then(|| match outcome {
+            "passed" => Verdict::Passed,
+            "skipped" => Verdict::Skipped(reason.into()),
+            _ => Verdict::Failed,
+        })
+    })
+}
+
+fn losses(stdout: &str) -> impl Iterator<Item = &str> {
+    stdout.lines().filter(|line| line.contains(": loss "))
 }
 
 fn accuracy(stdout: &str) -> Option<f32> {
@@ -119,21 +205,27 @@ pub(super) fn run_all(strex: &Path, tier: &str, jobs: &[Job]) -> Tally {
     let next = || queue.lock().unwrap().next();
     let work = || {
         while let Some(job) = next() {
-            let ((verdict, printed), name) = (job.run(strex), job.name.clone());
+            let (verdicts, printed) = job.run(strex);
             let mut tally = tally.lock().unwrap();
-            match verdict {
-                Verdict::Passed => {
-                    println!("{tier}: {name} ... ok");
-                    tally.passed += 1;
+            let failures_before = tally.failed.len();
+            for (name, verdict) in verdicts {
+                match verdict {
+                    Verdict::Passed => {
+                        println!("{tier}: {name} ... ok");
+                        tally.passed += 1;
+                    }
+                    Verdict::Skipped(reason) => {
+                        println!("{tier}: {name} ... skipped");
+                        tally.skipped.push((name, reason));
+                    }
+                    Verdict::Failed => {
+                        println!("{tier}: {name} ... FAILED");
+                        tally.failed.push(name);
+                    }
                 }
-                Verdict::Skipped(reason) => {
-                    println!("{tier}: {name} ... skipped");
-                    tally.skipped.push((name, reason));
-                }
-                Verdict::Failed => {
-                    println!("{tier}: {name} ... FAILED\n{printed}\n");
-                    tally.failed.push(name);
-                }
+            }
+            if tally.failed.len() > failures_before {
+                println!("{printed}\n");
             }
         }
     };
@@ -170,6 +262,34 @@ mod tests {
         let skipped = r#"{"passed": 0, "skipped": 1, "checks": [{"reason": "one card"}]}"#;
         assert_eq!(judge(skipped), Verdict::Skipped("one card".into()));
         assert_eq!(judge(""), Verdict::Failed);
+    }
+
+    #[test]
+    fn each_check_of_a_suite_is_judged_and_a_crash_fails_the_one_that_was_running() {
+        use Verdict::{Failed, Passed, Skipped};
+        let suite = Expect::Checks(["a/x", "a/xy", "b/z"].map(Into::into).into());
+        let judge = |code, stdout: &str| -> Vec<_> {
+            suite.judge_each("job", code, stdout, "").into_iter().map(|(_, of)| of).collect()
+        };
+        let (all, skipped) = ("passed  a/x\nskipped a/xy: why: so\npassed  b/z\n", "why: so");
+        assert_eq!(judge(Some(0), all), [Passed, Skipped(skipped.into()), Passed]);
+        assert_eq!(judge(None, all), [Passed, Skipped(skipped.into()), Passed, Failed]);
+        assert_eq!(
+            judge(Some(1), "failed  a/x: no\npassed  a/xy\npassed  b/z"),
+            [Failed, Passed, Passed]
+        );
+        assert_eq!(judge(Some(86), "passed  a/x\n"), [Passed, Failed]);
+        assert_eq!(judge(Some(0), ""), [Failed]);
+    }
+
+    #[test]
+    fn training_must_give_every_loss_of_the_other_run() {
+        let judge = |other: &str, own| Expect::Training(other.into()).judge(Some(0), own, "");
+        let run = "epoch  1: loss 0.5000\naccuracy 96.0%\n";
+        assert_eq!(judge(&format!("on the CPU\n{run}"), run), Verdict::Passed);
+        assert_eq!(judge(&run.replace("5000", "5001"), run), Verdict::Failed);
+        assert_eq!(judge(run, "epoch  1: loss 0.5000\naccuracy 94.9%\n"), Verdict::Failed);
+        assert_eq!(judge("", "accuracy 96.0%\n"), Verdict::Failed);
     }
 
     #[test]

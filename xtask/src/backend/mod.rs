@@ -1,9 +1,9 @@
 //! `cargo xtask test-cuda` and `test-rocm`: one backend, on each tier that this machine allows.
 
+mod emulated;
 mod jobs;
 mod table;
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use self::jobs::{Expect, Job};
 use self::table::{Row, Tally};
 use crate::layout::{LIBRARY, Standins, Vendor};
-use crate::shell::{self, Artifacts, JSON};
+use crate::shell::{self, Artifacts, JSON, Variables};
 use crate::{build, test};
 
 #[derive(clap::Args)]
@@ -21,8 +21,6 @@ pub(crate) struct Args {
     #[arg(long)]
     require_gpu: bool,
 }
-
-type Variables = Vec<(&'static str, OsString)>;
 
 /// The programs that the tiers run.
 struct Suite {
@@ -35,12 +33,13 @@ struct Suite {
 
 pub(crate) fn run(vendor: Vendor, args: Args) -> Result<()> {
     let suite = Suite::build(vendor)?;
-    let tiers = [
+    let mut tiers = vec![
         ("unit tests", suite.unit_tests()),
         ("stand-in driver", suite.stand_in()),
         ("vendor software", suite.vendor_software()),
-        ("hardware", suite.hardware()),
     ];
+    tiers.extend((vendor == Vendor::Rocm).then(|| ("emulated card", suite.emulated_card())));
+    tiers.push(("hardware", suite.hardware()));
     let mut rows = Vec::new();
     for (tier, plan) in tiers {
         let outcome = plan?.map(|jobs| jobs::run_all(&suite.strex, tier, &jobs));
@@ -143,10 +142,15 @@ impl Suite {
         self.programs(&variables).map(Ok)
     }
 
+    fn check_names(&self) -> Result<Vec<String>> {
+        let names = shell::read(Command::new(&self.strex).args(["check", "--list"]))?;
+        Ok(names.lines().map(Into::into).collect())
+    }
+
     /// A job for each check of the conformance suite, and one for the digits example.
     fn programs(&self, variables: &Variables) -> Result<Vec<Job>> {
-        let names = shell::read(Command::new(&self.strex).args(["check", "--list"]))?;
-        let checks = names.lines().map(|name| {
+        let names = self.check_names()?;
+        let checks = names.iter().map(|name| {
             let arguments = ["check", "--json", name];
             let job = Job::new(&format!("check {name}"), &self.strex, &arguments, Expect::OneCheck);
             if name.ends_with("between-cards") { job.on_every_card() } else { job }.with(variables)
@@ -172,8 +176,11 @@ fn why_no_hardware(listing: &serde_json::Value, platform: &str) -> Option<String
     };
     match entries("devices").find(|device| device["error"].is_null()) {
         Some(device) => {
-            let is_stand_in = device["description"].as_str()?.contains("(stand-in)");
-            is_stand_in.then(|| "the environment names a stand-in driver".into())
+            let description = device["description"].as_str()?;
+            let imitations =
+                [("(stand-in)", "a stand-in driver"), ("(emulated)", "an emulated card")];
+            let (_, what) = imitations.into_iter().find(|(mark, _)| description.contains(mark))?;
+            Some(format!("the environment names {what}"))
         }
         None => {
             let all = entries("devices").chain(entries("ignored")).chain(entries("unavailable"));
@@ -197,6 +204,9 @@ mod tests {
         assert!(why_no_hardware(&card("H100", None), "rocm").is_some());
         assert!(
             why_no_hardware(&card("H100 (stand-in)", None), "cuda").unwrap().contains("stand-in")
+        );
+        assert!(
+            why_no_hardware(&card("GPU (emulated)", None), "cuda").unwrap().contains("emulated")
         );
         assert_eq!(why_no_hardware(&card("H100", Some("busy")), "cuda").unwrap(), "busy");
         let absent = json!({"unavailable": [{"platform": "cuda", "reason": "no libcuda"}]});
