@@ -52,9 +52,9 @@ impl Suite {
             let name = format!("digits, with {kind}");
             let digits = self.digits(&name, training.clone(), &variables("1", "gfx942", kind));
             let suites = [("1", "one card"), ("2", "two cards")].map(|(cards, words)| {
-                let (name, expect) =
-                    (format!("{words}, with {kind}"), Expect::Checks(checks.clone()));
-                let job = Job::new(&name, &self.strex, &["check"], expect);
+                let expect = Expect::Checks(checks.clone());
+                let job =
+                    Job::new(&format!("{words}, with {kind}"), &self.strex, &["check"], expect);
                 job.with(&variables(cards, "gfx942", kind)).on_every_card()
             });
             let skip = why_no_pages.clone().filter(|_| kind == "pages");

@@ -123,7 +123,9 @@ export! {
         0
     }
 
-    fn drmCommandWriteRead(_, _fd: c_int, command: c_ulong, data: *mut u64, _size: c_ulong) -> c_int {
+    fn drmCommandWriteRead(
+        _, _fd: c_int, command: c_ulong, data: *mut u64, _size: c_ulong
+    ) -> c_int {
         if command != MMAP_COMMAND {
             missing(format_args!("DRM command {command:#x}"));
         }

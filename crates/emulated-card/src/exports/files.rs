@@ -26,14 +26,19 @@ fn redirected(path: Option<&str>) -> Option<CString> {
     CString::new([driver.topology.as_os_str().as_bytes(), rest.as_bytes()].concat()).ok()
 }
 
+/// Opens the path, if it is the driver's device node or an emulated card's.
+fn open_device(path: &str) -> Option<c_int> {
+    if path == "/dev/kfd" {
+        return Some(Driver::start().open_kfd());
+    }
+    let number = path.strip_prefix("/dev/dri/renderD")?.parse().ok()?;
+    Driver::running()?.open_render_node(number)
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn open(path: *const c_char, flags: c_int, mode: libc::mode_t) -> c_int {
     // SAFETY: `open` takes a C string.
-    let node = unsafe { text(path) }.and_then(|path| match path {
-        "/dev/kfd" => Some(Driver::start().open_kfd()),
-        _ => Driver::running()?
-            .open_render_node(path.strip_prefix("/dev/dri/renderD")?.parse().ok()?),
-    });
+    let node = unsafe { text(path) }.and_then(open_device);
     // SAFETY: the arguments are the caller's. The mode is read only if the flags say that it has one.
     node.unwrap_or_else(|| unsafe { libc::openat(libc::AT_FDCWD, path, flags, mode) })
 }

@@ -23,12 +23,14 @@ pub(super) struct Instruction {
     pub(super) run: Run,
 }
 
+/// An address, the launch in which it was read, and the instruction there.
+type Entry = (u64, u64, &'static Instruction);
+
 /// The instructions that one queue has met in its present launch, by address.
 ///
 /// Code comes and goes between launches, so each launch reads it again.
 pub(super) struct Cache {
-    /// An address, the launch in which it was read, and the instruction there.
-    entries: Box<[Option<(u64, u64, &'static Instruction)>; Self::ENTRIES]>,
+    entries: Box<[Option<Entry>; Self::ENTRIES]>,
     launch: u64,
 }
 

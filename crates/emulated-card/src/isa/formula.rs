@@ -147,8 +147,11 @@ macro_rules! formula {
         where
             F: Fn($($type),*) -> R + Copy + Send + Sync + 'static,
         {
-            const SIGNATURE: Signature =
-                Signature { arguments: &[$($type::ROLE),*], value: R::VALUE, has_flag: R::HAS_FLAG };
+            const SIGNATURE: Signature = Signature {
+                arguments: &[$($type::ROLE),*],
+                value: R::VALUE,
+                has_flag: R::HAS_FLAG,
+            };
 
             #[inline(always)]
             fn apply(self, argument: impl Fn(usize) -> u64) -> (u64, bool) {

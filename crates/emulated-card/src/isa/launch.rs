@@ -1,5 +1,7 @@
 //! Running a kernel: its workgroups one after another, and in each the waves by turns.
 
+use std::collections::VecDeque;
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
@@ -173,21 +175,17 @@ impl Interpreter {
         while self.waves.len() * LANES < threads {
             self.waves.push(Wave::new(self.waves.len() * LANES));
         }
-        let all_lanes = threads.next_multiple_of(LANES);
-        self.group.memory.prepare(
-            packet.lds_bytes as usize,
-            all_lanes,
-            packet.scratch_bytes as usize,
-        );
+        let [lds, scratch] = [packet.lds_bytes, packet.scratch_bytes].map(|bytes| bytes as usize);
+        self.group.memory.prepare(lds, threads.next_multiple_of(LANES), scratch);
         self.code.forget();
 
         let groups = |dimension: usize| 0..grid[dimension].div_ceil(full[dimension]);
         for z in groups(2) {
             for y in groups(1) {
                 for x in groups(0) {
-                    let size =
-                        [(0, x), (1, y), (2, z)].map(|(d, at)| full[d].min(grid[d] - at * full[d]));
-                    self.run_group(&start, [x, y, z], size)?;
+                    let at = [x, y, z];
+                    let size = std::array::from_fn(|d| full[d].min(grid[d] - at[d] * full[d]));
+                    self.run_group(&start, at, size)?;
                 }
             }
         }
@@ -195,30 +193,21 @@ impl Interpreter {
     }
 
     /// Takes every wave to its next barrier, again and again until all have ended.
-    fn run_group(
-        &mut self,
-        start: &Start,
-        coordinates: [u32; 3],
-        size: [u32; 3],
-    ) -> Result<(), Stop> {
+    fn run_group(&mut self, start: &Start, at: [u32; 3], size: [u32; 3]) -> Result<(), Stop> {
         let count = (size.iter().product::<u32>() as usize).div_ceil(LANES);
-        self.waves[..count].iter_mut().for_each(|wave| start.ready(wave, coordinates, size));
-        let mut has_ended = [false; MOST_THREADS / LANES];
-        while has_ended[..count].contains(&false) {
-            for (index, has_ended) in
-                has_ended[..count].iter_mut().enumerate().filter(|(_, e)| !**e)
-            {
-                match self.run_wave(index) {
-                    Err(Stop::Ended) => *has_ended = true,
-                    Err(Stop::Barrier) => {}
-                    Err(stop) => return Err(stop),
-                }
+        self.waves[..count].iter_mut().for_each(|wave| start.ready(wave, at, size));
+        let mut turns: VecDeque<usize> = (0..count).collect();
+        while let Some(index) = turns.pop_front() {
+            match self.run_wave(index) {
+                Err(Stop::Ended) => {}
+                Err(Stop::Barrier) => turns.push_back(index),
+                Err(stop) => return Err(stop),
             }
         }
         Ok(())
     }
 
-    fn run_wave(&mut self, index: usize) -> Result<std::convert::Infallible, Stop> {
+    fn run_wave(&mut self, index: usize) -> Result<Infallible, Stop> {
         let (wave, is_traced) = (&mut *self.waves[index], SETTINGS.trace >= Trace::Instructions);
         loop {
             let instruction = self.code.fetch(&self.group.memory.pages, wave.pc)?;

@@ -2,7 +2,7 @@
 //!
 //! Each source is first laid out as registers, with its modifiers applied. The formula then runs over
 //! all 64 lanes in a loop that the compiler vectorises, and the active lanes' results are kept. So a
-//! source modifier is a step of [`Source::read`], a result modifier is a step of [`Results::write`],
+//! source modifier is a step of [`lay_out`], a result modifier is a step of [`Results::write`],
 //! and neither concerns any formula.
 
 use super::formula::{Formula, MOST_ARGUMENTS, Role, Signature, Type, Value};
@@ -39,6 +39,7 @@ struct Operation {
 impl Operation {
     fn new<Shape, F: Formula<Shape>>(formula: F) -> Self {
         let each_lane = move |inputs: [&Pair; MOST_ARGUMENTS], output: &mut Output| {
+            #[allow(clippy::needless_range_loop, reason = "the lane indexes many registers")]
             for lane in 0..LANES {
                 let (value, flag) =
                     formula.apply(|at| join(inputs[at][0][lane], inputs[at][1][lane]));
@@ -116,32 +117,33 @@ impl Source {
             Self::Registers(index) => return wave.vector_pair(index),
             Self::Mask(mask) => spare[0] = expand(mask.read(wave)),
             Self::LaneNumbers => spare[0] = std::array::from_fn(|lane| lane as u32),
-            Self::Operand(operand, of, part) => {
-                for (half, register) in
-                    spare.iter_mut().enumerate().take(1 + usize::from(of.is_wide()))
-                {
-                    match operand.place {
-                        Place::Vector { index, .. } => *register = wave.vectors[index + half],
-                        Place::Uniform(value) => {
-                            register.fill((value.read(wave) >> (32 * half)) as u32)
-                        }
-                    }
-                }
-                match part {
-                    Some(Part { at, bits }) if operand.extends_sign => {
-                        change(&mut spare[0], |word| signed_field(word.into(), at, bits) as u32);
-                    }
-                    Some(Part { at, bits }) => change(&mut spare[0], |word| field(word, at, bits)),
-                    None => {}
-                }
-                if operand.is_absolute || operand.negates {
-                    let sign = |applies: bool| u32::from(applies) << ((of.bits - 1) % 32);
-                    let (cleared, flipped) = (sign(operand.is_absolute), sign(operand.negates));
-                    change(&mut spare[usize::from(of.is_wide())], |word| word & !cleared ^ flipped);
-                }
-            }
+            Self::Operand(operand, of, part) => lay_out(operand, of, part, wave, spare),
         }
         spare
+    }
+}
+
+/// Gives each lane its value of an operand, with the operand's modifiers applied in turn.
+#[inline]
+fn lay_out(operand: Operand, of: Type, part: Option<Part>, wave: &Wave, pair: &mut Pair) {
+    let top = usize::from(of.is_wide());
+    for (half, register) in pair[..=top].iter_mut().enumerate() {
+        match operand.place {
+            Place::Vector { index, .. } => *register = wave.vectors[index + half],
+            Place::Uniform(value) => register.fill((value.read(wave) >> (32 * half)) as u32),
+        }
+    }
+    match part {
+        Some(Part { at, bits }) if operand.extends_sign => {
+            change(&mut pair[0], |word| signed_field(word.into(), at, bits) as u32);
+        }
+        Some(Part { at, bits }) => change(&mut pair[0], |word| field(word, at, bits)),
+        None => {}
+    }
+    if operand.is_absolute || operand.negates {
+        let sign = |applies: bool| u32::from(applies) << ((of.bits - 1) % 32);
+        let (cleared, flipped) = (sign(operand.is_absolute), sign(operand.negates));
+        change(&mut pair[top], |word| word & !cleared ^ flipped);
     }
 }
 
@@ -240,27 +242,20 @@ fn half_of(place: Place, is_high: bool) -> Place {
 
 /// A packed instruction runs one operation for the result's low register, and one for its high one.
 /// For each of them, modifiers choose a half of each source and may negate it.
-fn build_packed(text: &mut Text, operations: [Operation; 2], selects: [&str; 2]) -> Parsed<Run> {
+fn build_packed(text: &mut Text, operations: [Operation; 2], is_move: bool) -> Parsed<Run> {
     let result = text.operand(u64::TYPE)?.vector()?;
-    let mut places = Vec::new();
-    for _ in operations[0].signature.arguments {
-        places.push(text.operand(u32::TYPE)?.plain()?);
+    let for_low = text.bits("op_sel").unwrap_or(0);
+    let for_high = if is_move { for_low } else { text.bits("op_sel_hi").unwrap_or(!0) };
+    let negated = ["neg_lo", "neg_hi"].map(|modifier| text.bits(modifier).unwrap_or(0));
+    let mut halves = [Vec::new(), Vec::new()];
+    for at in 0..operations[0].signature.arguments.len() {
+        let place = text.operand(u32::TYPE)?.plain()?;
+        for (half, selected) in [for_low, for_high].into_iter().enumerate() {
+            let mut operand = Operand::from(half_of(place, selected >> at & 1 == 1));
+            operand.negates = negated[half] >> at & 1 == 1;
+            halves[half].push(Source::new(operand, u32::TYPE, None));
+        }
     }
-    let (op_sel, op_sel_hi) =
-        (text.bits("op_sel").unwrap_or(0), text.bits("op_sel_hi").unwrap_or(!0));
-    let halves = [(selects[0], "neg_lo"), (selects[1], "neg_hi")].map(|(select, negate)| {
-        let high = if select == "op_sel" { op_sel } else { op_sel_hi };
-        let negated = text.bits(negate).unwrap_or(0);
-        let source = |(at, &place): (u32, &Place)| {
-            let half = half_of(place, field(high, at, 1) == 1);
-            Source::new(
-                Operand { negates: field(negated, at, 1) == 1, ..half.into() },
-                u32::TYPE,
-                None,
-            )
-        };
-        (0..).zip(&places).map(source).collect::<Vec<_>>()
-    });
     Ok(Box::new(move |wave, group| {
         let low = operations[0].compute(&halves[0], wave, &mut group.workspace).values[0];
         let high = &operations[1].compute(&halves[1], wave, &mut group.workspace).values[0];
@@ -284,12 +279,12 @@ impl Table {
     /// Adds an instruction that applies a 32-bit formula to both registers of its pairs.
     pub(super) fn packed<Shape>(&mut self, name: &str, formula: impl Formula<Shape>) {
         let operation = Operation::new(formula);
-        self.add(name, move |text| build_packed(text, [operation; 2], ["op_sel", "op_sel_hi"]));
+        self.add(name, move |text| build_packed(text, [operation; 2], false));
     }
 
     /// Adds the instruction that makes a pair from one half of each of two others.
     pub(super) fn packed_move(&mut self, name: &str) {
         let operations = [Operation::new(|a: u32, _: u32| a), Operation::new(|_: u32, b: u32| b)];
-        self.add(name, move |text| build_packed(text, operations, ["op_sel"; 2]));
+        self.add(name, move |text| build_packed(text, operations, true));
     }
 }
