@@ -4,11 +4,11 @@
 //! `.target` line as in PTX, and the host's code in hexadecimal.
 
 use std::collections::BTreeMap;
-use std::ffi::{CStr, c_char};
-use std::sync::Mutex;
+use std::ffi::{CStr, CString, c_char};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
-use strex_platform::Architecture;
+use strex_platform::{Architecture, Source};
 
 use crate::Vendor;
 use crate::status::{Fault, Result, unknown};
@@ -87,6 +87,8 @@ fn capability(target: &str) -> Option<i32> {
 #[derive(Clone, Default)]
 struct Program {
     source: String,
+    /// Each name expression, with the name that the host's code has for it.
+    kernels: Vec<(String, Arc<CString>)>,
     log: String,
     image: Vec<u8>,
     is_ptx_only: bool,
@@ -119,6 +121,23 @@ fn program(handle: usize) -> Result<Program> {
     PROGRAMS.lock().unwrap().get(&handle).cloned().ok_or_else(|| unknown("program", handle))
 }
 
+pub(crate) fn add_name(handle: usize, name: &str) -> Result {
+    let mut program = program(handle)?;
+    rule!(program.image.is_empty(), "a name expression is added after the compilation");
+    let symbol = CString::new(name.replace(' ', "")).unwrap_or_default();
+    program.kernels.push((name.into(), symbol.into()));
+    PROGRAMS.lock().unwrap().insert(handle, program);
+    Ok(())
+}
+
+/// The result lives as long as the program.
+pub(crate) fn lowered_name(handle: usize, name: &str) -> Result<*const c_char> {
+    let program = program(handle)?;
+    rule!(!program.image.is_empty(), "the program is not compiled");
+    let kernel = program.kernels.iter().find(|(expression, _)| expression == name);
+    Ok(kernel.ok_or(Fault::Violation(format!("{name} is no name expression")))?.1.as_ptr())
+}
+
 pub(crate) fn output(handle: usize, output: Output) -> Result<Vec<u8>> {
     let program = program(handle)?;
     match output {
@@ -143,7 +162,15 @@ impl Program {
         let (target_flags, without_effect): (&[&str], &[&str]) = match vendor {
             Vendor::Nvidia => (
                 &["--gpu-architecture=", "-arch="],
-                &["--std=", "-std=", "--use_fast_math", "--fmad=", "-lineinfo", "--device-"],
+                &[
+                    "--std=",
+                    "-std=",
+                    "--use_fast_math",
+                    "--fmad=",
+                    "-lineinfo",
+                    "--device-",
+                    "-default-device",
+                ],
             ),
             Vendor::Amd => {
                 (&["--offload-arch=", "--gpu-architecture="], &["-std=", "-O", "-f", "-m", "-W"])
@@ -177,11 +204,12 @@ impl Program {
         } else {
             32
         };
-        let code =
-            strex_host::program::compile(&self.source, &passed, wave_width).map_err(|error| {
-                self.log = error.to_string();
-                COMPILATION
-            })?;
+        let source = Source::new(&self.source).with_options(passed);
+        let source = self.kernels.iter().fold(source, |source, (name, _)| source.with_kernel(name));
+        let code = strex_host::program::compile_source(&source, wave_width).map_err(|error| {
+            self.log = error.to_string();
+            COMPILATION
+        })?;
         self.image = Image { target: target.to_owned(), code }.to_text();
         self.is_ptx_only = target.starts_with("compute_");
         Ok(())

@@ -1,6 +1,7 @@
 //! The `strex` command. Each subcommand is a module with its `Args` and a `run` function.
 
 mod check;
+mod compile;
 mod describe;
 mod devices;
 mod replay;
@@ -19,6 +20,7 @@ const EXAMPLES: &str = "\
 Examples:
   strex devices                               what strex finds on this machine
   strex check                                 verify strex on this machine's device
+  strex compile k.cu --target sm_90,gfx942    check a kernel for cards that you do not have
   strex run --memory 4GiB -- ./gpu-test       run a test in a slot of a shared GPU
   strex replay job.trace --min-fit            the smallest memory limit that fits a job
   strex report snapshot.pickle -o job.html    where a job's memory went";
@@ -29,6 +31,7 @@ Examples:
 enum Command {
     Devices(devices::Args),
     Check(check::Args),
+    Compile(compile::Args),
     Describe(describe::Args),
     Run(run::Args),
     Replay(replay::Args),
@@ -46,6 +49,7 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Devices(args) => devices::run(args),
         Command::Check(args) => check::run(args),
+        Command::Compile(args) => compile::run(args),
         Command::Describe(args) => describe::run(args),
         Command::Run(args) => run::run(args),
         Command::Replay(args) => replay::run(args),

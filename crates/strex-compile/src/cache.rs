@@ -42,7 +42,7 @@ impl Key<'_> {
         format!("{:x}.{EXTENSION}", hash.finalize())
     }
 
-    /// Whether the result may depend on the user's header files, which no key can cover.
+    /// Whether the result may depend on the user's header files, which the key does not cover.
     fn reads_headers(&self) -> bool {
         let include_options = ["-I", "-i", "--include", "--pre-include", "@"];
         let names_headers =
@@ -85,16 +85,27 @@ impl Cache {
         key: &Key<'_>,
         compile: impl FnOnce() -> Result<Vec<u8>>,
     ) -> Result<Vec<u8>> {
-        let Some(folder) = self.folder.as_deref().filter(|_| !key.reads_headers()) else {
-            return compile();
-        };
+        if key.reads_headers() { compile() } else { self.get_or_store(key, compile, || true) }
+    }
+
+    /// As `get_or_compile`, for a key that covers the headers. An image is stored only if the key
+    /// `is_current` after the compilation.
+    pub(crate) fn get_or_store(
+        &self,
+        key: &Key<'_>,
+        compile: impl FnOnce() -> Result<Vec<u8>>,
+        is_current: impl FnOnce() -> bool,
+    ) -> Result<Vec<u8>> {
+        let Some(folder) = self.folder.as_deref() else { return compile() };
         let name = key.name();
         match read(folder, &name) {
             Ok(image) => return Ok(image),
             Err(error) => tracing::debug!(%error, ?folder, name, "no usable cached kernel"),
         }
         let image = compile()?;
-        if let Err(error) = write(folder, &name, &image).and_then(|()| trim(folder, LIMIT)) {
+        if is_current()
+            && let Err(error) = write(folder, &name, &image).and_then(|()| trim(folder, LIMIT))
+        {
             tracing::warn!(%error, ?folder, "cannot cache a kernel; set STREX_CACHE_DIR");
         }
         Ok(image)

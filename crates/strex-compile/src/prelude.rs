@@ -12,18 +12,28 @@ pub const FILE_NAME: &str = "kernel.cu";
 ///
 /// A byte-order mark is dropped. The result has no NUL, so it can become a C string.
 pub fn prepend(source: &str, wave_width: u32) -> Result<String> {
+    check(source).map(|()| assemble("", source, wave_width))
+}
+
+/// Refuses a source that cannot become a C string.
+pub(crate) fn check(source: &str) -> Result<()> {
     if let Some((before, _)) = source.split_once('\0') {
         let line = before.split('\n').count();
         let message =
             format!("{FILE_NAME}:{line}: the source has a NUL character; is it saved as UTF-16?");
         return Err(Error::new(ErrorKind::Compile, message));
     }
-    Ok(format!(
+    Ok(())
+}
+
+/// The prelude, the lines `between`, and the source.
+pub(crate) fn assemble(between: &str, source: &str, wave_width: u32) -> String {
+    format!(
         "#define STREX_WAVE_WIDTH {wave_width}\n#line 1 \"strex_prelude.h\"\n{}\
-         #line 1 \"{FILE_NAME}\"\n{}\n",
+         {between}#line 1 \"{FILE_NAME}\"\n{}\n",
         include_str!("prelude.h"),
         source.trim_start_matches('\u{feff}'),
-    ))
+    )
 }
 
 #[cfg(test)]

@@ -8,11 +8,12 @@ use std::ffi::c_int;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use strex_driver::gpu::rtc::{Rtc, split_target};
+use strex_driver::gpu::rtc::{Backend, Rtc, split_target, with_options};
 use strex_driver::{Library, precompiled};
-use strex_platform::{Error, ErrorKind, Result};
+use strex_platform::{Error, ErrorKind, Result, Source};
 
 use crate::sys::{self, OwnRtc};
+use crate::toolkit;
 
 /// A CUDA release's major and minor version.
 pub(crate) type Release = (c_int, c_int);
@@ -27,6 +28,8 @@ struct Nvrtc {
     ptx: Rtc,
     release: Release,
     folder: PathBuf,
+    /// The folders of a toolkit's headers that fit it.
+    headers: Vec<PathBuf>,
     /// What it compiles for, as in `sm_90`.
     capabilities: Vec<u32>,
 }
@@ -36,17 +39,21 @@ struct Nvrtc {
 /// The target is such as `sm_90` or `sm_90a`, for a cubin, or `compute_75`, for PTX that runs on that
 /// capability and every later one. It overrides any in the options.
 pub fn compile(source: &str, options: &[&str], target: &str) -> Result<Vec<u8>> {
+    compile_source(&Source::new(source).with_options(options), target)
+}
+
+/// As [`compile`], for a source with headers in memory or template kernels.
+pub fn compile_source(source: &Source, target: &str) -> Result<Vec<u8>> {
     let nvrtc = Nvrtc::best(None, |nvrtc| nvrtc.knows(target))?;
-    nvrtc.compile(source, &split_target(options, TARGET_FLAGS).1, target)
+    nvrtc.compile(source, &split_target(source.options(), TARGET_FLAGS).1, target)
 }
 
 pub(crate) fn compile_for_device(
-    source: &str,
-    options: &[&str],
+    source: &Source,
     capability: u32,
     driver: Release,
 ) -> Result<Vec<u8>> {
-    let (asked, rest) = split_target(options, TARGET_FLAGS);
+    let (asked, rest) = split_target(source.options(), TARGET_FLAGS);
     let serves = |nvrtc: &Nvrtc| match asked {
         Some(target) => nvrtc.knows(target),
         None => best_target(&nvrtc.capabilities, capability).is_some(),
@@ -69,8 +76,12 @@ pub(crate) fn compile_for_device(
             if matches!(reason.kind(), ErrorKind::Unsupported | ErrorKind::BrokenDriver) =>
         {
             let ptx = (OLDEST_CAPABILITY..=capability).rev().map(|c| format!("compute_{c}"));
-            let targets: Vec<_> = [format!("sm_{capability}")].into_iter().chain(ptx).collect();
-            precompiled::instead(&reason, source, options, &targets)
+            let targets: Vec<_> = ["", "a"]
+                .map(|suffix| format!("sm_{capability}{suffix}"))
+                .into_iter()
+                .chain(ptx)
+                .collect();
+            precompiled::instead(&reason, source, &targets)
         }
         other => other,
     };
@@ -98,12 +109,9 @@ fn lower_ptx(image: Vec<u8>, (major, minor): Release) -> Vec<u8> {
     lowered().map_or(image, String::into_bytes)
 }
 
-/// Where a toolkit may be, if not on the loader's search path.
+/// Where NVRTC may be, if not on the loader's search path.
 fn folders() -> Vec<PathBuf> {
-    let named = ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].into_iter().filter_map(std::env::var_os);
-    let usual = ["/usr/local/cuda", "/usr/local/cuda-13", "/usr/local/cuda-12"].map(Into::into);
-    let roots = named.filter(|root| !root.is_empty()).chain(usual);
-    roots.flat_map(|root| ["lib64", "lib"].map(|lib| PathBuf::from(&root).join(lib))).collect()
+    toolkit::roots().iter().flat_map(|root| ["lib64", "lib"].map(|lib| root.join(lib))).collect()
 }
 
 impl Nvrtc {
@@ -162,9 +170,11 @@ impl Nvrtc {
             // it is loaded already. If it is missing, the compiler's log says so.
             let builtins = format!("libnvrtc-builtins.so.{major}.{minor}");
             let _ = Library::find_in(&[&builtins], library.folder());
-            let (cubin, ptx) = (Rtc::load(&library, &sys::CUBIN)?, Rtc::load(&library, &sys::PTX)?);
+            let load = |names| Rtc::load(&library, names, Backend::Cuda);
+            let (cubin, ptx) = (load(&sys::CUBIN)?, load(&sys::PTX)?);
             let folder = library.folder().to_owned();
-            Ok(Self { cubin, ptx, release: (major, minor), folder, capabilities })
+            let headers = toolkit::headers(&folder, &toolkit::roots(), major);
+            Ok(Self { cubin, ptx, release: (major, minor), folder, headers, capabilities })
         }
     }
 
@@ -176,15 +186,16 @@ impl Nvrtc {
         number.is_ok_and(|number| self.capabilities.contains(&number))
     }
 
-    fn compile(&self, source: &str, options: &[&str], target: &str) -> Result<Vec<u8>> {
+    fn compile(&self, source: &Source, options: &[&str], target: &str) -> Result<Vec<u8>> {
         let target = target.trim().to_ascii_lowercase();
         if !self.knows(&target) {
             return Err(self.unknown(&target));
         }
         let rtc = if target.starts_with("sm_") { &self.cubin } else { &self.ptx };
         let flag = format!("--gpu-architecture={target}");
+        let source = with_options(source, &[&[flag.as_str()], options].concat());
         // SAFETY: NVRTC reports options that it does not take.
-        unsafe { rtc.compile(source, &[&[flag.as_str()], options].concat(), &target, WARP) }
+        unsafe { rtc.compile(&source, &target, WARP, &self.headers) }
     }
 
     fn unknown(&self, target: &str) -> Error {

@@ -12,7 +12,7 @@ use strex_driver::gpu::{self, Context, DeviceId, Quirks, Sleep, Vendor, api};
 use strex_driver::{Failure, Library, Outcome, text};
 use strex_platform::{
     Architecture, ContextHandle, Description, DeviceInfo, Direction, Error, ErrorKind,
-    FunctionHandle, ModuleHandle, Platform, Result, StreamHandle, Transfer,
+    FunctionHandle, ModuleHandle, Platform, Result, Source, StreamHandle, Transfer,
 };
 
 use crate::compiler::{self, Release};
@@ -320,10 +320,10 @@ unsafe impl Vendor for Cuda {
         Ok(None)
     }
 
-    fn compile(&self, device: &DeviceInfo, source: &str, options: &[&str]) -> Result<Vec<u8>> {
+    fn compile(&self, device: &DeviceInfo, source: &Source) -> Result<Vec<u8>> {
         let capability = device.description.architecture().capability();
         let capability = capability.map_or(0, |c| c.major() * 10 + c.minor());
-        compiler::compile_for_device(source, options, capability, self.release)
+        compiler::compile_for_device(source, capability, self.release)
     }
 }
 

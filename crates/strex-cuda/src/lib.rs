@@ -3,12 +3,13 @@
 mod compiler;
 mod driver;
 mod sys;
+mod toolkit;
 
 use std::sync::{Arc, OnceLock};
 
 use strex_platform::{Platform, Result, process};
 
-pub use compiler::compile;
+pub use compiler::{compile, compile_source};
 
 /// The process's one `cuda` platform, which the first call loads and starts.
 ///

@@ -73,7 +73,9 @@ pub(crate) const GRAPHS: GraphNames = GraphNames {
 pub(crate) const CUBIN: RtcNames = RtcNames {
     create: "nvrtcCreateProgram",
     destroy: "nvrtcDestroyProgram",
+    add_name: "nvrtcAddNameExpression",
     compile: "nvrtcCompileProgram",
+    lowered_name: "nvrtcGetLoweredName",
     log_size: "nvrtcGetProgramLogSize",
     log: "nvrtcGetProgramLog",
     image_size: "nvrtcGetCUBINSize",

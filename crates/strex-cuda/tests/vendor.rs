@@ -8,13 +8,15 @@ mod support;
 #[allow(dead_code)]
 #[path = "../src/sys.rs"]
 mod sys;
+#[path = "../src/toolkit.rs"]
+mod toolkit;
 
 use std::process::Command;
 
 use strex_driver::gpu::api::{Core, Graphs, Paging};
 use strex_driver::gpu::rtc::RtcCalls;
 use strex_driver::{Declaration, Library, precompiled};
-use strex_platform::ErrorKind;
+use strex_platform::{ErrorKind, Source};
 use support::{assert_exported, check_abi, kernels, run, vendor, with_libraries};
 
 const STUB_12: &str = "cuda-12/targets/x86_64-linux/lib/stubs";
@@ -155,7 +157,7 @@ fn every_kernel_compiles() {
 fn nvrtc_13_gives_what_cuda_12_0_can_load() {
     with_libraries("nvrtc_13_gives_what_cuda_12_0_can_load", &[NVRTC_13], |scratch| {
         for (_, source) in kernels() {
-            let image = compiler::compile_for_device(&source, &[], 90, (12, 0)).unwrap();
+            let image = compiler::compile_for_device(&Source::new(source), 90, (12, 0)).unwrap();
             std::fs::write(scratch.join("k.ptx"), image.strip_suffix(b"\0").unwrap()).unwrap();
             let mut ptxas = Command::new(vendor("ptxas-12/nvidia/cuda_nvcc/bin/ptxas"));
             run(ptxas.current_dir(scratch).args(["-arch=sm_90", "k.ptx"]));
@@ -168,7 +170,9 @@ fn nvrtc_13_gives_what_cuda_12_0_can_load() {
 fn options_choose_macros_and_the_target() {
     with_libraries("options_choose_macros_and_the_target", &[NVRTC_13], |_| {
         let source = "static_assert(N == 4 && __CUDA_ARCH_FEAT_SM90_ALL);";
-        let compile = |options| compiler::compile_for_device(source, options, 90, (13, 0));
+        let compile = |options: &[&str]| {
+            compiler::compile_for_device(&Source::new(source).with_options(options), 90, (13, 0))
+        };
         assert!(compile(&["-DN=4", "-arch=sm_90a"]).unwrap().starts_with(b"\x7fELF"));
         assert_eq!(compile(&["-DN=4"]).unwrap_err().kind(), ErrorKind::Compile);
     });
@@ -197,7 +201,8 @@ fn a_refusal_names_its_cause() {
 fn a_precompiled_image_stands_in_for_the_compiler() {
     with_libraries("a_precompiled_image_stands_in_for_the_compiler", &[STUB_13], |scratch| {
         precompiled::store(scratch, EMPTY_KERNEL, &[], "compute_75", b"\n.version 9.0\n").unwrap();
-        let compile = |device| compiler::compile_for_device(EMPTY_KERNEL, &[], device, (12, 4));
+        let compile =
+            |device| compiler::compile_for_device(&Source::new(EMPTY_KERNEL), device, (12, 4));
         assert_eq!(compile(90).unwrap(), b"\n.version 8.4\n");
         let error = compile(70).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Unsupported);
@@ -213,7 +218,8 @@ fn volta_on_a_cuda_13_driver_is_compiled_for_by_nvrtc_12() {
     with_libraries("volta_on_a_cuda_13_driver_is_compiled_for_by_nvrtc_12", &[&both], |_| {
         let source = "extern \"C\" __global__ void k() {}";
         for capability in [90, 70, 61] {
-            let image = compiler::compile_for_device(source, &[], capability, (13, 0)).unwrap();
+            let image =
+                compiler::compile_for_device(&Source::new(source), capability, (13, 0)).unwrap();
             assert!(image.starts_with(b"\x7fELF"), "sm_{capability}");
         }
         compiler::compile(source, &[], "compute_70").unwrap();

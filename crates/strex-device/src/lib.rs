@@ -26,7 +26,7 @@ pub use strex_desc::{ByteSize, Capability, Family, GfxTarget, ParseError};
 pub use strex_platform::{
     Architecture, ContextHandle, Description, DeviceInfo, Error, ErrorKind, FunctionHandle, Grid,
     MemoryInfo, Parameter, Platform, Priority, Registry, Result, RustParameter, RustParameters,
-    StreamHandle, ThreadBlock,
+    Source, StreamHandle, ThreadBlock,
 };
 
 fn invalid(message: impl std::fmt::Display) -> Error {

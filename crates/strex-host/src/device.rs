@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use strex_platform::{
     Argument, Capture, Compiler, Error, ErrorKind, EventHandle, EventKind, Events, Executor,
     Function, FunctionHandle, GraphHandle, Grid, Memory, MemoryInfo, ModuleHandle, Modules,
-    Priority, Result, RustKernel, StreamHandle, Streams, Transfer, VirtualMemory, process,
+    Priority, Result, RustKernel, Source, StreamHandle, Streams, Transfer, VirtualMemory, process,
 };
 
 use crate::health::Health;
@@ -374,6 +374,10 @@ impl Capture for Device {
 
 impl Compiler for Device {
     fn compile(&self, source: &str, options: &[&str]) -> Result<Vec<u8>> {
-        program::compile(source, options, WAVE_WIDTH)
+        self.compile_source(&Source::new(source).with_options(options))
+    }
+
+    fn compile_source(&self, source: &Source) -> Result<Vec<u8>> {
+        program::compile_for_device(source, WAVE_WIDTH)
     }
 }

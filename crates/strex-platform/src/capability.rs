@@ -1,6 +1,6 @@
 //! What a backend may offer besides the core. The rules of [`Executor`](crate::Executor) hold here.
 
-use crate::{GraphHandle, Result, StreamHandle};
+use crate::{Error, ErrorKind, GraphHandle, Result, Source, StreamHandle};
 
 /// Address ranges whose memory is mapped piece by piece.
 ///
@@ -106,10 +106,20 @@ pub trait Peer {
 
 /// Compiling CUDA C++ for the device.
 pub trait Compiler {
-    /// Compiles `extern "C"` kernels, with options such as `-DN=4`, to an image.
+    /// Compiles kernels, with options such as `-DN=4`, to an image.
     ///
     /// The image meets the contract of [`Modules::load_module`](crate::Modules::load_module), and
     /// loading it runs none of the source's code. A rejected source is
     /// [`ErrorKind::Compile`](crate::ErrorKind::Compile), with a log in the source's own line numbers.
     fn compile(&self, source: &str, options: &[&str]) -> Result<Vec<u8>>;
+
+    /// As [`compile`](Self::compile), for a source that may have headers in memory and template
+    /// kernels. In a module of the image, each such kernel has the name that it was asked for by.
+    fn compile_source(&self, source: &Source) -> Result<Vec<u8>> {
+        if source.headers().next().is_some() || !source.kernels().is_empty() {
+            let message = "this backend's compiler takes no headers in memory or template kernels";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        self.compile(source.text(), &Vec::from_iter(source.options().iter().map(String::as_str)))
+    }
 }

@@ -9,6 +9,7 @@ mod platform;
 pub mod process;
 mod registry;
 mod rust_kernel;
+mod source;
 mod transfer;
 
 pub use capability::{Capture, Compiler, Peer, VirtualMemory};
@@ -21,5 +22,6 @@ pub use launch::{Argument, Function, Grid};
 pub use platform::{DeviceInfo, Platform};
 pub use registry::Registry;
 pub use rust_kernel::{Parameter, RustKernel, RustParameter, RustParameters, ThreadBlock};
+pub use source::Source;
 pub use strex_desc::{Architecture, Description};
 pub use transfer::{Direction, Transfer};

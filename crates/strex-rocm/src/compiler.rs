@@ -9,9 +9,9 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use strex_desc::GfxTarget;
-use strex_driver::gpu::rtc::{Rtc, split_target};
+use strex_driver::gpu::rtc::{Backend, Rtc, split_target, with_options};
 use strex_driver::{Library, precompiled};
-use strex_platform::{Architecture, DeviceInfo, Error, ErrorKind, Result};
+use strex_platform::{Architecture, DeviceInfo, Error, ErrorKind, Result, Source};
 
 use crate::driver::folders;
 use crate::sys::{self, Comgr, ComgrVersion};
@@ -31,21 +31,25 @@ struct Hiprtc {
 ///
 /// The target is such as `gfx942`. Its features are ignored, and it overrides any in the options.
 pub fn compile(source: &str, options: &[&str], target: &str) -> Result<Vec<u8>> {
+    compile_source(&Source::new(source).with_options(options), target)
+}
+
+/// As [`compile`], for a source with headers in memory or template kernels.
+pub fn compile_source(source: &Source, target: &str) -> Result<Vec<u8>> {
     Hiprtc::get(None)?.compile(
         source,
-        &split_target(options, TARGET_FLAGS).1,
+        &split_target(source.options(), TARGET_FLAGS).1,
         &parse(target)?,
         None,
     )
 }
 
 pub(crate) fn compile_for_device(
-    source: &str,
-    options: &[&str],
+    source: &Source,
     device: &DeviceInfo,
     runtime_folder: &Path,
 ) -> Result<Vec<u8>> {
-    let (asked, rest) = split_target(options, TARGET_FLAGS);
+    let (asked, rest) = split_target(source.options(), TARGET_FLAGS);
     let target = match (asked, device.description.architecture().gfx()) {
         (Some(target), _) => parse(target)?,
         (None, Some(target)) => target.clone(),
@@ -60,7 +64,7 @@ pub(crate) fn compile_for_device(
         Err(reason)
             if matches!(reason.kind(), ErrorKind::Unsupported | ErrorKind::BrokenDriver) =>
         {
-            precompiled::instead(&reason, source, options, &[target.processor().to_owned()])
+            precompiled::instead(&reason, source, &[target.processor().to_owned()])
         }
         other => other,
     }
@@ -125,7 +129,7 @@ impl Hiprtc {
                 let target = target.ok().filter(|target| !target.is_generic());
                 processors.extend(target.map(|target| target.processor().to_owned()));
             }
-            let hiprtc = Self { rtc: Rtc::load(&library, &sys::RTC)?, processors };
+            let hiprtc = Self { rtc: Rtc::load(&library, &sys::RTC, Backend::Rocm)?, processors };
             if version < TRUSTED_COMGR {
                 hiprtc.try_out(library.path())?;
             }
@@ -135,11 +139,13 @@ impl Hiprtc {
 
     /// Fails if compiling an empty kernel would end the process.
     fn try_out(&self, path: &Path) -> Result<()> {
-        let options = [c"--offload-arch=gfx90a"];
+        let options = [c"--offload-arch=gfx90a".to_owned()];
         // SAFETY: every ROCm 6 knows that target. strex has not used the compiler yet, so none of its
         // threads is inside it, and the child's time limit covers a foreign one that is.
         let ended = unsafe {
-            trial::last_words(|| _ = self.rtc.run(c"extern \"C\" __global__ void k() {}", &options))
+            trial::last_words(|| {
+                _ = self.rtc.run(c"extern \"C\" __global__ void k() {}", &options, &[])
+            })
         };
         let path = path.display();
         let cause = match ended {
@@ -152,7 +158,7 @@ impl Hiprtc {
 
     fn compile(
         &self,
-        source: &str,
+        source: &Source,
         options: &[&str],
         target: &GfxTarget,
         native_wave: Option<u32>,
@@ -178,6 +184,6 @@ impl Hiprtc {
         let flag = format!("--offload-arch={processor}");
         let options = [&[flag.as_str(), "-std=c++17"], options].concat();
         // SAFETY: the only target in the options is one that the compiler knows.
-        unsafe { self.rtc.compile(source, &options, processor, wave_width) }
+        unsafe { self.rtc.compile(&with_options(source, &options), processor, wave_width, &[]) }
     }
 }

@@ -11,7 +11,7 @@ use strex_driver::gpu::{self, Context, DeviceId, Quirks, Sleep, Vendor, api};
 use strex_driver::{Failure, Library, Outcome, text};
 use strex_platform::{
     ContextHandle, Description, DeviceInfo, Direction, Error, ErrorKind, FunctionHandle, Grid,
-    ModuleHandle, Platform, Result, StreamHandle, Transfer,
+    ModuleHandle, Platform, Result, Source, StreamHandle, Transfer,
 };
 
 use crate::compiler;
@@ -262,8 +262,8 @@ unsafe impl Vendor for Hip {
         Err(Error::new(ErrorKind::InvalidArgument, message))
     }
 
-    fn compile(&self, device: &DeviceInfo, source: &str, options: &[&str]) -> Result<Vec<u8>> {
-        compiler::compile_for_device(source, options, device, &self.folder)
+    fn compile(&self, device: &DeviceInfo, source: &Source) -> Result<Vec<u8>> {
+        compiler::compile_for_device(source, device, &self.folder)
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 
 use strex_platform::{Platform, Result, process};
 
-pub use compiler::compile;
+pub use compiler::{compile, compile_source};
 
 /// The process's one `rocm` platform, which the first call loads and starts.
 ///

@@ -74,7 +74,9 @@ pub(crate) const GRAPHS: GraphNames = GraphNames {
 pub(crate) const RTC: RtcNames = RtcNames {
     create: "hiprtcCreateProgram",
     destroy: "hiprtcDestroyProgram",
+    add_name: "hiprtcAddNameExpression",
     compile: "hiprtcCompileProgram",
+    lowered_name: "hiprtcGetLoweredName",
     log_size: "hiprtcGetProgramLogSize",
     log: "hiprtcGetProgramLog",
     image_size: "hiprtcGetCodeSize",

@@ -10,8 +10,8 @@ use strex_host::program::{self, Program};
 use strex_platform::{
     Argument, Capture, Compiler, ContextHandle, DeviceInfo, Direction, EventHandle, EventKind,
     Events, Executor, Function, FunctionHandle, GraphHandle, Grid, Memory, MemoryInfo,
-    ModuleHandle, Modules, Peer, Platform, Priority, Result, RustKernel, StreamHandle, Streams,
-    Transfer, VirtualMemory,
+    ModuleHandle, Modules, Peer, Platform, Priority, Result, RustKernel, Source, StreamHandle,
+    Streams, Transfer, VirtualMemory,
 };
 
 use crate::address_space::Kind;
@@ -379,8 +379,12 @@ impl Peer for SimDevice {
 
 impl Compiler for SimDevice {
     fn compile(&self, source: &str, options: &[&str]) -> Result<Vec<u8>> {
+        self.compile_source(&Source::new(source).with_options(options))
+    }
+
+    fn compile_source(&self, source: &Source) -> Result<Vec<u8>> {
         // The compiler runs outside the lock.
-        let image = program::compile(source, options, self.wave_width);
+        let image = program::compile_source(source, self.wave_width);
         self.call(self.record(Call::Compile), |_, _| Ok(image?))
     }
 }

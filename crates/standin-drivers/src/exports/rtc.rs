@@ -113,6 +113,14 @@ exports! {
         // SAFETY: the caller gives that many options.
         unsafe { compile(Vendor::Amd, program, count, options) }
     }
+    fn nvrtcAddNameExpression(program: usize, name: Text) { compiler::add_name(program, name.get()?) }
+    fn nvrtcGetLoweredName(program: usize, name: Text, symbol: Out<*const c_char>) {
+        symbol.set(compiler::lowered_name(program, name.get()?)?)
+    }
+    fn hiprtcAddNameExpression(program: usize, name: Text) { compiler::add_name(program, name.get()?) }
+    fn hiprtcGetLoweredName(program: usize, name: Text, symbol: Out<*const c_char>) {
+        symbol.set(compiler::lowered_name(program, name.get()?)?)
+    }
     fn nvrtcDestroyProgram(program: &usize) { compiler::destroy(*program) }
     fn hiprtcDestroyProgram(program: &usize) { compiler::destroy(*program) }
 }

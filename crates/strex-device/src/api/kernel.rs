@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use strex_event::{Hub, release};
 use strex_platform::{
-    Error, ErrorKind, Function, Grid, ModuleHandle, Result, RustKernel, RustParameters,
+    Error, ErrorKind, Function, Grid, ModuleHandle, Result, RustKernel, RustParameters, Source,
     ThreadBlock, process,
 };
 
@@ -58,7 +58,7 @@ struct Entry {
 }
 
 impl Device {
-    /// Compiles and loads CUDA C++ with `extern "C"` kernels: by NVRTC, by hipRTC, or on the CPU by
+    /// Compiles and loads CUDA C++: by NVRTC, by hipRTC, or on the CPU by
     /// the system's C++ compiler. The result is cached on disk.
     ///
     /// A compile error carries the compiler's log.
@@ -68,8 +68,13 @@ impl Device {
 
     /// As [`compile`](Self::compile), with compiler options such as `-DTILE=16`.
     pub fn compile_with(&self, source: &str, options: &[&str]) -> Result<Module> {
+        self.compile_source(&Source::new(source).with_options(options))
+    }
+
+    /// As [`compile`](Self::compile), for a source with headers in memory or template kernels.
+    pub fn compile_source(&self, source: &Source) -> Result<Module> {
         let image = self.hub().call(|executor| match executor.compiler() {
-            Some(compiler) => compiler.compile(source, options),
+            Some(compiler) => compiler.compile_source(source),
             None => Err(Error::new(
                 ErrorKind::Unsupported,
                 format!("{} has no compiler", self.platform_name()),
@@ -116,6 +121,9 @@ impl Device {
 
 impl Module {
     /// The kernel of that name.
+    ///
+    /// A C++ kernel is named with its namespaces, as in `ops::scale`. A template's instance must
+    /// have been asked for with [`Source::with_kernel`].
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
         let Code { loaded, device } = &*self.0;
         // SAFETY: `loaded` keeps the module.

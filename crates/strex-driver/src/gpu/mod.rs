@@ -22,8 +22,8 @@ use std::fmt::Debug;
 
 pub use driver::start;
 use strex_platform::{
-    ContextHandle, DeviceInfo, ErrorKind, FunctionHandle, Grid, ModuleHandle, Result, StreamHandle,
-    Transfer,
+    ContextHandle, DeviceInfo, ErrorKind, FunctionHandle, Grid, ModuleHandle, Result, Source,
+    StreamHandle, Transfer,
 };
 
 use crate::{Failure, Outcome};
@@ -194,6 +194,6 @@ pub unsafe trait Vendor: Debug + Send + Sync + 'static {
         Ok(())
     }
 
-    /// As [`Compiler::compile`](strex_platform::Compiler::compile).
-    fn compile(&self, device: &DeviceInfo, source: &str, options: &[&str]) -> Result<Vec<u8>>;
+    /// As [`Compiler::compile_source`](strex_platform::Compiler::compile_source).
+    fn compile(&self, device: &DeviceInfo, source: &Source) -> Result<Vec<u8>>;
 }

@@ -3,9 +3,10 @@
 use std::ffi::{CString, c_void};
 
 use smallvec::SmallVec;
+use strex_compile::names;
 use strex_platform::{
     Argument, Compiler, Error, ErrorKind, Function, FunctionHandle, Grid, ModuleHandle, Modules,
-    Result, StreamHandle, process,
+    Result, Source, StreamHandle, process,
 };
 
 use super::Vendor;
@@ -26,6 +27,35 @@ fn aligned(image: &[u8]) -> Vec<u128> {
 }
 
 impl<V: Vendor> Device<V> {
+    /// The kernel with exactly that symbol, if there is one.
+    ///
+    /// # Safety
+    ///
+    /// The module is live.
+    unsafe fn function_at(&self, module: ModuleHandle, symbol: &str) -> Result<Option<Function>> {
+        let (Ok(symbol), mut handle) = (CString::new(symbol), FunctionHandle(0)) else {
+            return Ok(None);
+        };
+        // SAFETY: the caller gives a live module, and the pointers are to locals.
+        let sizes = self.binding.run(|core| unsafe {
+            core.function(&mut handle, module, symbol.as_ptr())?;
+            self.vendor().prepare(handle, &self.info)
+        });
+        match sizes {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            other => Ok(Some(Function::new(handle, other?))),
+        }
+    }
+
+    /// The symbols in a module's image that may be the C++ kernel of that name.
+    fn mangled(&self, module: ModuleHandle, name: &str) -> Vec<String> {
+        let images = self.images.lock();
+        let words = images.get(&module).into_iter().flatten();
+        let image: Vec<_> = words.flat_map(|word| word.to_ne_bytes()).collect();
+        drop(images);
+        names::symbols(&image, name).into_iter().map(str::to_owned).collect()
+    }
+
     #[cold]
     fn explain_launch(&self, error: Error, grid: &Grid) -> Error {
         if error.kind() != ErrorKind::InvalidArgument {
@@ -65,19 +95,16 @@ impl<V: Vendor> Modules for Device<V> {
     }
 
     unsafe fn function(&self, module: ModuleHandle, name: &str) -> Result<Function> {
-        let unknown = || {
-            let message = format!("the module has no kernel {name:?}; is it `extern \"C\"`?");
-            Error::new(ErrorKind::NotFound, message)
-        };
-        let (c_name, mut handle) = (CString::new(name).map_err(|_| unknown())?, FunctionHandle(0));
-        // SAFETY: the caller gives a live module, and the pointers are to locals.
-        let sizes = self.binding.run(|core| unsafe {
-            core.function(&mut handle, module, c_name.as_ptr())?;
-            self.vendor().prepare(handle, &self.info)
-        });
-        match sizes {
-            Err(error) if error.kind() == ErrorKind::NotFound => Err(unknown()),
-            other => Ok(Function::new(handle, other?)),
+        // SAFETY: the caller gives a live module.
+        let find = |symbol: &str| unsafe { self.function_at(module, symbol) };
+        if let Some(function) = find(name)? {
+            return Ok(function);
+        }
+        let symbols = self.mangled(module, name);
+        let found = symbols.iter().filter_map(|symbol| find(symbol).transpose());
+        match <[_; 1]>::try_from(found.collect::<Result<Vec<_>>>()?) {
+            Ok([function]) => Ok(function),
+            Err(_) => Err(names::unknown(name)),
         }
     }
 
@@ -104,8 +131,12 @@ impl<V: Vendor> Modules for Device<V> {
 
 impl<V: Vendor> Compiler for Device<V> {
     fn compile(&self, source: &str, options: &[&str]) -> Result<Vec<u8>> {
+        self.compile_source(&Source::new(source).with_options(options))
+    }
+
+    fn compile_source(&self, source: &Source) -> Result<Vec<u8>> {
         process::check()?;
-        self.vendor().compile(&self.info, source, options)
+        self.vendor().compile(&self.info, source)
     }
 }
 

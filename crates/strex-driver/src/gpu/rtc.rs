@@ -1,11 +1,13 @@
 //! Run-time compilers with the shape that NVRTC and hipRTC have in common.
 
 use std::ffi::{CStr, CString, c_char, c_int};
+use std::path::PathBuf;
 use std::ptr::null;
 
-use strex_compile::cache::{Cache, Key};
-use strex_compile::prelude;
-use strex_platform::{Error, ErrorKind, Result};
+pub use strex_compile::pipeline::Backend;
+use strex_compile::pipeline::{self, Target};
+use strex_compile::{names, prelude};
+use strex_platform::{Error, ErrorKind, Result, Source};
 
 use crate::{Library, Outcome, symbols, text};
 
@@ -24,7 +26,9 @@ symbols! {
             header_names: *const *const c_char
         );
         fn destroy(program: *mut Program);
+        fn add_name(program: Program, name: *const c_char);
         fn compile(program: Program, count: c_int, options: *const *const c_char);
+        fn lowered_name(program: Program, name: *const c_char, symbol: *mut *const c_char);
         fn log_size(program: Program, bytes: *mut usize);
         fn log(program: Program, text: *mut c_char);
         fn image_size(program: Program, bytes: *mut usize);
@@ -36,6 +40,7 @@ symbols! {
 #[derive(Debug)]
 pub struct Rtc {
     calls: RtcCalls,
+    backend: Backend,
     /// What tells this compiler from another in the cache. hipRTC's own version never changes.
     identity: String,
 }
@@ -46,36 +51,38 @@ impl Rtc {
     /// # Safety
     ///
     /// The library's symbols of these names have the signatures and meanings of [`RtcCalls`].
-    pub unsafe fn load(library: &Library, names: &RtcNames) -> Result<Self> {
+    pub unsafe fn load(library: &Library, names: &RtcNames, backend: Backend) -> Result<Self> {
         let path = library.path().canonicalize().unwrap_or_else(|_| library.path().to_owned());
         let file = path.metadata().ok().map(|file| (file.len(), file.modified().ok()));
         // SAFETY: the caller's promise.
         let calls = unsafe { RtcCalls::load(library, names) }?;
-        Ok(Self { calls, identity: format!("{path:?} {file:?}") })
+        Ok(Self { calls, backend, identity: format!("{path:?} {file:?}") })
     }
 
-    /// Compiles a source after the prelude. The options must select `target`.
+    /// Compiles a source in the dialect. Its options must select `target`. `toolkit` has the folders
+    /// of a CUDA toolkit's headers.
     ///
     /// # Safety
     ///
     /// The compiler survives these options: hipRTC crashes on a target that it does not know.
     pub unsafe fn compile(
         &self,
-        source: &str,
-        options: &[&str],
+        source: &Source,
         target: &str,
         wave_width: u32,
+        toolkit: &[PathBuf],
     ) -> Result<Vec<u8>> {
-        let source = prelude::prepend(source, wave_width)?;
-        let key = Key { compiler: &self.identity, target, options, source: &source };
-        Cache::from_env().get_or_compile(&key, || {
-            let options: Vec<_> = options.iter().copied().map(c_string).collect::<Result<_>>()?;
-            let options: Vec<_> = options.iter().map(CString::as_c_str).collect();
+        let (backend, compiler) = (self.backend, self.identity.as_str());
+        let described =
+            Target { backend, compiler, name: target, wave_width, toolkit, settings: &[] };
+        pipeline::compile(source, &described, |unit| {
+            let (options, kernels) = (c_strings(&unit.options)?, c_strings(source.kernels())?);
             // SAFETY: the caller's promise.
-            let (image, log) = unsafe { self.run(&c_string(&source)?, &options) };
+            let (image, log) = unsafe { self.run(&c_string(&unit.text)?, &options, &kernels) };
             let cause = match image {
-                Ok(image) if !image.is_empty() => {
+                Ok((mut image, symbols)) if !image.is_empty() => {
                     tracing::debug!(target, log, "compiled a kernel");
+                    names::append(&mut image, source.kernels(), &symbols);
                     return Ok(image);
                 }
                 Ok(_) => "these options give no image".to_owned(),
@@ -86,26 +93,42 @@ impl Rtc {
         })
     }
 
-    /// Gives the compiler a text as it is, past the cache. The results are the image and the log.
+    /// Gives the compiler a text as it is, past the cache. The results are the image with the symbol
+    /// of each of the kernels, and the log.
     ///
     /// # Safety
     ///
     /// As for [`compile`](Self::compile).
-    pub unsafe fn run(&self, source: &CStr, options: &[&CStr]) -> (Outcome<Vec<u8>>, String) {
+    pub unsafe fn run(
+        &self,
+        source: &CStr,
+        options: &[CString],
+        kernels: &[CString],
+    ) -> (Outcome<(Vec<u8>, Vec<String>)>, String) {
         let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
         let name = CString::new(prelude::FILE_NAME).unwrap_or_default();
         let (calls, mut program) = (&self.calls, 0);
-        // SAFETY: the strings outlive the program, which is used only while it is live.
+        // SAFETY: the strings outlive the program, which is used only while it is live. A symbol is a
+        // string that the program owns.
         unsafe {
             let created =
                 calls.create(&mut program, source.as_ptr(), name.as_ptr(), 0, null(), null());
             if let Err(failure) = created {
                 return (Err(failure), String::new());
             }
-            let compiled = calls.compile(program, options.len() as c_int, options.as_ptr());
+            let compiled = (kernels.iter())
+                .try_for_each(|kernel| calls.add_name(program, kernel.as_ptr()))
+                .and_then(|()| calls.compile(program, options.len() as c_int, options.as_ptr()));
             let log = self.read(program, RtcCalls::log_size, RtcCalls::log).unwrap_or_default();
-            let image =
-                compiled.and_then(|()| self.read(program, RtcCalls::image_size, RtcCalls::image));
+            let symbol = |kernel: &CString| {
+                let mut symbol = c"".as_ptr();
+                calls.lowered_name(program, kernel.as_ptr(), &mut symbol)?;
+                Ok(CStr::from_ptr(symbol).to_string_lossy().into_owned())
+            };
+            let image = compiled.and_then(|()| {
+                let image = self.read(program, RtcCalls::image_size, RtcCalls::image)?;
+                Ok((image, kernels.iter().map(symbol).collect::<Outcome<_>>()?))
+            });
             let _ = calls.destroy(&mut program);
             (image, text(&log))
         }
@@ -140,11 +163,25 @@ fn c_string(text: &str) -> Result<CString> {
     })
 }
 
+fn c_strings(texts: &[String]) -> Result<Vec<CString>> {
+    texts.iter().map(|text| c_string(text)).collect()
+}
+
+/// The same source with other options.
+pub fn with_options(source: &Source, options: &[&str]) -> Source {
+    let bare = Source::new(source.text()).with_options(options);
+    let named = source.kernels().iter().fold(bare, Source::with_kernel);
+    source.headers().fold(named, |source, (name, text)| source.with_header(name, text))
+}
+
 /// Splits off the options that choose a target, written `flag=value` or `flag value`, and gives the
 /// last value with the other options.
-pub fn split_target<'a>(options: &[&'a str], flags: &[&str]) -> (Option<&'a str>, Vec<&'a str>) {
+pub fn split_target<'a>(
+    options: &'a [impl AsRef<str>],
+    flags: &[&str],
+) -> (Option<&'a str>, Vec<&'a str>) {
     let (mut target, mut rest) = (None, Vec::new());
-    let mut options = options.iter().map(|option| option.trim()).filter(|o| !o.is_empty());
+    let mut options = options.iter().map(|option| option.as_ref().trim()).filter(|o| !o.is_empty());
     while let Some(option) = options.next() {
         match option.split_once(['=', ' ']) {
             Some((flag, value)) if flags.contains(&flag) => target = Some(value.trim()),

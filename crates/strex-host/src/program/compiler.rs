@@ -1,24 +1,24 @@
 //! Running the system's C++ compiler: preprocess, [translate](source::translate), then build.
 
-use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 
-use strex_compile::cache::{Cache, Key};
-use strex_compile::prelude;
-use strex_platform::{Error, ErrorKind, Result};
+use strex_compile::pipeline::{self, Backend, Target, Unit};
+use strex_compile::{precompiled, prelude};
+use strex_platform::{Error, ErrorKind, Result, Source};
 
 use super::{MAX_SHARED_BYTES, coroutine, image, source};
 
-const HEADERS: [(&str, &str); 3] = [
+const HEADERS: [(&str, &str); 4] = [
     ("strex_runtime.h", include_str!("include/runtime.h")),
+    ("strex_vectors.h", strex_compile::VECTORS),
     ("strex_device.h", include_str!("include/device.h")),
     ("strex_math.h", include_str!("include/math.h")),
 ];
 
-/// What a source may include. The empty ones name what is always there.
+/// What a source may include if it compiles only without the dialect. The empty ones name what is always there.
 const INCLUDABLE: [(&str, &str); 6] = [
     ("cuda_fp16.h", include_str!("include/half.h")),
     ("cuda_bf16.h", "#include <cuda_fp16.h>\n"),
@@ -60,6 +60,11 @@ const IGNORED: &str = "O O0 O1 O2 O3 Ofast G g w arch gpu-architecture offload-a
 /// The compiler is `CXX`, or else `c++`. The options may be `-D`, `-U`, `-I` and `-std`; those that
 /// only tune a GPU's code are ignored. The wave width is 32 or 64.
 pub fn compile(source: &str, options: &[&str], wave_width: u32) -> Result<Vec<u8>> {
+    compile_source(&Source::new(source).with_options(options), wave_width)
+}
+
+/// As [`compile`], for a source with headers in memory or template kernels.
+pub fn compile_source(source: &Source, wave_width: u32) -> Result<Vec<u8>> {
     if !coroutine::IS_SUPPORTED {
         let message = "the CPU runs C++ kernels only on Linux, on x86-64 and AArch64";
         return Err(Error::new(ErrorKind::Unsupported, message));
@@ -68,28 +73,34 @@ pub fn compile(source: &str, options: &[&str], wave_width: u32) -> Result<Vec<u8
         let message = format!("a wave has 32 or 64 threads, not {wave_width}");
         return Err(Error::new(ErrorKind::InvalidArgument, message));
     }
-    let mut text = format!(
-        "#undef _FORTIFY_SOURCE\n#define STREX_WAVE_WIDTH {wave_width}\n\
-         #define STREX_MAX_SHARED_BYTES {MAX_SHARED_BYTES}\n"
-    );
-    text.extend(HEADERS.map(|(name, header)| format!("#line 1 \"{name}\"\n{header}")));
-    text += &prelude::prepend(source, wave_width)?;
-
-    let options = translate_options(options)?;
-    let frame_limit = format!("-Wframe-larger-than={}", coroutine::STACK_BYTES / 2);
-    let mut flags = [&FLAGS[..], image::cpu_flags(), &[&frame_limit]].concat();
-    flags.extend(options.iter().map(String::as_str));
-
     let compiler = Compiler::system()?;
     // The code that shapes an image is part of the key, so no change to it can meet a stale entry.
-    let recipe = [include_str!("compiler.rs"), include_str!("source.rs"), INCLUDABLE[0].1].concat();
-    let key = Key {
+    let code = [include_str!("compiler.rs"), include_str!("source.rs"), INCLUDABLE[0].1];
+    let recipe = [code.concat(), HEADERS.map(|(_, header)| header).concat()].concat();
+    let target = Target {
+        backend: Backend::Host,
         compiler: &format!("{compiler:?}{recipe}"),
-        target: &image::header(),
-        options: &flags,
-        source: &text,
+        name: &image::header(),
+        wave_width,
+        toolkit: &[],
+        settings: &compiler.arguments,
     };
-    Cache::from_env().get_or_compile(&key, || image::wrap(&compiler.build(source, &text, &flags)?))
+    pipeline::compile(source, &target, |unit| {
+        image::wrap(&compiler.build(source, unit, wave_width)?)
+    })
+}
+
+/// As [`compile_source`], or with no compiler the image in `STREX_PRECOMPILED_DIR`.
+pub(crate) fn compile_for_device(source: &Source, wave_width: u32) -> Result<Vec<u8>> {
+    compile_source(source, wave_width).or_else(|error| match error.kind() {
+        ErrorKind::Unsupported => precompiled::instead(&error, source, &image::targets(wave_width)),
+        _ => Err(error),
+    })
+}
+
+/// The target under which an image for this CPU is stored in a folder of precompiled kernels.
+pub fn target(wave_width: u32) -> String {
+    image::targets(wave_width).swap_remove(0)
 }
 
 fn is_for_preprocessor(option: &str) -> bool {
@@ -134,7 +145,7 @@ fn translate_options(options: &[&str]) -> Result<Vec<String>> {
 #[derive(Debug)]
 struct Compiler {
     program: PathBuf,
-    arguments: Vec<OsString>,
+    arguments: Vec<String>,
     version: String,
 }
 
@@ -179,21 +190,36 @@ impl Compiler {
         Ok((String::from_utf8_lossy(&output.stdout).into_owned(), log))
     }
 
-    fn build(&self, source: &str, text: &str, flags: &[&str]) -> Result<Vec<u8>> {
+    fn build(&self, source: &Source, unit: &Unit, wave_width: u32) -> Result<Vec<u8>> {
+        let mut text = format!(
+            "#undef _FORTIFY_SOURCE\n#define STREX_WAVE_WIDTH {wave_width}\n\
+             #define STREX_MAX_SHARED_BYTES {MAX_SHARED_BYTES}\n"
+        );
+        text.extend(HEADERS.map(|(name, header)| format!("#line 1 \"{name}\"\n{header}")));
+        text += &unit.text;
+        text += &source::instantiate(source.kernels());
+
+        let options = translate_options(&Vec::from_iter(unit.options.iter().map(String::as_str)))?;
+        let frame_limit = format!("-Wframe-larger-than={}", coroutine::STACK_BYTES / 2);
+        let mut flags = [&FLAGS[..], image::cpu_flags(), &[&frame_limit]].concat();
+        flags.extend(options.iter().map(String::as_str));
+
         let scratch = tempfile::tempdir().map_err(super::scratch_error)?;
         let folder = std::path::absolute(scratch.path()).map_err(super::scratch_error)?;
         let write = |name: &str, text: &str| {
             fs::write(folder.join(name), text).map_err(super::scratch_error)
         };
-        INCLUDABLE.iter().try_for_each(|(name, header)| write(name, header))?;
-        write("whole.cc", text)?;
+        if !unit.has_dialect {
+            INCLUDABLE.iter().try_for_each(|(name, header)| write(name, header))?;
+        }
+        write("whole.cc", &text)?;
         // This step stays in the caller's folder, which `-I` paths are relative to.
         let (preprocessed, _) = self.run(|command| {
-            command.arg("-I").arg(&folder).args(flags).arg("-E").arg(folder.join("whole.cc"))
+            command.arg("-I").arg(&folder).args(&flags).arg("-E").arg(folder.join("whole.cc"))
         })?;
-        write("plain.ii", &source::translate(&preprocessed))?;
+        write("plain.ii", &source::translate(&preprocessed, source.kernels(), unit.has_dialect))?;
         // The log quotes lines from the file that the line markers name.
-        write(prelude::FILE_NAME, source)?;
+        write(prelude::FILE_NAME, source.text())?;
         let flags = flags.iter().filter(|flag| !is_for_preprocessor(flag));
         let (_, log) = self.run(|command| {
             command

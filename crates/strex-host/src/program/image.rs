@@ -42,6 +42,11 @@ pub(super) fn header() -> String {
     header_for(levels()[0].0)
 }
 
+/// The names of the precompiled images that this CPU runs, the best first.
+pub(super) fn targets(wave_width: u32) -> Vec<String> {
+    levels().iter().map(|(level, _)| format!("host{VERSION}-{level}-wave{wave_width}")).collect()
+}
+
 pub(super) fn wrap(library: &[u8]) -> Result<Vec<u8>> {
     let message = match runs_code_when_loaded(library) {
         Some(false) => return Ok([header().as_bytes(), library].concat()),

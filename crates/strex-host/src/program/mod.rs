@@ -13,8 +13,10 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-pub use compiler::compile;
+pub(crate) use compiler::compile_for_device;
+pub use compiler::{compile, compile_source, target};
 use native::Native;
+use strex_compile::names;
 use strex_platform::{Error, ErrorKind, Grid, Parameter, Result, RustKernel};
 
 pub(crate) const MAX_THREADS: u32 = 1024;
@@ -57,13 +59,12 @@ impl Program {
     }
 
     pub(crate) fn find(&self, name: &str) -> Result<&Kernel> {
+        let canonical = names::canonical(name);
         let answers =
-            |kernel: &&Kernel| kernel.name() == name || matches!(kernel.0.code, Code::Rust(_));
+            |kernel: &&Kernel| kernel.name() == canonical || matches!(kernel.0.code, Code::Rust(_));
         self.0.iter().find(answers).ok_or_else(|| {
             let known = self.0.iter().map(Kernel::name).collect::<Vec<_>>();
-            let message = format!(
-                "there is no kernel {name:?}; the module's extern \"C\" kernels are {known:?}"
-            );
+            let message = format!("{}. Its kernels are {known:?}", names::unknown(name));
             Error::new(ErrorKind::NotFound, message)
         })
     }

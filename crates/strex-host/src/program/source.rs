@@ -4,8 +4,10 @@
 //! break, so the compiler's log keeps the user's line numbers. Text that is not understood is left
 //! for the compiler to reject.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt::Write;
+
+use strex_compile::names;
 
 /// The symbol of the table of kernels that [`translate`] appends.
 pub(super) const TABLE: &str = "__strex_kernels";
@@ -14,10 +16,20 @@ pub(super) const TABLE: &str = "__strex_kernels";
 const SPECIFIERS: [&str; 4] = ["__attribute__", "__attribute", "alignas", "decltype"];
 
 /// A kernel that names one of these never gains from an inlined loop over its threads.
-const COOPERATIVE: [&str; 4] = ["__sync", "__shfl", "strex_shfl", "strex_wave"];
+const COOPERATIVE: [&str; 5] = ["__sync", "__shfl", "__strex_shfl", "strex_shfl", "strex_wave"];
 
-/// Plain C++ for the same program, with a table of its `extern "C"` kernels.
-pub(super) fn translate(source: &str) -> String {
+/// What follows a source to instantiate kernels by their names, in which macros are still expanded.
+pub(super) fn instantiate(kernels: &[String]) -> String {
+    let line = |(index, name): (usize, &String)| {
+        let name = name.trim().trim_start_matches('&');
+        format!("\n#line 1 \"{name}\"\nconstexpr auto __strex_instance{index} = &{name};\n")
+    };
+    kernels.iter().enumerate().map(line).collect()
+}
+
+/// Plain C++ for the same program, with a table of kernels: the `extern "C"` ones, those that were
+/// given to [`instantiate`] and, `with_cpp`, each other one whose name is not overloaded.
+pub(super) fn translate(source: &str, instances: &[String], with_cpp: bool) -> String {
     let mut pass = Pass { tokens: tokenize(source), ..Pass::default() };
     pass.scan();
     pass.edits.sort_by_key(|&(index, _)| index);
@@ -31,11 +43,20 @@ pub(super) fn translate(source: &str) -> String {
             copied = start + token.len();
         }
     }
-    let (rest, entries) = (&source[copied..], pass.entries);
+    let (rest, mut entries) = (&source[copied..], pass.entries);
+    for (index, name) in instances.iter().enumerate() {
+        entries += &entry(&format!("__strex_instance{index}"), true, &names::canonical(name));
+    }
+    let cpp = pass.cpp_entries.into_values().filter(|_| with_cpp);
+    entries.extend(cpp.flatten());
     format!(
         "{text}{rest}\n# 1 \"strex_kernels\"\nextern \"C\" __attribute__((visibility(\"default\"))) \
          const __strex::Entry {TABLE}[] = {{\n{entries}{{}}}};\n"
     )
+}
+
+fn entry(address: &str, by_row: bool, name: &str) -> String {
+    format!("__strex::entry<{address}, {by_row}>(\"{name}\"),\n")
 }
 
 fn is_word(c: char) -> bool {
@@ -98,6 +119,8 @@ struct Pass<'a> {
     c_names: HashSet<String>,
     edits: Vec<(usize, String)>,
     entries: String,
+    /// For each name of a C++ kernel, its entry, or none if the name is a template or is overloaded.
+    cpp_entries: BTreeMap<String, Option<String>>,
 }
 
 impl<'a> Pass<'a> {
@@ -148,7 +171,7 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// Adds the kernel to the table if this is the definition of an `extern "C"` one, and then gives
+    /// Adds the kernel to the table if this is its definition. For an `extern "C"` one, it then gives
     /// the specifier that keeps the compiler from emitting a copy that nothing calls.
     fn kernel(&mut self, marker: usize) -> Option<&'static str> {
         let mut open = self.find(marker, &["("])?;
@@ -164,17 +187,28 @@ impl<'a> Pass<'a> {
                 _ => {}
             }
         }
-        let path = format!("{path}::{name}");
+        let mut first = open - 1;
+        while first >= 3 && self.tokens[first - 2..first] == [":", ":"] {
+            first -= 3;
+        }
+        let path = format!("{path}::{}", self.tokens[first..open].concat());
         if (is_c || head.contains(&"\"C\"")) && !head.contains(&"template") {
             self.c_names.insert(path.clone());
         }
         let body = self.find(self.after_group(open)?, &["{", ";"])?;
-        if self.at(body) != "{" || !self.c_names.remove(&path) {
+        if self.at(body) != "{" {
             return None;
         }
         let cooperates = |token: &&str| COOPERATIVE.iter().any(|start| token.starts_with(start));
         let by_row = !self.tokens[body..self.after_group(body)?].iter().any(cooperates);
-        let _ = writeln!(self.entries, "__strex::entry<&{path}, {by_row}>(\"{name}\"),");
+        if !self.c_names.remove(&path) {
+            let is_member = self.scopes.iter().any(|scope| matches!(scope, Scope::Other));
+            let is_plain = !is_member && !head.contains(&"template");
+            let own = is_plain.then(|| entry(&format!("&{path}"), by_row, &path[2..]));
+            self.cpp_entries.entry(path).and_modify(|other| *other = None).or_insert(own);
+            return None;
+        }
+        self.entries += &entry(&format!("&{path}"), by_row, name);
         (!head.contains(&"inline")).then_some("inline")
     }
 
@@ -215,19 +249,24 @@ mod tests {
     fn kernels(source: &str) -> Vec<String> {
         let path =
             |line: &str| Some(line.strip_prefix("__strex::entry<&")?.split_once(',')?.0.into());
-        translate(source).lines().filter_map(path).collect()
+        translate(source, &[], true).lines().filter_map(path).collect()
     }
 
     #[test]
-    fn only_definitions_with_c_linkage_are_kernels() {
+    fn definitions_are_kernels_unless_they_are_templates_or_overloaded() {
         let source = r#"
             extern "C" __global__ void later(int); __global__ void later(int) {}
             extern "C" __global__ void undefined(int);
             __global__ void mangled() {}
             template <class T> __global__ void generic(T) {}
+            __global__ void twice(int) {} __global__ void twice(float) {}
+            namespace n { __global__ void outside(); } __global__ void n::outside() {}
             namespace a::b { namespace { extern "C" { void __global__ __attribute__((x(1))) in() {} } } }
             extern "C" { extern "C++" { __global__ void nested() {} } }"#;
-        assert_eq!(kernels(source), ["::later", "::a::b::in"]);
+        assert_eq!(
+            kernels(source),
+            ["::later", "::a::b::in", "::mangled", "::n::outside", "::nested"]
+        );
     }
 
     #[test]
@@ -243,7 +282,7 @@ mod tests {
         let source = "namespace é {\nextern __shared__ alignas(16) float\ns[][2];\nextern \"C\" __global__ \
                       void k(int a) {\n__shared__ alignas(8) int b[2]; R\"(a)\"; '\\''; } }";
         for (end, _) in source.char_indices() {
-            let text = translate(&source[..end]);
+            let text = translate(&source[..end], &[], true);
             let (kept, _) = text.split_once("\n# 1 \"strex_kernels\"").unwrap();
             assert_eq!(kept.matches('\n').count(), source[..end].matches('\n').count());
         }

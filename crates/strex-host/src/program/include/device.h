@@ -1,4 +1,4 @@
-// CUDA's qualifiers, vector types, barriers, wave functions and atomics.
+// CUDA's qualifiers, barriers, wave functions and atomics.
 // `__global__` and `__shared__` are left for source.rs, which rewrites them after preprocessing.
 
 #define __device__
@@ -12,28 +12,6 @@
 // To a C++ compiler these would also promise that no other thread writes during a barrier.
 #define __restrict__
 #define __restrict
-
-#define STREX_VECTORS(name, T)                                                           \
-  struct name##1 { T x; };                                                               \
-  struct alignas(2 * sizeof(T)) name##2 { T x, y; };                                     \
-  struct alignas(sizeof(T) > 4 ? 16 : 4 * sizeof(T)) name##4 { T x, y, z, w; };          \
-  STREX_FN name##1 make_##name##1(T x) { return {x}; }                                   \
-  STREX_FN name##2 make_##name##2(T x, T y) { return {x, y}; }                           \
-  STREX_FN name##3 make_##name##3(T x, T y, T z) { return {x, y, z}; }                   \
-  STREX_FN name##4 make_##name##4(T x, T y, T z, T w) { return {x, y, z, w}; }
-#define STREX_ALL_VECTORS(name, T) struct name##3 { T x, y, z; }; STREX_VECTORS(name, T)
-STREX_VECTORS(uint, unsigned)
-STREX_ALL_VECTORS(char, signed char)
-STREX_ALL_VECTORS(uchar, unsigned char)
-STREX_ALL_VECTORS(short, short)
-STREX_ALL_VECTORS(ushort, unsigned short)
-STREX_ALL_VECTORS(int, int)
-STREX_ALL_VECTORS(long, long)
-STREX_ALL_VECTORS(ulong, unsigned long)
-STREX_ALL_VECTORS(longlong, long long)
-STREX_ALL_VECTORS(ulonglong, unsigned long long)
-STREX_ALL_VECTORS(float, float)
-STREX_ALL_VECTORS(double, double)
 
 namespace __strex {
 

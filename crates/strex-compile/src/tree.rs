@@ -1,0 +1,62 @@
+//! Headers from memory, written to a temporary folder so that every compiler finds them alike.
+
+use std::path::{Component, Path, PathBuf};
+use std::{fs, io};
+
+use strex_platform::{Error, ErrorKind, Result};
+use tempfile::TempDir;
+
+use crate::includes::normalize;
+
+/// A folder of headers, which is removed when it is dropped.
+#[derive(Debug)]
+pub(crate) struct Tree {
+    /// The folder to search.
+    pub(crate) root: PathBuf,
+    _scratch: TempDir,
+}
+
+/// Refuses a header's name that is not a relative path, or that `#include` could not spell.
+pub(crate) fn check(name: &str) -> Result<()> {
+    let path = normalize(name.as_ref());
+    let is_foreign = |c: char| c.is_control() || c == '"' || c == '\\';
+    if path.is_absolute() || path.file_name().is_none() || name.contains(is_foreign) {
+        let message =
+            format!("a header's name is a relative path such as `ops/sum.cuh`, not {name:?}");
+        return Err(Error::new(ErrorKind::InvalidArgument, message));
+    }
+    Ok(())
+}
+
+impl Tree {
+    /// Writes headers whose names have passed [`check`].
+    pub(crate) fn write<S: AsRef<str>>(headers: impl Iterator<Item = (S, S)>) -> Result<Self> {
+        let headers: Vec<_> =
+            headers.map(|(name, text)| (normalize(name.as_ref().as_ref()), text)).collect();
+        Self::write_all(&headers).map_err(|error| {
+            let folder = std::env::temp_dir();
+            let message = format!(
+                "cannot write a kernel's headers in {} (TMPDIR): {error}",
+                folder.display()
+            );
+            Error::new(ErrorKind::Driver, message)
+        })
+    }
+
+    fn write_all(headers: &[(PathBuf, impl AsRef<str>)]) -> io::Result<Self> {
+        let scratch = TempDir::with_prefix("strex-headers-")?;
+        // The root lies deep enough for a name such as `../common.h` to stay inside.
+        let climb = |path: &Path| path.components().filter(|c| *c == Component::ParentDir).count();
+        let depth = headers.iter().map(|(path, _)| climb(path)).max().unwrap_or(0);
+        let root = std::path::absolute(scratch.path())?.join("_/".repeat(depth + 1));
+        fs::create_dir_all(&root)?;
+        for (name, text) in headers {
+            let path = root.join(name);
+            fs::create_dir_all(path.parent().unwrap_or(&root))?;
+            // The directive keeps this folder's random name out of logs and images.
+            let text = text.as_ref().trim_start_matches('\u{feff}');
+            fs::write(path, format!("#line 1 \"{}\"\n{text}\n", name.display()))?;
+        }
+        Ok(Self { root, _scratch: scratch })
+    }
+}
