@@ -70,6 +70,9 @@ template <bool condition, class T = int> using If = typename Enable<condition, T
 // Keeps an argument out of template deduction, so that it converts as it would in CUDA.
 template <class T> using Given = If<sizeof(T) != 0, T>;
 
+template <class A, class B> constexpr bool is_same = false;
+template <class T> constexpr bool is_same<T, T> = true;
+
 template <class T> constexpr bool is_integer = false;
 #define STREX_INTEGER(T) template <> inline constexpr bool is_integer<T> = true;
 STREX_INTEGER(bool) STREX_INTEGER(char) STREX_INTEGER(signed char) STREX_INTEGER(unsigned char)

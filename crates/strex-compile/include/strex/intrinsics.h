@@ -18,15 +18,6 @@ STREX_API long long llmax(long long a, long long b) { return a > b ? a : b; }
 STREX_API unsigned long long ullmin(unsigned long long a, unsigned long long b) { return a < b ? a : b; }
 STREX_API unsigned long long ullmax(unsigned long long a, unsigned long long b) { return a > b ? a : b; }
 
-#ifdef STREX_ROCM
-// For two different types, HIP would convert both to int.
-#define STREX_MIXED_EXTREME(name)                                                           \
-  template <class A, class B, __strex::If<__strex::is_number<A> && __strex::is_number<B> && !__is_same(A, B)> = 0> \
-  STREX_INLINE auto name(A a, B b) { return name(decltype(a + b)(a), decltype(a + b)(b)); }
-STREX_MIXED_EXTREME(min)
-STREX_MIXED_EXTREME(max)
-#endif
-
 STREX_API unsigned __funnelshift_lc(unsigned low, unsigned high, unsigned shift) {
   return shift < 32 ? __funnelshift_l(low, high, shift) : low;
 }

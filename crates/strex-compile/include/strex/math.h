@@ -91,7 +91,7 @@ STREX_ON_FLOAT(remquo, (T x, T y, int* n, None...), (x, y, n))
 
 // The overloads for float of CUDA's own additions to C. They take nothing but a float.
 #define STREX_FLOAT_OVERLOAD(name) \
-  template <class T, __strex::If<__is_same(T, float)> = 0> STREX_INLINE float name(T x) { return name##f(x); }
+  template <class T, __strex::If<__strex::is_same<T, float>> = 0> STREX_INLINE float name(T x) { return name##f(x); }
 STREX_FLOAT_OVERLOAD(rsqrt) STREX_FLOAT_OVERLOAD(rcbrt) STREX_FLOAT_OVERLOAD(sinpi) STREX_FLOAT_OVERLOAD(cospi)
 STREX_FLOAT_OVERLOAD(erfcx) STREX_FLOAT_OVERLOAD(erfinv) STREX_FLOAT_OVERLOAD(erfcinv)
 STREX_FLOAT_OVERLOAD(normcdf) STREX_FLOAT_OVERLOAD(normcdfinv)

@@ -202,7 +202,8 @@ STREX_ATOMIC_ADD(STREX_H2, unsigned)
 #define STREX_STORE_AS(name, T, Word) \
   STREX_API void name(T* address, T value) { name((Word*)address, __strex::recast<Word>(value)); }
 #define STREX_SHUFFLE_AS(name, T)                                                                 \
-  STREX_API T name(unsigned mask, T value, int n, int width = 32) {                               \
+  template <class V, __strex::If<__strex::is_same<V, T>> = 0>                                     \
+  STREX_INLINE T name(unsigned mask, V value, int n, int width = 32) {                            \
     return __strex::by_words(value, [=](unsigned word) { return name(mask, word, n, width); });   \
   }
 #define STREX_MOVES(T, Word)                                                                      \
