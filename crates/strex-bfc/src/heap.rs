@@ -13,16 +13,24 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use crate::bins::Bins;
 use crate::lanes::Lanes;
 use crate::nodes::{Id, NIL, Node, Nodes, State};
-use crate::{Block, FreeError, GRANULE, MAX_BYTES, Request, Stats, Tag};
+use crate::{Block, FreeError, GRANULE, Lane, MAX_BYTES, Options, Policy, Request, Stats, Tag};
 
+/// How many badly aligned holes the tight policy looks at before it goes on to ones that must fit.
+const ALIGNMENT_PROBES: usize = 32;
+
+/// The half of an allocator that hands out blocks and takes them back.
 #[derive(Debug)]
-pub(crate) struct Heap<T> {
+pub struct Heap<T> {
     pub(crate) nodes: Nodes<T>,
     /// The idle holes and, until lanes are kept apart, all others too.
     common: Box<Bins>,
     pub(crate) lanes: Lanes,
     /// The running figures; those that take a search are left zero.
     pub(crate) stats: Stats,
+    /// The limit, in whole granules or pages, and at most `MAX_BYTES`.
+    pub(crate) ceiling: u64,
+    /// What searches pass to `search`.
+    pub(crate) probes: usize,
     /// With pages, where the mapped memory ends.
     frontier: u64,
     /// The hole that ends there, or `NIL`. It really goes on into the unmapped range, so it counts as
@@ -37,13 +45,22 @@ impl<T: Tag> Heap<T> {
     /// A tag of no size has one value, the idle default, so lanes compile away.
     pub(crate) const TAGGED: bool = size_of::<T>() != 0;
 
-    pub(crate) fn new(waste_cap: u64) -> Self {
+    pub(crate) fn new(options: &Options, ceiling: u64) -> Self {
         static OWNERS: AtomicU32 = AtomicU32::new(0);
+        let is_tight = options.policy == Policy::Tight;
+        let waste_cap = match options.fragmentation_fraction {
+            _ if is_tight => GRANULE,
+            fraction if fraction > 0.0 => ((fraction * options.limit as f64) as u64).max(1),
+            _ => 128 << 20,
+        };
+        let limit_bytes = Some(options.limit).filter(|&limit| limit != u64::MAX);
         Self {
             nodes: Nodes::new(),
             common: Bins::new(),
             lanes: Lanes::default(),
-            stats: Stats::default(),
+            stats: Stats { limit_bytes, ..Stats::default() },
+            ceiling,
+            probes: if is_tight { ALIGNMENT_PROBES } else { usize::MAX },
             frontier: 0,
             tail: NIL,
             waste_cap,
@@ -105,6 +122,31 @@ impl<T: Tag> Heap<T> {
     pub(crate) fn holes(&self, lane: State) -> impl Iterator<Item = Id> {
         let holes = self.bins(lane).iter(&self.nodes).chain([self.tail]);
         holes.filter(move |&id| self.nodes[id].state == lane)
+    }
+
+    /// The idle holes of at least `least` bytes, a power of two: the tail, then about the largest first.
+    pub(crate) fn large_idle_holes(&self, least: u64) -> impl Iterator<Item = Id> {
+        let from = |size, address| {
+            Some(self.common.first_from(&self.nodes, size, address)).filter(|&id| id != NIL)
+        };
+        let binned = (least.ilog2()..=MAX_BYTES.ilog2()).rev().flat_map(move |power| {
+            let next = move |&id: &Id| from(self.nodes[id].size, self.nodes[id].address + GRANULE);
+            std::iter::successors(from(1 << power, 0), next)
+                .take_while(move |&id| self.nodes[id].size < 2 << power)
+        });
+        std::iter::once(self.tail).chain(binned).filter(|&id| self.nodes[id].state == State::IDLE)
+    }
+
+    /// As [`Allocator::take`](crate::Allocator::take).
+    #[inline(always)]
+    pub fn take(&mut self, request: Request, lane: Lane) -> Option<(Block, T)> {
+        let lane = self.ready_lane(lane);
+        self.carve_if_any(self.find(request, lane, self.probes), request)
+    }
+
+    #[inline(always)]
+    pub(crate) fn carve_if_any(&mut self, hole: Id, request: Request) -> Option<(Block, T)> {
+        if hole == NIL { None } else { Some(self.carve(hole, request)) }
     }
 
     /// The best hole that is idle or in `lane`, or `NIL`. See `search` for `probes`.
@@ -217,23 +259,59 @@ impl<T: Tag> Heap<T> {
         rest
     }
 
+    /// Cuts a stretch out of an unfiled node. Gives the stretch, which is held, and what is left below
+    /// and above it. The lowest part keeps the node.
+    pub(crate) fn cut(&mut self, id: Id, address: u64, size: u64) -> (Id, [Option<Id>; 2]) {
+        let offset = address - self.nodes[id].address;
+        let middle = if offset > 0 { self.split(id, offset) } else { id };
+        let above = (self.nodes[middle].size > size).then(|| self.split(middle, size));
+        self.nodes[middle].state = State::HELD;
+        (middle, [(offset > 0).then_some(id), above])
+    }
+
+    /// Holds a stretch of a hole.
+    pub(crate) fn hold(&mut self, hole: Id, address: u64, size: u64) -> Id {
+        let lane = self.unfile(hole);
+        let (held, rest) = self.cut(hole, address, size);
+        rest.into_iter().flatten().for_each(|hole| self.file(hole, lane));
+        held
+    }
+
+    /// Makes a held node a hole in its tag's lane, and gives the hole that it becomes part of.
+    pub(crate) fn restore(&mut self, id: Id) -> Id {
+        let lane = self.lane_of(self.nodes[id].tag.lane());
+        if lane != State::IDLE {
+            raise(&mut self.lanes.idle_from, self.nodes[id].end());
+        }
+        self.coalesce(id, lane)
+    }
+
+    /// Checks that a block is live, counts it as freed, and gives its node.
     #[inline(always)]
-    pub(crate) fn free(&mut self, block: Block, mut tag: T) -> Result<(), FreeError> {
+    pub(crate) fn end_life(&mut self, block: Block) -> Result<Id, FreeError> {
         let Some(id) = self.nodes.lookup(block.node).filter(|_| block.owner == self.owner) else {
             return Err(FreeError::Foreign(block.address));
         };
-        let Node { size: requested, prev, next, state, .. } = self.nodes[id];
-        let Block { address, size, serial, .. } = block;
-        if state.0 != serial.get() {
+        let Node { size: requested, state, .. } = self.nodes[id];
+        if state.0 != block.serial.get() {
             return Err(FreeError::AlreadyFreed(block.address));
         }
+        self.stats.frees += 1;
+        self.stats.requested_bytes -= requested;
+        self.stats.in_use_bytes -= block.size;
+        Ok(id)
+    }
+
+    /// As [`Allocator::free_tagged`](crate::Allocator::free_tagged).
+    #[inline(always)]
+    pub fn free(&mut self, block: Block, mut tag: T) -> Result<(), FreeError> {
+        let id = self.end_life(block)?;
+        let Node { prev, next, .. } = self.nodes[id];
+        let Block { address, size, .. } = block;
         let lane = self.lane_of(tag.lane());
         if Self::TAGGED && lane != State::IDLE {
             raise(&mut self.lanes.idle_from, address + size);
         }
-        self.stats.frees += 1;
-        self.stats.requested_bytes -= requested;
-        self.stats.in_use_bytes -= size;
 
         // The usual cases, in which a neighbour in the same lane grows in place or none is free.
         let (below, above) = (self.nodes[prev].state, self.nodes[next].state);
@@ -313,13 +391,10 @@ impl<T: Tag> Heap<T> {
         (edge, body)
     }
 
-    /// Forgets a span that has one node, idle or a gap.
+    /// Forgets a span that has one node, held or a gap.
     pub(crate) fn remove_span(&mut self, edge: Id) {
         let body = self.nodes[edge].next;
-        if self.nodes[body].state.is_free() {
-            self.unfile(body);
-            self.nodes[body].tag = T::default();
-        }
+        self.nodes[body].tag = T::default();
         self.nodes.retire(body);
         self.nodes.retire(edge);
     }
@@ -336,20 +411,6 @@ impl<T: Tag> Heap<T> {
                 self.file(id, lane);
             }
         }
-    }
-
-    /// Counts a region or a mapping that the source gave.
-    pub(crate) fn acquired(&mut self, bytes: u64) {
-        let stats = &mut self.stats;
-        stats.segments += 1;
-        stats.reserved_bytes += bytes;
-        stats.peak_reserved_bytes = stats.peak_reserved_bytes.max(stats.reserved_bytes);
-    }
-
-    /// Counts a region or a mapping that the source took back.
-    pub(crate) fn released(&mut self, bytes: u64) {
-        self.stats.segments -= 1;
-        self.stats.reserved_bytes -= bytes;
     }
 }
 

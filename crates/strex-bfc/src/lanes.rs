@@ -1,4 +1,6 @@
-//! Holes whose tags are not idle: one set of bins for mixed tags, and one for each stream.
+//! Busy memory, which is free but has a tag that is not idle. There is one *lane* for each stream, and
+//! one for tags of several streams. A lane keeps merged holes in bins, and unmerged blocks in a
+//! [queue](crate::queue).
 //!
 //! While only one stream has been seen, every free neighbour merges, and its holes share the idle
 //! ones' bins, so placement and speed are those of an untagged allocator.
@@ -10,8 +12,9 @@ use std::ops::{Index, IndexMut};
 
 use crate::bins::Bins;
 use crate::heap::Heap;
-use crate::nodes::{Id, State};
-use crate::{Lane, Tag};
+use crate::nodes::{Id, NIL, State};
+use crate::queue::Queue;
+use crate::{Block, GRANULE, Lane, Request, Tag};
 
 const MAX_STREAM: u32 = 65_535;
 
@@ -27,9 +30,10 @@ const VISITS_EARNED: u64 = 64;
 #[derive(Debug)]
 pub(crate) struct BusyLane {
     pub(crate) bins: Box<Bins>,
+    pub(crate) queue: Queue,
     lane: Lane,
-    /// `Lanes::seams` when its holes last merged with their idle neighbours.
-    fused_at: u64,
+    /// `Lanes::merges_put_off` when its holes last merged with their idle neighbours.
+    merged_at: u64,
 }
 
 #[derive(Debug, Default)]
@@ -38,16 +42,18 @@ pub(crate) struct Lanes {
     busy: Vec<BusyLane>,
     /// By stream id; `IDLE` for a stream without a lane.
     of_stream: Vec<State>,
+    pub(crate) queued_bytes: u64,
     pub(crate) apart: bool,
     /// The only stream so far, until lanes are kept apart.
     sole: Option<u32>,
     /// No block above this address has been freed with work pending since all holes were last idle.
     pub(crate) idle_from: u64,
     /// Counts the merges that were put off.
-    seams: u64,
-    /// `seams` when all holes last merged.
-    fused_at: u64,
-    /// Holes that the last sweep visited in vain, less what `settle_if_due` has earned since.
+    merges_put_off: u64,
+    /// `merges_put_off` when all holes last merged.
+    merged_at: u64,
+    /// Spaces out the runs of `settle_if_due`, which goes ahead only when this is zero. A run sets it
+    /// to the number of holes that stayed busy, and each later call or allocation lowers it.
     debt: u64,
     /// The number of allocations when `debt` was last updated.
     debt_at: u64,
@@ -57,19 +63,21 @@ impl Lanes {
     /// Whether a merge of two lanes is put off.
     #[inline]
     pub(crate) fn keep_apart(&mut self) -> bool {
-        self.seams += u64::from(self.apart);
+        self.merges_put_off += u64::from(self.apart);
         self.apart
     }
 
     fn add(&mut self, lane: Lane) -> State {
-        self.busy.push(BusyLane { bins: Bins::new(), lane, fused_at: 0 });
+        self.busy.push(BusyLane { bins: Bins::new(), queue: Queue::default(), lane, merged_at: 0 });
         State(self.busy.len() as u64)
     }
 
     /// Finds a lane for a stream. `occupied` is not empty, though its bins may be.
     fn assign(&mut self, stream: u32, occupied: State) -> State {
-        let reusable =
-            |&index: &usize| self.busy[index].bins.is_empty() && index as u64 + 1 != occupied.0;
+        let reusable = |&index: &usize| {
+            let BusyLane { bins, queue, .. } = &self.busy[index];
+            bins.is_empty() && queue.nodes().len() == 0 && index as u64 + 1 != occupied.0
+        };
         let state = match (LANES_KEPT..self.busy.len()).find(reusable) {
             None => self.add(Lane::Stream(stream)),
             Some(index) => {
@@ -83,6 +91,10 @@ impl Lanes {
         self.of_stream.resize(self.of_stream.len().max(stream as usize + 1), State::IDLE);
         self.of_stream[stream as usize] = state;
         state
+    }
+
+    pub(crate) fn queues(&self) -> impl Iterator<Item = &Queue> {
+        self.busy.iter().map(|lane| &lane.queue)
     }
 
     pub(crate) fn name(&self, state: State) -> Lane {
@@ -161,7 +173,7 @@ impl<T: Tag> Heap<T> {
     /// memory, such as a pool's untouched end, behind a busy hole.
     #[cold]
     fn part_lanes(&mut self) {
-        let holes: Vec<Id> = self.pending().collect();
+        let holes: Vec<Id> = self.busy_holes().collect();
         for &id in &holes {
             self.unfile(id);
         }
@@ -172,7 +184,7 @@ impl<T: Tag> Heap<T> {
                 let idle = if busy == 0 { id } else { self.split(id, busy) };
                 self.nodes[idle].tag = T::default();
                 self.file(idle, State::IDLE);
-                self.lanes.seams += 1;
+                self.lanes.merges_put_off += 1;
             }
             if busy > 0 {
                 self.file(id, FIRST);
@@ -185,14 +197,25 @@ impl<T: Tag> Heap<T> {
     }
 
     /// The holes that are not idle.
-    pub(crate) fn pending(&self) -> impl Iterator<Item = Id> {
+    pub(crate) fn busy_holes(&self) -> impl Iterator<Item = Id> {
         let first = if self.lanes.apart { State::MIXED } else { FIRST };
         let lanes = self.all_lanes().filter(move |&lane| lane >= first && self.lanes.idle_from > 0);
         lanes.flat_map(|lane| self.holes(lane))
     }
 
-    pub(crate) fn settle(&mut self, mut prune: impl FnMut(&mut T)) {
-        let mut holes: Vec<Id> = self.pending().collect();
+    /// The join of the tags of all busy memory, if there is any.
+    pub fn pending(&self) -> Option<T> {
+        let queued = self.lanes.queues().flat_map(Queue::nodes);
+        let mut tags = self.busy_holes().chain(queued).map(|id| &self.nodes[id].tag);
+        let mut joined = tags.next()?.clone();
+        tags.for_each(|tag| joined.join(tag));
+        Some(joined)
+    }
+
+    /// As [`Allocator::settle`](crate::Allocator::settle).
+    pub fn settle(&mut self, mut prune: impl FnMut(&mut T)) {
+        let still_queued = self.settle_queues(&mut prune);
+        let mut holes: Vec<Id> = self.busy_holes().collect();
         // With one stream, finding those meant passing the idle holes too.
         let shared = !self.lanes.apart && !holes.is_empty();
         let visited = holes.len() + if shared { self.holes(State::IDLE).count() } else { 0 };
@@ -206,32 +229,49 @@ impl<T: Tag> Heap<T> {
             }
             moved
         });
-        self.lanes.debt = (visited - holes.len()) as u64;
+        self.lanes.debt = (visited - holes.len() + still_queued) as u64;
         self.lanes.debt_at = self.stats.allocations;
-        if self.pending().next().is_none() {
+        if self.busy_holes().next().is_none() {
             self.lanes.idle_from = 0;
         }
         // Merging retires nodes, so it waits until each has been visited.
         for id in holes {
             if self.nodes[id].state.is_free() {
                 let lane = self.nodes[id].state;
-                let id = self.fuse(id, |other| other == lane);
+                let id = self.merge_run(id, |other| other == lane);
                 self.unfile(id);
                 self.coalesce(id, lane);
             }
         }
     }
 
-    /// Whether the calls and allocations since the last sweep have paid for another.
-    pub(crate) fn settling_is_due(&mut self) -> bool {
+    pub(crate) fn settle_if_due(&mut self, prune: impl FnMut(&mut T)) -> bool {
         let lanes = &mut self.lanes;
         let earned = (self.stats.allocations - lanes.debt_at + 1).saturating_mul(VISITS_EARNED);
         (lanes.debt, lanes.debt_at) = (lanes.debt.saturating_sub(earned), self.stats.allocations);
-        lanes.debt == 0
+        let is_due = lanes.debt == 0;
+        if is_due {
+            self.settle(prune);
+        }
+        is_due
+    }
+
+    pub(crate) fn take_any(&mut self, request: Request) -> Option<(Block, T)> {
+        let hole = self.any_hole(request);
+        self.carve_if_any(hole, request)
+    }
+
+    /// The best hole of any lane, or `NIL`.
+    pub(crate) fn any_hole(&mut self, request: Request) -> Id {
+        let hole = self.search(request, self.all_lanes(), self.probes);
+        if hole == NIL && (self.merge_all() || request.align > GRANULE) {
+            return self.search(request, self.all_lanes(), usize::MAX);
+        }
+        hole
     }
 
     /// Merges a hole with the run of holes around it whose lanes `accept` allows.
-    pub(crate) fn fuse(&mut self, mut id: Id, accept: impl Fn(State) -> bool) -> Id {
+    pub(crate) fn merge_run(&mut self, mut id: Id, accept: impl Fn(State) -> bool) -> Id {
         let joins =
             |heap: &Self, id: Id| heap.nodes[id].state.is_free() && accept(heap.nodes[id].state);
         while joins(self, self.nodes[id].prev) {
@@ -249,30 +289,30 @@ impl<T: Tag> Heap<T> {
     }
 
     /// Merges a lane's holes with their idle neighbours. Says whether any might have merged.
-    pub(crate) fn fuse_ready(&mut self, lane: State) -> bool {
-        if lane == State::IDLE || self.lanes[lane].fused_at == self.lanes.seams {
+    pub(crate) fn merge_with_idle(&mut self, lane: State) -> bool {
+        if lane == State::IDLE || self.lanes[lane].merged_at == self.lanes.merges_put_off {
             return false;
         }
-        self.lanes[lane].fused_at = self.lanes.seams;
+        self.lanes[lane].merged_at = self.lanes.merges_put_off;
         let holes = self.holes(lane).collect();
-        self.fuse_each(holes, |other| other == lane || other == State::IDLE);
+        self.merge_each(holes, |other| other == lane || other == State::IDLE);
         true
     }
 
     /// Does every merge that was put off. Says whether there might have been any.
-    pub(crate) fn fuse_all(&mut self) -> bool {
-        if self.lanes.fused_at == self.lanes.seams {
+    pub(crate) fn merge_all(&mut self) -> bool {
+        if self.lanes.merged_at == self.lanes.merges_put_off {
             return false;
         }
-        self.lanes.fused_at = self.lanes.seams;
-        self.fuse_each(self.pending().collect(), |_| true);
+        self.lanes.merged_at = self.lanes.merges_put_off;
+        self.merge_each(self.busy_holes().collect(), |_| true);
         true
     }
 
-    fn fuse_each(&mut self, holes: Vec<Id>, accept: impl Fn(State) -> bool) {
+    fn merge_each(&mut self, holes: Vec<Id>, accept: impl Fn(State) -> bool) {
         for id in holes {
             if self.nodes[id].state.is_free() {
-                self.fuse(id, &accept);
+                self.merge_run(id, &accept);
             }
         }
     }

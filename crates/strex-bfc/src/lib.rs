@@ -6,15 +6,19 @@ mod bins;
 mod block;
 mod crowd;
 mod error;
+mod gaps;
 mod heap;
 mod lanes;
+mod lock;
 mod nodes;
 mod options;
 mod pages;
+mod queue;
 mod regions;
 mod shared;
 mod source;
 mod stats;
+mod supply;
 mod tag;
 
 pub use address_source::{AddressSource, Traffic};
@@ -26,6 +30,15 @@ pub use shared::{Guard, SharedAllocator};
 pub use source::{Source, SourceError};
 pub use stats::Stats;
 pub use tag::{Lane, Tag};
+
+/// An allocator in two halves, so that a pool can lock them apart and never makes a hit or a free wait
+/// for a driver. This is for `strex-device`, which pins this crate's version.
+#[doc(hidden)]
+pub mod halves {
+    pub use crate::heap::Heap;
+    pub use crate::lock::{Lock, Locked, Pauses};
+    pub use crate::supply::{Holder, Supply};
+}
 
 /// Every block's address and size is a multiple of this many bytes.
 pub const GRANULE: u64 = 256;

@@ -33,6 +33,8 @@ impl State {
     pub(crate) const GAP: Self = Self(1 << 30);
     /// The empty node at the start of a span, `NIL`, or an unused node.
     pub(crate) const EDGE: Self = Self(Self::GAP.0 + 1);
+    /// Free, but hidden from searches and merges: it is in a queue, or part of a call to the source.
+    pub(crate) const HELD: Self = Self(Self::GAP.0 + 2);
     pub(crate) const LIVE_BIT: NonZeroU64 = NonZeroU64::new(1 << 63).unwrap();
 
     #[inline]
@@ -52,7 +54,7 @@ pub(crate) struct Node<T> {
     pub(crate) size: u64,
     pub(crate) prev: Id,
     pub(crate) next: Id,
-    /// The default unless the node is free.
+    /// The default unless the node is free or held.
     pub(crate) tag: T,
 }
 
@@ -137,12 +139,6 @@ impl<T> Nodes<T> {
     pub(crate) fn link(&mut self, low: Id, high: Id) {
         self[low].next = high;
         self[high].prev = low;
-    }
-
-    /// The nodes that follow `id` in its span.
-    pub(crate) fn after(&self, id: Id) -> impl Iterator<Item = Id> {
-        std::iter::successors(Some(self[id].next), |&id| Some(self[id].next))
-            .take_while(|&id| id != NIL)
     }
 }
 

@@ -1,5 +1,8 @@
 //! An allocator's figures.
 
+use crate::heap::Heap;
+use crate::{Request, Tag};
+
 /// An allocator's figures at one moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -43,5 +46,62 @@ impl Stats {
     /// Blocks handed out and not yet freed.
     pub fn live_blocks(&self) -> u64 {
         self.allocations - self.frees
+    }
+}
+
+impl<T: Tag> Heap<T> {
+    /// As [`Allocator::stats`](crate::Allocator::stats).
+    pub fn stats(&self) -> Stats {
+        let largest = self.all_lanes().map(|lane| self.bins(lane).largest(&self.nodes)).max();
+        let merged: u64 = self.busy_holes().map(|id| self.nodes[id].size).sum();
+        Stats {
+            pending_bytes: merged + self.lanes.queued_bytes,
+            largest_free_bytes: largest.unwrap_or(0).max(self.nodes[self.tail].size),
+            ..self.stats
+        }
+    }
+
+    /// The figures that take no search. Those that do are zero.
+    #[inline]
+    pub fn running(&self) -> &Stats {
+        &self.stats
+    }
+
+    /// As [`Allocator::reset_peaks`](crate::Allocator::reset_peaks).
+    pub fn reset_peaks(&mut self) {
+        let stats = &mut self.stats;
+        stats.peak_requested_bytes = stats.requested_bytes;
+        stats.peak_in_use_bytes = stats.in_use_bytes;
+        stats.peak_reserved_bytes = stats.reserved_bytes;
+        stats.largest_block_bytes = 0;
+    }
+
+    /// Whether the request and the live blocks together are within the limit.
+    pub fn has_room_for(&self, request: Request) -> bool {
+        self.stats.in_use_bytes + request.need() <= self.ceiling
+    }
+
+    /// What the limit leaves beside the live blocks and the queued ones.
+    pub fn spare_bytes(&self) -> u64 {
+        self.ceiling - self.stats.in_use_bytes - self.lanes.queued_bytes
+    }
+
+    /// How much more the limit lets it reserve.
+    pub(crate) fn room(&self) -> u64 {
+        self.ceiling - self.stats.reserved_bytes
+    }
+
+    /// Counts a region or a mapping that the source gave.
+    pub(crate) fn acquired(&mut self, bytes: u64) {
+        let stats = &mut self.stats;
+        stats.segments += 1;
+        stats.reserved_bytes += bytes;
+        stats.peak_reserved_bytes = stats.peak_reserved_bytes.max(stats.reserved_bytes);
+    }
+
+    /// Counts a region or a mapping that the source took back.
+    pub(crate) fn released(&mut self, bytes: u64) {
+        self.stats.segments -= 1;
+        self.stats.reserved_bytes -= bytes;
     }
 }

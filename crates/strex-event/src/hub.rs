@@ -45,6 +45,10 @@ impl Hub {
         self.fault.get().map_or(Ok(()), |fault| Err(fault.clone()))
     }
 
+    pub(crate) fn is_lost(&self) -> bool {
+        self.fault.get().is_some()
+    }
+
     /// Calls the driver unless [`check`](Self::check) fails, and keeps a fault for all later callers.
     #[inline]
     pub fn call<T>(&self, call: impl FnOnce(&dyn Executor) -> Result<T>) -> Result<T> {

@@ -6,17 +6,18 @@
 //! in the order of their stamps. Nothing joins the thread, so a callback may drop any handle.
 
 use std::cell::Cell;
+use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
 use strex_platform::{Error, ErrorKind, Result, process};
 
-use crate::queue::Queue;
 use crate::timeline::Waiter;
 use crate::{Stamp, Timeline};
 
@@ -39,33 +40,39 @@ struct Entry {
     callback: Box<dyn FnOnce(Result<()>) + Send>,
 }
 
-struct Callbacks {
-    queue: Queue<Entry>,
-    /// The callbacks that are queued or running.
-    unfinished: AtomicUsize,
+/// A timeline's side of its thread. Dropping it closes the channel, which ends the thread.
+#[derive(Default)]
+pub(crate) struct Manager {
+    /// Absent until the first callback starts the thread.
+    sender: Mutex<Option<Sender<Entry>>>,
+    /// The number of callbacks that are queued or running.
+    unfinished: Arc<AtomicUsize>,
 }
 
-/// A timeline's side of its thread.
-#[derive(Default)]
-pub(crate) struct Manager(Mutex<Option<Arc<Callbacks>>>);
+/// The thread's side.
+struct Callbacks {
+    receiver: Receiver<Entry>,
+    /// What has been received, in the order of the stamps, and of arrival among equal ones.
+    waiting: VecDeque<Entry>,
+    unfinished: Arc<AtomicUsize>,
+}
 
 impl Manager {
-    fn start(&self) -> Result<Arc<Callbacks>> {
-        let mut started = self.0.lock();
-        if let Some(callbacks) = &*started {
-            return Ok(callbacks.clone());
-        }
-        let callbacks =
-            Arc::new(Callbacks { queue: Queue::new(), unfinished: AtomicUsize::new(0) });
-        let theirs = callbacks.clone();
-        process::spawn("strex-events", move || theirs.serve())?;
-        Ok(started.insert(callbacks).clone())
-    }
-
-    pub(crate) fn close(&mut self) {
-        if let Some(callbacks) = self.0.get_mut() {
-            callbacks.queue.close();
-        }
+    fn send(&self, entry: Entry) -> Result<()> {
+        let mut started = self.sender.lock();
+        let sender = match &mut *started {
+            Some(sender) => sender,
+            absent => {
+                let (sender, receiver) = crossbeam_channel::unbounded();
+                let (waiting, unfinished) = (VecDeque::new(), self.unfinished.clone());
+                let callbacks = Callbacks { receiver, waiting, unfinished };
+                process::spawn("strex-events", move || callbacks.serve())?;
+                absent.insert(sender)
+            }
+        };
+        self.unfinished.fetch_add(1, Relaxed);
+        sender.send(entry).expect("the thread keeps its receiver until the sender is dropped");
+        Ok(())
     }
 }
 
@@ -85,17 +92,12 @@ impl Timeline {
             return Err(Error::new(ErrorKind::InvalidArgument, "the stamp is another timeline's"));
         }
         self.covering(stamp, Waiter::Thread)?;
-        let callbacks = self.manager.start()?;
-        let entry = Entry { timeline: self.clone(), stamp, callback: Box::new(callback) };
-        callbacks.unfinished.fetch_add(1, Relaxed);
-        callbacks.queue.push(stamp.bits(), entry);
-        Ok(())
+        self.manager.send(Entry { timeline: self.clone(), stamp, callback: Box::new(callback) })
     }
 
     /// Whether a callback is queued or running.
     pub fn has_callbacks(&self) -> bool {
-        let started = self.manager.0.lock();
-        started.as_ref().is_some_and(|callbacks| callbacks.unfinished.load(Acquire) > 0)
+        self.manager.unfinished.load(Acquire) > 0
     }
 
     /// Blocks until `stamp`, one of this timeline's, is complete and the callbacks up to it have
@@ -103,7 +105,7 @@ impl Timeline {
     pub fn synchronize(self: &Arc<Self>, stamp: Stamp) -> Result<()> {
         stamp.wait()?;
         if self.has_callbacks() && !in_callback() {
-            let (unrun, ran) = mpsc::channel::<()>();
+            let (unrun, ran) = crossbeam_channel::bounded::<()>(0);
             self.then(stamp, move |_| drop(unrun))?;
             ran.iter().for_each(drop);
         }
@@ -112,22 +114,20 @@ impl Timeline {
 }
 
 impl Callbacks {
-    fn serve(&self) {
+    fn serve(mut self) {
         IS_MANAGER.set(true);
-        while let Some((timeline, stamp)) =
-            self.queue.wait(|entry| (entry.timeline.clone(), entry.stamp))
-        {
-            let outcome = process::delay_exit(|| await_oldest_mark(&timeline, stamp));
-            drop(timeline);
+        while let Some(Entry { timeline, stamp, .. }) = self.wait_for_first() {
+            let outcome = process::delay_exit(|| await_oldest_mark(timeline, *stamp));
             if process::check().is_err() {
-                return;
+                // Dropping the callbacks would run users' destructors in the middle of the exit.
+                return std::mem::forget(self);
             }
-            while let Some(entry) = self.queue.pop_if(|entry| entry.stamp.is_complete()) {
+            while let Some(entry) = self.pop_if(Stamp::is_complete) {
                 self.run(entry, Ok(()));
             }
             // One failure goes to one callback. If it lasts, the next round fails the next.
             if let Err(error) = outcome
-                && let Some(entry) = self.queue.pop_if(|_| true)
+                && let Some(entry) = self.pop_if(|_| true)
             {
                 self.run(entry, Err(error));
             }
@@ -138,8 +138,30 @@ impl Callbacks {
         }
     }
 
+    /// Parks until there is a callback, and gives the earliest. Gives `None` once the timeline is gone.
+    fn wait_for_first(&mut self) -> Option<&Entry> {
+        if self.waiting.is_empty() {
+            self.waiting.push_back(self.receiver.recv().ok()?);
+        }
+        self.first()
+    }
+
+    fn first(&mut self) -> Option<&Entry> {
+        for entry in self.receiver.try_iter().take(self.receiver.len()) {
+            let place =
+                self.waiting.partition_point(|held| held.stamp.bits() <= entry.stamp.bits());
+            self.waiting.insert(place, entry);
+        }
+        self.waiting.front()
+    }
+
+    fn pop_if(&mut self, ready: impl FnOnce(Stamp) -> bool) -> Option<Entry> {
+        if ready(self.first()?.stamp) { self.waiting.pop_front() } else { None }
+    }
+
     fn run(&self, Entry { timeline, callback, .. }: Entry, outcome: Result<()>) {
-        // The callback may hold the device's last handle, whose drop expects to be the timeline's.
+        // The callback may drop the device's last handle. That must end the timeline too, so this
+        // reference to it goes first.
         drop(timeline);
         // It may also call the driver, so the exit waits for it or else keeps it from starting.
         let call = || {

@@ -137,31 +137,38 @@ impl Timeline {
     fn follow_others(&self, stamps: &Stamps) -> Result<bool> {
         process::check()?;
         let mut waited = false;
-        for stamp in stamps.iter() {
-            if stamp.timeline() == self.id
-                || stamp.is_complete()
-                || self.state.lock().clock.covers(stamp)
+        for stamp in stamps.pending(|stamp| stamp.timeline() != self.id) {
+            if !self.state.lock().clock.covers(stamp)
+                && let Some(producer) = slots::pending(stamp)
             {
-                continue;
-            }
-            let Some(producer) = slots::pending(stamp) else { continue };
-            // A wait for a lost device's event could lose this device too.
-            producer.hub.check()?;
-            if !self.hub.is_sibling_of(&producer.hub) {
-                producer.wait(stamp)?;
-            } else if let Some(mark) = producer.covering(stamp, Waiter::Stream)? {
-                // SAFETY: the event is this platform's and lives as long as `mark`, and a timeline's
-                // stream is never captured.
-                self.hub.call(|driver| unsafe { driver.wait_event(self.handle, mark.event) })?;
-                let clock = &mut self.state.lock().clock;
-                clock.insert(mark.stamp);
-                let others = mark.clock.iter().filter(|stamp| stamp.timeline() != self.id);
-                others.for_each(|stamp| clock.insert(stamp));
-                clock.prune();
-                waited = true;
+                waited |= self.follow_one(&producer, stamp)?;
             }
         }
         Ok(waited)
+    }
+
+    /// Says whether it queued a wait.
+    fn follow_one(&self, producer: &Self, stamp: Stamp) -> Result<bool> {
+        if !self.hub.is_sibling_of(&producer.hub) {
+            return producer.wait(stamp).map(|()| false);
+        }
+        let Some(mark) = producer.covering(stamp, Waiter::Stream)? else { return Ok(false) };
+        // A wait for a lost device's event could lose this device too. A query finds that out first.
+        if !Arc::ptr_eq(&self.hub, &producer.hub) && mark.query()? {
+            return Ok(false);
+        }
+        // SAFETY: the event is this platform's and lives as long as `mark`, and a timeline's stream is
+        // never captured.
+        self.hub.call(|driver| unsafe { driver.wait_event(self.handle, mark.event) })?;
+        let clock = &mut self.state.lock().clock;
+        clock.join(&mark.clock);
+        clock.insert(mark.stamp);
+        clock.retain(|stamp| stamp.timeline() != self.id && !stamp.is_complete());
+        Ok(true)
+    }
+
+    pub(crate) fn is_lost(&self) -> bool {
+        self.hub.is_lost()
     }
 
     /// The other timelines' operations that the next operation here follows.
@@ -169,8 +176,10 @@ impl Timeline {
         self.state.lock().clock.clone()
     }
 
-    /// A function that prunes a set of stamps and, if the next operation here needs no wait for
-    /// what is left, replaces it with one stamp of this timeline.
+    /// A function that simplifies sets of stamps for this timeline's use.
+    ///
+    /// It drops the stamps that are complete. If this timeline already follows all the others, it
+    /// replaces them with one stamp of its own.
     pub fn absorber(&self) -> impl Fn(&mut Stamps) + use<> {
         let clock = self.clock();
         // The waits in `clock` are queued, so an operation that is numbered now follows them.
@@ -303,7 +312,6 @@ impl Drop for Timeline {
         if process::check().is_err() {
             return;
         }
-        self.manager.close();
         let marked = self.state.get_mut().marks.back().filter(|mark| mark.stamp == last);
         if !last.is_complete() {
             release("waiting for a stream's work", || match marked {

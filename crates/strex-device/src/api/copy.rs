@@ -176,14 +176,16 @@ impl Stream {
         }
         // Drivers repeat at most four bytes, so upload a short run and keep doubling it.
         let run = value.repeat((4096 / value.len()).clamp(1, bytes / value.len()));
-        let part = |offset, most| {
-            ViewMut::<u8>::new(destination.storage, destination.span.part(offset, most))
-        };
-        self.upload_into(part(0, run.len()), &run)?;
-        let mut filled = run.len();
-        while filled < bytes {
-            let next = filled.min(bytes - filled);
-            self.copy(part(filled, next), part(0, next).0)?;
+        let mut operation = self.begin(uses[0], Kind::Copy)?;
+        // SAFETY: the run is no longer than the view.
+        unsafe { operation.upload(address, &run) }?;
+        let mut filled = run.len() as u64;
+        while filled < bytes as u64 {
+            let next = filled.min(bytes as u64 - filled);
+            let transfer =
+                Transfer::new(Direction::DeviceToDevice, address + filled, address, next);
+            // SAFETY: both sides lie in the view, and apart.
+            operation.queue(|executor, stream| unsafe { executor.copy(stream, &transfer) })?;
             filled += next;
         }
         Ok(())

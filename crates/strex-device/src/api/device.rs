@@ -6,7 +6,7 @@ use std::sync::Arc;
 use strex_event::{Hub, Timeline};
 use strex_platform::{DeviceInfo, MemoryInfo, Priority, Result, process};
 
-use crate::memory::{Card, PinnedPool, Pool};
+use crate::memory::{Card, DevicePool, PinnedPool};
 use crate::order::Work;
 use crate::setup::Config;
 use crate::{MemoryStats, Settings, scope};
@@ -21,7 +21,7 @@ pub struct Device(Arc<Shared>);
 /// The fields drop in this order, so work ends before its memory goes.
 struct Shared {
     work: Work,
-    pool: Pool,
+    pool: Arc<DevicePool>,
     pinned: Arc<PinnedPool>,
     hub: Arc<Hub>,
     card: Arc<Card>,
@@ -35,7 +35,7 @@ impl Device {
         let card = Card::of(&config);
         Ok(Self(Arc::new(Shared {
             work: Work::new(Timeline::new(&hub, Priority::Normal)?),
-            pool: Pool::new(&config, &hub, &card)?,
+            pool: DevicePool::open(&config, &hub, &card)?,
             pinned: PinnedPool::of(&config),
             hub,
             card,
@@ -86,16 +86,16 @@ impl Device {
 
     /// The allocator's figures. This asks no driver.
     ///
-    /// A dropped buffer is *pending* until its work is known to be complete. If that work is on
-    /// another stream than the one that allocated it, it also counts towards the peaks until then.
-    /// The pending bytes include any idle memory that such a block has merged with.
+    /// A dropped buffer is *pending* until its work is known to be complete. The pending bytes include
+    /// any idle memory that such a block has merged with.
     pub fn memory_stats(&self) -> MemoryStats {
         process::check().map_or_else(|_| MemoryStats::default(), |()| self.pool().stats())
     }
 
     /// The figures of the pinned pool, which the platform's devices on this NUMA node share.
     pub fn pinned_stats(&self) -> MemoryStats {
-        process::check().map_or_else(|_| MemoryStats::default(), |()| self.pinned_pool().stats())
+        process::check()
+            .map_or_else(|_| MemoryStats::default(), |()| self.pinned_pool().pool.stats())
     }
 
     /// Lowers the peaks in [`memory_stats`](Self::memory_stats) to the present figures.
@@ -110,9 +110,11 @@ impl Device {
     /// It first waits for the work on dropped buffers.
     pub fn trim(&self) -> Result<u64> {
         self.hub().check()?;
-        let bytes = self.pool().trim()?;
-        self.pinned_pool().trim()?;
-        self.work().reap();
+        // A dropped kernel may own buffers.
+        self.work().sweep();
+        let bytes = self.pool().trim(true)?;
+        self.pinned_pool().pool.trim(false)?;
+        self.work().sweep();
         Ok(bytes)
     }
 
@@ -135,8 +137,14 @@ impl Device {
         Arc::ptr_eq(&self.0.card, &other.0.card)
     }
 
-    pub(crate) fn config(&self) -> &Config {
-        &self.0.config
+    pub(crate) fn card(&self) -> &Card {
+        &self.0.card
+    }
+
+    /// A function that gives a handle for as long as there is another.
+    pub(crate) fn downgrade(&self) -> impl Fn() -> Option<Self> + use<> {
+        let weak = Arc::downgrade(&self.0);
+        move || weak.upgrade().map(Self)
     }
 
     #[inline]
@@ -150,12 +158,31 @@ impl Device {
     }
 
     #[inline]
-    pub(crate) fn pool(&self) -> &Pool {
+    pub(crate) fn pool(&self) -> &DevicePool {
         &self.0.pool
     }
 
     pub(crate) fn pinned_pool(&self) -> &PinnedPool {
         &self.0.pinned
+    }
+}
+
+impl Drop for Device {
+    #[inline]
+    fn drop(&mut self) {
+        // Each live block has one handle. If there is no other, dropped kernels may own them all.
+        if self.work().is_watched()
+            && process::check().is_ok()
+            && Arc::strong_count(&self.0) as u64 - 1 <= self.pool().live_blocks()
+        {
+            self.release_retired();
+        }
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        let _ = process::delay_exit(|| self.work.all().outlast().and_then(|()| self.pool.close()));
     }
 }
 

@@ -80,7 +80,7 @@ impl Drop for Graph {
     fn drop(&mut self) {
         if process::check().is_ok() {
             let last = self.replays.access.lock().before(true).clone();
-            self.replays.device.work().retire(last, self.executable.clone());
+            self.replays.device.retire(last, self.executable.clone());
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use strex_event::{Hub, release};
 use strex_platform::{
@@ -37,8 +38,7 @@ impl Drop for Code {
     fn drop(&mut self) {
         // Launches do not stamp their module. It waits for all of the device's work instead.
         if process::check().is_ok() {
-            let work = self.device.work();
-            work.retire(work.all(), self.loaded.clone());
+            self.device.retire(self.device.work().all(), self.loaded.clone());
         }
     }
 }
@@ -100,6 +100,9 @@ impl Device {
         name: &str,
         function: impl Fn(ThreadBlock, P) + Send + Sync + 'static,
     ) -> Result<Kernel> {
+        if needs_drop(&function) {
+            self.work().has_owning_kernels.store(true, Relaxed);
+        }
         let handle =
             self.hub().call(|executor| executor.load_rust_kernel(RustKernel::new(function)))?;
         self.module(handle).kernel(name)
@@ -112,6 +115,10 @@ impl Device {
             device: self.clone(),
         }))
     }
+}
+
+fn needs_drop<T>(_: &T) -> bool {
+    std::mem::needs_drop::<T>()
 }
 
 impl Module {

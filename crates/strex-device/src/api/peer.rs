@@ -1,7 +1,13 @@
 //! Working with another card or platform: opening memory to it, and copying to and from it.
 
-use strex_platform::Result;
+use std::slice;
 
+use strex_platform::Direction::{DeviceToHost, HostToDevice};
+use strex_platform::{Result, Transfer};
+
+use crate::api::pinned::await_host_turn;
+use crate::api::staging::host_vec;
+use crate::memory::{PIECE, SHORT_BACKLOG};
 use crate::order::Kind;
 use crate::{Device, Stream, View, ViewMut};
 
@@ -56,24 +62,23 @@ impl Stream {
         let writer =
             if destination.storage.is_pinned { reader.clone() } else { stream_for(destination) };
         writer.check_live()?;
-        let on_cards = !destination.storage.is_pinned && !source.storage.is_pinned;
-        let siblings = writer.device.hub().is_sibling_of(reader.device.hub());
+        let are_siblings = writer.device.hub().is_sibling_of(reader.device.hub());
         if writer.direction(destination, source).is_some() {
             writer.copy(ViewMut(destination), source)?;
-        } else if !(on_cards && siblings && writer.copy_from_peer(destination, source)?) {
-            let chunk = reader.device.pinned_pool().chunk();
-            for offset in (0..source.len()).step_by(chunk) {
-                let to =
-                    ViewMut::<u8>::new(destination.storage, destination.span.part(offset, chunk));
-                let from = View::<u8>::new(source.storage, source.span.part(offset, chunk));
-                if on_cards && siblings {
-                    let mut staged = reader.device.alloc_pinned(from.len())?;
-                    reader.copy(&mut staged, from)?;
-                    writer.copy(to, &staged)?;
-                } else {
-                    writer.upload_into(to, &reader.download(from)?)?;
-                }
-            }
+        } else if destination.storage.is_pinned {
+            let first = await_host_turn(destination, true)?;
+            // SAFETY: a pinned destination is borrowed exclusively, and no work on it is pending.
+            reader.download_bytes(
+                unsafe { slice::from_raw_parts_mut(first, source.len()) },
+                source,
+            )?;
+        } else if source.storage.is_pinned {
+            let first = await_host_turn(source, false)?;
+            // SAFETY: a pinned source is borrowed, and no write to it is pending.
+            writer
+                .upload_bytes(destination, unsafe { slice::from_raw_parts(first, source.len()) })?;
+        } else if !(are_siblings && writer.copy_from_peer(destination, source)?) {
+            copy_through_host((&writer, destination), (&reader, source))?;
         }
         // Whoever waits for this stream expects the copy to be done.
         if writer != *self { self.wait_for(&writer.mark()?) } else { Ok(()) }
@@ -101,4 +106,54 @@ impl Stream {
         })?;
         Ok(true)
     }
+}
+
+/// Copies between two cards that have no direct link, as one operation on both buffers.
+fn copy_through_host(
+    (writer, destination): (&Stream, View<'_, u8>),
+    (reader, source): (&Stream, View<'_, u8>),
+) -> Result<()> {
+    let (to, from, len) = (destination.used(true), source.used(false), source.len());
+    let are_siblings = writer.device.hub().is_sibling_of(reader.device.hub());
+    reader.check_live()?;
+    if !are_siblings || len as u64 > SHORT_BACKLOG {
+        // The host is going to wait for both streams.
+        reader.await_turn(from)?;
+        writer.await_turn(to)?;
+    }
+    let (mut writing, mut reading) = if to.storage.serial < from.storage.serial {
+        let writing = writer.begin(to, Kind::Copy)?;
+        (writing, reader.begin(from, Kind::Copy)?)
+    } else {
+        let reading = reader.begin(from, Kind::Copy)?;
+        (writer.begin(to, Kind::Copy)?, reading)
+    };
+    let mut bounce = Vec::new();
+    if !are_siblings {
+        bounce = host_vec(len.min(PIECE))?;
+        bounce.resize(len.min(PIECE), 0);
+    }
+    let mut done = 0;
+    while done < len {
+        let (to, from) = (destination.address() + done as u64, source.address() + done as u64);
+        let most = PIECE.min(len - done);
+        // SAFETY: each piece lies within both views, which are locked, and neither stream is captured.
+        done += unsafe {
+            if are_siblings {
+                let mut staging = writer.device.pinned_pool().stage(writer, most)?;
+                let (host, bytes) = (staging.address, staging.len as u64);
+                reading
+                    .copy_staged(&mut staging, Transfer::new(DeviceToHost, host, from, bytes))?;
+                writing.copy_staged(&mut staging, Transfer::new(HostToDevice, to, host, bytes))?;
+                writer.timeline.mark()?;
+                staging.len
+            } else {
+                // One platform cannot use another's pinned memory.
+                reading.download(&mut bounce[..most], from, false)?;
+                writing.upload(to, &bounce[..most])?;
+                most
+            }
+        };
+    }
+    Ok(())
 }

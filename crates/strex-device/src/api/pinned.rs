@@ -8,7 +8,6 @@ use std::ops::RangeBounds;
 use std::{ptr, slice};
 
 use bytemuck::Pod;
-use strex_event::Stamp;
 use strex_platform::{Result, process};
 
 use crate::api::view::Span;
@@ -26,11 +25,10 @@ impl Device {
     pub fn alloc_pinned<T: Pod>(&self, len: usize) -> Result<PinnedBuffer<T>> {
         let bytes = Span::bytes_for::<T>(len)?;
         // Even an empty one has a block, which is what marks it as the host's.
-        let (hub, requested) = (self.hub(), bytes.max(1) as u64);
-        let block = hub.call(|_| self.pinned_pool().allocate(hub.executor(), requested))?;
-        let storage =
-            Storage::new(self, Backing::Pinned { block, bytes: requested }, Access::default());
-        Ok(PinnedBuffer(Buffer::new(storage, Span { address: block.address(), bytes })))
+        let (block, address) =
+            self.hub().call(|_| self.pinned_pool().allocate(self, bytes.max(1) as u64))?;
+        let storage = Storage::new(self, Backing::Pinned(block), Access::default());
+        Ok(PinnedBuffer(Buffer::new(storage, Span { address, bytes })))
     }
 }
 
@@ -76,8 +74,10 @@ impl<T: Pod> PinnedBuffer<T> {
 pub(crate) fn await_host_turn(view: View<'_, u8>, write: bool) -> Result<*mut u8> {
     process::check()?;
     scope::forbid_raw()?;
-    let before = view.storage.access.lock().before(write).clone();
-    before.iter().try_for_each(Stamp::wait)?;
+    let access = view.storage.access.lock().clone();
+    // A lost device spoils the contents only if it was to write them.
+    access.before(false).wait()?;
+    access.before(write).outlast()?;
     Ok(ptr::with_exposed_provenance_mut(view.address() as usize))
 }
 

@@ -8,7 +8,7 @@ use strex_platform::{ContextHandle, FunctionHandle, Result, StreamHandle};
 
 use crate::api::view::Span;
 use crate::memory::{Backing, Storage, UseList};
-use crate::order::Operation;
+use crate::order::{Kind, Operation};
 use crate::{Buffer, Kernel, Stream, Uses, View, invalid, scope};
 
 /// The driver's handles, inside [`Stream::raw`].
@@ -38,7 +38,7 @@ impl Stream {
         let mut list = UseList::new();
         uses.declare(&mut list);
         self.check_reach(&list)?;
-        let mut operation = Operation::new(self);
+        let mut operation = Operation::new(self, Kind::Compute);
         operation.prepare(&mut list)?;
         let context = self.device.hub().call(|executor| executor.make_current())?;
         let (handle, operation) = (operation.handle, Some(operation));
@@ -109,7 +109,7 @@ impl Raw<'_> {
     pub fn scratch<T: Pod>(&self, len: usize) -> Result<*mut T> {
         let buffer = self.stream.alloc::<T>(len)?;
         if !self.stream.is_capturing() {
-            self.stream.timeline.follow(buffer.storage.access.lock().before(true))?;
+            self.stream.follow(buffer.storage.access.lock().before(true), || Ok(()))?;
         }
         let pointer = buffer.address() as *mut T;
         self.scratch.borrow_mut().push(buffer.cast()?);

@@ -1,16 +1,14 @@
-//! Moving data between the host's ordinary memory and buffers, through the pinned pool.
-//!
-//! The device never touches a borrowed slice: an upload is staged before it returns, and a download
-//! is read out of its staging once it is complete.
+//! Moving data between the host's ordinary memory and buffers.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytemuck::Pod;
-use strex_platform::{Direction, Error, ErrorKind, Result, Transfer};
+use strex_platform::{Error, ErrorKind, Result};
 
 use crate::api::copy::check_lengths;
 use crate::api::pinned::await_host_turn;
+use crate::memory::PIECE;
 use crate::order::Kind;
 use crate::{Buffer, Mark, MarkFuture, PinnedBuffer, Stream, View, ViewMut};
 
@@ -35,7 +33,7 @@ impl Stream {
         self.upload_bytes(destination.bytes(), bytemuck::cast_slice(data))
     }
 
-    fn upload_bytes(&self, destination: View<'_, u8>, data: &[u8]) -> Result<()> {
+    pub(crate) fn upload_bytes(&self, destination: View<'_, u8>, data: &[u8]) -> Result<()> {
         if destination.storage.is_pinned {
             self.check_live()?;
             let first = await_host_turn(destination, true)?;
@@ -45,29 +43,12 @@ impl Stream {
             return Ok(());
         }
         self.check_reach(&[destination.used(true)])?;
-        let step = self.device.pinned_pool().chunk();
-        for (index, chunk) in data.chunks(step).enumerate() {
-            let mut staged = self.device.alloc_pinned(chunk.len())?;
-            staged.write()?.copy_from_slice(chunk);
-            let (source, address) =
-                (View::from(&staged), destination.address() + (index * step) as u64);
-            let transfer = Transfer::new(
-                Direction::HostToDevice,
-                address,
-                source.address(),
-                chunk.len() as u64,
-            );
-            self.submit(
-                &mut [destination.used(true), source.used(false)],
-                Kind::Copy,
-                |executor, stream| {
-                    // SAFETY: both sides are in bounds and ordered by `submit`, and the host never
-                    // touches the staging again, so a graph may keep it.
-                    unsafe { executor.copy(stream, &transfer) }
-                },
-            )?;
+        if data.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        let mut operation = self.begin(destination.used(true), Kind::Copy)?;
+        // SAFETY: the destination is as long as the data.
+        unsafe { operation.upload(destination.address(), data) }
     }
 
     /// Copies a buffer or view to the host, and blocks until it is there.
@@ -90,7 +71,7 @@ impl Stream {
         self.download_bytes(bytemuck::cast_slice_mut(data), source.bytes())
     }
 
-    fn download_bytes(&self, data: &mut [u8], source: View<'_, u8>) -> Result<()> {
+    pub(crate) fn download_bytes(&self, data: &mut [u8], source: View<'_, u8>) -> Result<()> {
         self.check_live()?;
         if source.storage.is_pinned {
             let first = await_host_turn(source, false)?;
@@ -99,22 +80,15 @@ impl Stream {
             return Ok(());
         }
         self.check_reach(&[source.used(false)])?;
-        let read_out = |(chunk, staged): (&mut [u8], PinnedBuffer<u8>)| {
-            staged.read().map(|bytes| chunk.copy_from_slice(bytes))
-        };
-        // The device copies one chunk while the host reads out the one before.
-        let mut in_flight = None;
-        let step = self.device.pinned_pool().chunk();
-        for (index, chunk) in data.chunks_mut(step).enumerate() {
-            let mut staged = self.device.alloc_pinned(chunk.len())?;
-            self.copy(
-                &mut staged,
-                View::new(source.storage, source.span.part(index * step, step)),
-            )?;
-            self.timeline.mark()?;
-            in_flight.replace((chunk, staged)).map_or(Ok(()), read_out)?;
+        if data.is_empty() {
+            return Ok(());
         }
-        in_flight.map_or(Ok(()), read_out)
+        if data.len() > PIECE {
+            self.await_turn(source.used(false))?;
+        }
+        let mut operation = self.begin(source.used(false), Kind::Download)?;
+        // SAFETY: the source is as long as the data, and the stream is not being captured.
+        unsafe { operation.download(data, source.address(), true) }
     }
 
     /// Queues copying a buffer or view to the host, and gives a way to get the data later.
@@ -129,7 +103,7 @@ impl Stream {
     }
 }
 
-fn host_vec<T>(len: usize) -> Result<Vec<T>> {
+pub(crate) fn host_vec<T>(len: usize) -> Result<Vec<T>> {
     let mut data = Vec::new();
     let refused = |_| {
         Error::new(

@@ -9,7 +9,7 @@ use strex_platform::{Priority, Result, StreamHandle, process};
 
 use crate::api::view::Span;
 use crate::capture::{self, Loan};
-use crate::memory::{Access, Backing, Storage};
+use crate::memory::{Access, Backing, Client, Storage};
 use crate::{Buffer, Device, invalid, scope};
 
 /// A queue of work on a device. Its work runs in order, and apart from the host.
@@ -20,7 +20,7 @@ use crate::{Buffer, Device, invalid, scope};
 pub struct Stream {
     pub(crate) timeline: Arc<Timeline>,
     /// Zero for the device's main stream, and then in order of creation.
-    pub(crate) index: u32,
+    pub(crate) index: u64,
     /// The main stream has none, since it lasts as long as the device.
     _lease: Option<Arc<Lease>>,
     pub(crate) device: Device,
@@ -28,14 +28,14 @@ pub struct Stream {
 
 /// Retires a stream when its last clone is dropped.
 struct Lease {
-    timeline: Arc<Timeline>,
+    index: u64,
     device: Device,
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
         if process::check().is_ok() {
-            self.device.work().remove(&self.timeline);
+            self.device.work().remove(self.index);
         }
     }
 }
@@ -72,7 +72,7 @@ impl Device {
 
     fn lease(&self, timeline: Arc<Timeline>) -> Stream {
         let index = self.work().add(&timeline);
-        let lease = Arc::new(Lease { timeline: timeline.clone(), device: self.clone() });
+        let lease = Arc::new(Lease { index, device: self.clone() });
         Stream { timeline, index, _lease: Some(lease), device: self.clone() }
     }
 }
@@ -110,8 +110,9 @@ impl Stream {
         {
             return Ok((storage, address, Some(loan)));
         }
-        let (block, address, inherited) = self.device.pool().allocate(self, bytes as u64)?;
-        let backing = Backing::Pool { block, bytes: bytes as u64, home: self.timeline.id() };
+        let (block, address, inherited) =
+            self.device.pool().allocate(Client::Stream(self), bytes as u64)?;
+        let backing = Backing::Pool { block, home: self.timeline.id() };
         let storage = Storage::new(&self.device, backing, inherited.into());
         let loan = capture::of(&self.timeline, |capture| capture.own(&storage, address, bytes));
         Ok((storage, address, loan))

@@ -1,29 +1,27 @@
-//! The allocators of device memory and of pinned memory.
+//! The pools of device memory and of pinned memory, and the storage behind a buffer.
 //!
-//! Neither polls nor waits for a device while it holds a lock, and neither gives memory back to the
-//! driver before the work that used it is complete.
+//! No pool gives memory back to the driver before the work that used it is complete.
 
+mod card;
+mod device_source;
+mod journal;
+mod ladder;
 mod pinned;
+mod pinned_source;
 mod pool;
-mod quarantine;
 mod source;
 mod storage;
 
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use strex_bfc::OutOfMemory;
-use strex_platform::{Error, ErrorKind, Platform};
+use strex_platform::Platform;
 
-pub(crate) use pinned::PinnedPool;
-pub(crate) use pool::Pool;
-pub(crate) use source::Card;
+pub(crate) use card::Card;
+pub(crate) use ladder::{Client, SHORT_BACKLOG};
+pub(crate) use pinned::{PIECE, PinnedPool, Staging};
+pub(crate) use pool::DevicePool;
 pub(crate) use storage::{Access, Backing, Storage, Use, UseList};
-
-fn out_of_memory(place: &str, report: OutOfMemory, hint: &str) -> Error {
-    Error::new(ErrorKind::OutOfMemory, format!("{place}: {report}. {hint}").trim_end())
-        .with_detail(report)
-}
 
 /// Values that the whole process shares, one for each platform and key, while anyone holds them.
 struct PerPlatform<K, V>(Mutex<Vec<Entry<K, V>>>);

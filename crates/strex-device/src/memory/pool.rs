@@ -1,289 +1,277 @@
-//! A device's memory, and the ladder that an allocation climbs.
+//! A pool of driver memory. The same code serves device memory and pinned memory.
 //!
-//! 1. A block that needs no wait: an idle one, or one last used on the same stream.
-//! 2. Poll the other streams, and search again.
-//! 3. Grow.
-//! 4. A block that other streams still use, oldest first. The new owner inherits its stamps.
-//! 5. Wait on the host for all dropped blocks, and start again.
-//! 6. Give idle memory back to the driver, and grow again.
-//! 7. If the options say so, wait for another thread's free.
+//! A pool has two locks:
+//! - `books` guards the heap. A hit or a free takes only this one. It is never held across a driver
+//!   call, a wait or a file write.
+//! - `supply` is taken first, by a thread that gets memory from the driver or gives some back.
 //!
-//! The locks are taken in the order of the fields.
+//! What follows a miss is in [`ladder`](super::ladder).
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use strex_bfc::{Block, Cause, Growth, Guard, Lane, MemoryKind, Request, SharedAllocator, Stats};
+use strex_bfc::halves::{Heap, Holder, Lock, Locked, Supply};
+use strex_bfc::{Block, Options, Request, Stats};
 use strex_event::{Hub, Stamps, release};
 use strex_platform::Result;
-use strex_recorder::Recorder;
 
-use super::quarantine::{Quarantine, poll, prune};
-use super::source::{Card, DeviceSource};
+use super::Card;
+use super::device_source::DeviceSource;
+use super::journal::{Event, Journal};
+use super::ladder::{Client, Ladder};
+use super::source::{Alias, DriverSource, resolve};
 use crate::setup::Config;
-use crate::{Stream, invalid, scope};
+use crate::{invalid, scope};
 
-/// Other threads can keep dropping busy blocks, so rung 5 is climbed at most this often.
-const MOST_HOST_WAITS: u32 = 16;
+pub(crate) type DevicePool = Pool<DeviceSource>;
 
-/// A free that goes to quarantine wakes nobody, so rung 7 looks again this often.
-const LOOK_AGAIN: Duration = Duration::from_millis(5);
-
-type Core<'a> = Guard<'a, DeviceSource, Stamps>;
-
-pub(crate) struct Pool {
-    allocator: SharedAllocator<DeviceSource, Stamps>,
-    /// Blocks that were dropped while another stream than their own was using them.
-    quarantine: Mutex<Quarantine>,
-    recorder: Option<Mutex<Recorder>>,
+pub(crate) struct Pool<S: DriverSource> {
+    pub(super) books: Lock<Books>,
+    pub(super) supply: Mutex<(Supply, S)>,
+    journal: Option<Journal>,
+    pub(super) terms: Terms,
 }
 
-impl Pool {
-    pub(crate) fn new(config: &Config, hub: &Arc<Hub>, card: &Arc<Card>) -> Result<Self> {
+pub(super) struct Books {
+    pub(super) heap: Heap<Stamps>,
+    /// A copy of the source's, so that a hit need not lock the source.
+    aliases: Vec<Alias>,
+    /// The work that the queued blocks wait for, and perhaps some that is complete.
+    pub(super) awaited: Stamps,
+}
+
+/// What a pool does and says when it is short of memory.
+pub(super) struct Terms {
+    pub(super) name: String,
+    pub(super) limit: u64,
+    /// Where the limit comes from, and how to raise it.
+    pub(super) limit_hint: String,
+    /// How long an allocation waits for other threads' frees.
+    pub(super) free_wait: Duration,
+    /// Whether the card's other devices may have this pool's idle memory.
+    pub(super) shares_idle_memory: bool,
+}
+
+/// A block, its real address, and the work that its first use must follow.
+pub(crate) type Grant = (Block, u64, Stamps);
+
+impl DevicePool {
+    pub(crate) fn open(config: &Config, hub: &Arc<Hub>, card: &Arc<Card>) -> Result<Arc<Self>> {
+        let terms = Terms {
+            name: config.name.clone(),
+            limit: config.limit,
+            limit_hint: config.limit_hint.clone(),
+            free_wait: config.free_wait,
+            shares_idle_memory: config.settings.garbage_collection(),
+        };
         let source = DeviceSource::new(config, hub, card);
-        let allocator = SharedAllocator::tagged(source, config.allocator.clone());
-        let recorder = recorder(config, allocator.lock().memory())?.map(Mutex::new);
-        Ok(Self { allocator, quarantine: Mutex::default(), recorder })
+        let mut pool = Self::new(source, config.allocator.clone(), terms);
+        pool.journal = Journal::create(config, pool.supply.get_mut().0.memory())?;
+        let pool = Arc::new(pool);
+        card.add_pool(&pool);
+        Ok(pool)
+    }
+}
+
+impl<S: DriverSource> Pool<S> {
+    pub(super) fn new(source: S, options: Options, terms: Terms) -> Self {
+        let (supply, heap) = Supply::new(options, source.page_size());
+        let books = Lock::new(Books { heap, aliases: Vec::new(), awaited: Stamps::new() });
+        Self { books, supply: Mutex::new((supply, source)), journal: None, terms }
     }
 
-    pub(crate) fn is_recording(&self) -> bool {
-        self.recorder.is_some()
-    }
-
-    /// Writes an event. Callers hold the allocator's lock, so the file has the allocator's order.
+    /// A block of at least one byte.
     #[inline]
-    fn record(&self, event: impl FnOnce(&mut Recorder)) {
-        if let Some(recorder) = &self.recorder {
-            event(&mut recorder.lock());
-        }
-    }
-
-    /// A block of at least one byte, with its address and the stamps that its first use must follow.
-    #[inline]
-    pub(crate) fn allocate(&self, stream: &Stream, bytes: u64) -> Result<(Block, u64, Stamps)> {
+    pub(crate) fn allocate(&self, client: Client<'_>, bytes: u64) -> Result<Grant> {
         let request = Request::new(bytes).map_err(invalid)?;
-        let mut core = self.allocator.lock();
-        let (block, stamps) = match core.take(request, lane(stream)) {
-            Some(found) => found,
-            None => {
-                drop(core);
-                let found;
-                (core, found) = self.climb(stream, request)?;
-                found
-            }
+        let mut books = self.books.lock();
+        let hit = books.heap.take(request, client.lane());
+        let hit = hit.map(|found| self.grant(&books, client, request, found));
+        drop(books);
+        let grant = match hit {
+            Some(grant) => grant,
+            None => Ladder { pool: self, client, request }.climb()?,
         };
-        self.record(|recorder| {
-            recorder.alloc(block.address(), bytes, stream.index, scope::label().as_deref())
-        });
-        Ok((block, core.source().resolve(block.address()), stamps))
+        self.with_journal(Journal::write);
+        Ok(grant)
     }
 
-    #[cold]
-    fn climb(&self, stream: &Stream, request: Request) -> Result<(Core<'_>, (Block, Stamps))> {
-        let (config, start) = (stream.device.config(), Instant::now());
-        let (mut may_wait_to_grow, mut host_waits) = (true, 0);
-        loop {
-            let mut core = self.poll_and_lock(stream)?;
-            match self.search(&mut core, stream, request, may_wait_to_grow)? {
-                Growth::Block(block, stamps) => return Ok((core, (block, stamps))),
-                Growth::Wait(own) => {
-                    may_wait_to_grow = false;
-                    self.wait(core, stream, &own)?;
-                    continue;
-                }
-                Growth::Full => {}
-            }
-            // When live blocks alone leave no room, waiting would only delay the report.
-            let busy =
-                core.pending().filter(|_| core.out_of_memory(request).cause() != Cause::Exhausted);
-            // What is busy after one wait is other threads' new work, which may never end.
-            if (busy.is_none() || host_waits > 0)
-                && let Some(found) = core.reclaim(request)?
-            {
-                return Ok((core, found));
-            }
-            if let Some(busy) = busy.filter(|_| host_waits < MOST_HOST_WAITS) {
-                host_waits += 1;
-                self.wait(core, stream, &busy)?;
-                continue;
-            }
-            let patience = config.free_wait.saturating_sub(start.elapsed());
-            if patience.is_zero() || request.bytes() > config.limit {
-                self.record(|recorder| {
-                    recorder.out_of_memory(request.bytes(), stream.index, scope::label().as_deref())
-                });
-                let report = core.out_of_memory(request);
-                let by_driver =
-                    report.cause() == Cause::Refused && core.source().driver_is_at_fault();
-                let hint = if by_driver { "" } else { &config.limit_hint };
-                return Err(super::out_of_memory(&config.name, report, hint));
-            }
-            core.wait_for_free(patience.min(LOOK_AGAIN));
-            host_waits = 0;
-        }
-    }
-
-    /// Unlocks, and waits on the host until the holes that `busy` covers are idle.
-    fn wait(&self, core: Core<'_>, stream: &Stream, busy: &Stamps) -> Result<()> {
-        drop(core);
-        busy.outlast()?;
-        stream.device.hub().check()?;
-        self.allocator.lock().settle(|stamps| prune(stamps, busy));
-        Ok(())
-    }
-
-    /// Learns what the other streams have finished, and files their blocks where `stream` finds them.
-    fn poll_and_lock(&self, stream: &Stream) -> Result<Core<'_>> {
-        let id = stream.timeline.id();
-        let mut others = stream.device.work().all();
-        others.join(self.quarantine.lock().stamps());
-        others.retain(|stamp| stamp.timeline() != id);
-        let lost = poll(&others)?;
-        stream.device.hub().check()?;
-        let absorb = stream.timeline.absorber();
-        let update = |stamps: &mut Stamps| {
-            prune(stamps, &lost);
-            absorb(stamps);
-        };
-        let mut core = self.allocator.lock();
-        let ready = |stamps: &mut Stamps| {
-            update(stamps);
-            stamps.is_within(id)
-        };
-        self.quarantine.lock().sweep(ready, |block, stamps| give_back(&mut core, block, stamps));
-        core.settle_if_due(update);
-        Ok(core)
-    }
-
-    /// The rungs that do not block the host. `Full` leaves the quarantine empty.
-    fn search(
+    /// Records a block that has just come out of the heap, which is still locked, and finds its address.
+    #[inline]
+    pub(super) fn grant(
         &self,
-        core: &mut Core<'_>,
-        stream: &Stream,
+        books: &Books,
+        client: Client<'_>,
         request: Request,
-        may_wait_to_grow: bool,
-    ) -> Result<Growth<Stamps>> {
-        if let Some((block, stamps)) = core.take(request, lane(stream)) {
-            return Ok(Growth::Block(block, stamps));
-        }
-        // A host that runs far ahead would otherwise grow the pool to its limit with dropped blocks.
-        let plenty =
-            (stream.device.memory_limit() / 8).max(request.bytes().saturating_mul(4)).max(64 << 20);
-        if self.quarantine.lock().bytes() >= plenty
-            && let found @ Growth::Block(..) = self.take_busy(core, request)
-        {
-            return Ok(found);
-        }
-        let growth = match core.grow(request, lane(stream))? {
-            // Another thread keeps the free regions busy, so they stay.
-            Growth::Wait(_) if !may_wait_to_grow => core.grow(request, Lane::Idle)?,
-            growth => growth,
-        };
-        Ok(match growth {
-            Growth::Full => self.take_busy(core, request),
-            growth => growth,
-        })
-    }
-
-    fn take_busy(&self, core: &mut Core<'_>, request: Request) -> Growth<Stamps> {
-        loop {
-            if let Some((block, stamps)) = core.take_any(request) {
-                return Growth::Block(block, stamps);
-            }
-            let Some((block, stamps)) = self.quarantine.lock().pop() else { return Growth::Full };
-            give_back(core, block, stamps);
-        }
+        (block, stamps): (Block, Stamps),
+    ) -> Grant {
+        self.record_request(client, request, Some(block.address()));
+        (block, resolve(&books.aliases, block.address()), stamps)
     }
 
     /// Takes a block back, with the work that still uses it. This calls no driver.
+    ///
+    /// `home` is the id of the timeline that the block was allocated for. If any other has work
+    /// pending on it, the block waits in a queue. Otherwise it merges with its free neighbours at once.
     #[inline]
-    pub(crate) fn free(&self, block: Block, requested: u64, home: u16, mut stamps: Stamps) {
-        if !stamps.is_within(home) {
+    pub(crate) fn free(&self, block: Block, home: Option<u16>, mut stamps: Stamps) {
+        let merges = |stamps: &Stamps| home.map_or(stamps.is_empty(), |id| stamps.is_within(id));
+        if !merges(&stamps) {
             stamps.prune();
         }
-        let mut core = self.allocator.lock();
-        self.record(|recorder| recorder.free(block.address()));
-        if stamps.is_within(home) {
-            give_back(&mut core, block, stamps);
+        let mut books = self.books.lock();
+        self.with_journal(|journal| journal.push(Event::Free(block.address())));
+        let freed = if merges(&stamps) {
+            books.heap.free(block, stamps)
         } else {
-            self.quarantine.lock().push(block, requested, stamps);
-        }
+            books.awaited.join(&stamps);
+            books.heap.free_in_order(block, stamps)
+        };
+        drop(books);
+        freed.expect("a block has one owner, which frees it once");
+        self.with_journal(Journal::write);
     }
 
-    /// Waits for the work on every dropped block, and makes them idle.
-    fn drain(&self) -> Result<Core<'_>> {
-        let mut core = self.allocator.lock();
-        let mut quarantine = self.quarantine.lock();
-        while let Some((block, stamps)) = quarantine.pop() {
-            give_back(&mut core, block, stamps);
-        }
-        let busy = core.pending().unwrap_or_default();
-        drop((quarantine, core));
-        busy.outlast()?;
-        let mut core = self.allocator.lock();
-        core.settle(|stamps| prune(stamps, &busy));
-        Ok(core)
+    /// Asks the drivers about the queued blocks' work, and about `more`, without blocking.
+    pub(super) fn poll(&self, mut more: Stamps, except: Option<u16>) {
+        let mut books = self.books.lock();
+        books.awaited.prune();
+        more.join(&books.awaited);
+        drop(books);
+        more.retain(|stamp| Some(stamp.timeline()) != except);
+        more.poll();
     }
 
-    pub(crate) fn trim(&self) -> Result<u64> {
-        let mut core = self.drain()?;
-        self.record(|recorder| recorder.trim());
-        core.trim()
+    /// The work on all free memory.
+    pub(super) fn pending(&self) -> Stamps {
+        self.books.lock().heap.pending().unwrap_or_default()
+    }
+
+    /// Waits on the host for some work, and makes the memory idle that has no other.
+    pub(super) fn wait_for(&self, work: &Stamps) -> Result<()> {
+        work.outlast()?;
+        let mut books = self.books.lock();
+        forget(&mut books.awaited, work);
+        books.heap.settle(|stamps| forget(stamps, work));
+        Ok(())
+    }
+
+    /// Gives the idle memory back to the driver, and says how many bytes that was. If `waits`, it first
+    /// waits for the work on the dropped buffers.
+    pub(crate) fn trim(&self, waits: bool) -> Result<u64> {
+        if waits {
+            self.wait_for(&self.pending())?;
+        } else {
+            self.pending().poll();
+            self.books.lock().heap.settle(Stamps::prune);
+        }
+        let trimmed = self.with_supply(|supply, parts| {
+            self.with_journal(|journal| journal.push(Event::Trim));
+            supply.trim(parts)
+        });
+        self.with_journal(Journal::write_now);
+        trimmed
+    }
+
+    /// Gives everything back ahead of the drop, while the card's other devices can still wait for that.
+    /// The drop tries again, and reports, if this fails.
+    pub(crate) fn close(&self) -> Result<u64> {
+        self.wait_for(&self.pending())?;
+        self.with_supply(|supply, parts| supply.trim(parts))
+    }
+
+    /// Takes both locks. The heap's is released for each call to the driver.
+    pub(super) fn with_supply<R>(
+        &self,
+        work: impl FnOnce(&mut Supply, &mut Parts<'_, S>) -> R,
+    ) -> R {
+        let (supply, source) = &mut *self.supply.lock();
+        work(supply, &mut Parts { lock: &self.books, books: Some(self.books.lock()), source })
     }
 
     pub(crate) fn stats(&self) -> Stats {
-        let mut core = self.allocator.lock();
-        let mut quarantine = self.quarantine.lock();
-        let idle = |stamps: &mut Stamps| {
-            stamps.prune();
-            stamps.is_empty()
-        };
-        quarantine.sweep(idle, |block, stamps| give_back(&mut core, block, stamps));
-        core.settle(Stamps::prune);
-        quarantine.correct(core.stats())
+        let heap = &mut self.books.lock().heap;
+        heap.settle(Stamps::prune);
+        heap.stats()
+    }
+
+    pub(crate) fn live_blocks(&self) -> u64 {
+        self.books.lock().heap.running().live_blocks()
     }
 
     pub(crate) fn reset_peaks(&self) {
-        self.allocator.lock().reset_peaks();
+        self.books.lock().heap.reset_peaks();
     }
-}
 
-impl Drop for Pool {
-    fn drop(&mut self) {
-        if !release("waiting for the work on a device's memory", || self.drain().map(drop)) {
-            self.allocator.lock().source_mut().leak = true;
+    pub(crate) fn is_recording(&self) -> bool {
+        self.journal.is_some()
+    }
+
+    #[inline]
+    pub(super) fn with_journal(&self, action: impl FnOnce(&Journal)) {
+        if let Some(journal) = &self.journal {
+            action(journal);
+        }
+    }
+
+    #[inline]
+    pub(super) fn record_request(&self, client: Client<'_>, request: Request, block: Option<u64>) {
+        if let (Some(journal), Client::Stream(stream)) = (&self.journal, client) {
+            let (bytes, stream) = (request.bytes(), stream.index.try_into().unwrap_or(u32::MAX));
+            journal.push(Event::Request { block, bytes, stream, label: scope::label() });
         }
     }
 }
 
-#[inline]
-fn lane(stream: &Stream) -> Lane {
-    Lane::Stream(stream.timeline.id().into())
+impl<S: DriverSource> Drop for Pool<S> {
+    fn drop(&mut self) {
+        let (supply, source) = self.supply.get_mut();
+        let pending = self.books.get_mut().heap.pending().unwrap_or_default();
+        if !release("waiting for the work on a pool's memory", || pending.outlast()) {
+            source.leak();
+        }
+        supply.abandon(source);
+    }
 }
 
-#[inline]
-fn give_back(core: &mut Core<'_>, block: Block, stamps: Stamps) {
-    core.free_tagged(block, stamps).expect("a block has one owner, which frees it once");
+/// Drops the stamps that are complete, or that `over` covers. A lost device's never complete.
+pub(super) fn forget(stamps: &mut Stamps, over: &Stamps) {
+    stamps.retain(|stamp| !stamp.is_complete() && !over.covers(stamp));
 }
 
-fn recorder(config: &Config, memory: MemoryKind) -> Result<Option<Recorder>> {
-    let Some(path) = &config.record else { return Ok(None) };
-    let (settings, switch) = (&config.settings, |on| if on { "on" } else { "off" });
-    let page_size = config.executor.virtual_memory().map_or(2 << 20, |pages| pages.page_size());
-    let created = Recorder::create(
-        path,
-        &[
-            ("device", &config.info.description),
-            ("policy", &settings.allocator_policy()),
-            ("memory", &memory),
-            ("limit", &config.limit),
-            ("page-size", &page_size),
-            ("growth", &switch(settings.allow_growth())),
-            ("gc", &switch(settings.garbage_collection())),
-        ],
-    );
-    created.map(Some).map_err(|error| {
-        invalid(format_args!("cannot record allocations to {}: {error}", path.display()))
-    })
+/// A pool's heap and source, for the thread that holds its supply.
+pub(super) struct Parts<'a, S> {
+    lock: &'a Lock<Books>,
+    /// Absent during a call to the driver.
+    books: Option<Locked<'a, Books>>,
+    pub(super) source: &'a mut S,
+}
+
+impl<S> Parts<'_, S> {
+    pub(super) fn books(&mut self) -> &mut Books {
+        self.books.get_or_insert_with(|| self.lock.lock())
+    }
+
+    pub(super) fn heap_and_source(&mut self) -> (&Heap<Stamps>, &S) {
+        (&self.books.get_or_insert_with(|| self.lock.lock()).heap, self.source)
+    }
+}
+
+// SAFETY: `Pool::new` makes the heap together with the supply, and `with_supply` pairs only those two.
+unsafe impl<S: DriverSource> Holder for Parts<'_, S> {
+    type Tag = Stamps;
+    type Source = S;
+
+    fn heap(&mut self) -> &mut Heap<Stamps> {
+        &mut self.books().heap
+    }
+
+    fn call<R>(&mut self, call: impl FnOnce(&mut S) -> R) -> R {
+        self.books = None;
+        let result = call(self.source);
+        let aliases = self.source.aliases().to_vec();
+        self.books().aliases = aliases;
+        result
+    }
 }

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 use strex_bfc::Block;
 use strex_event::{Stamp, Stamps, release};
-use strex_platform::process;
+use strex_platform::{Result, process};
 
 use crate::{Device, Stream};
 
@@ -68,9 +68,9 @@ pub(crate) enum Backing {
     /// Nowhere: there is none.
     None,
     /// To the device's allocator. `home` is the id of the timeline that it was allocated for.
-    Pool { block: Block, bytes: u64, home: u16 },
+    Pool { block: Block, home: u16 },
     /// To the pinned pool.
-    Pinned { block: Block, bytes: u64 },
+    Pinned(Block),
     /// To the storage that it was split from, which no operation names any more.
     Part(Arc<Storage>),
     /// To foreign code, whose later work is on this stream.
@@ -92,7 +92,7 @@ impl Storage {
     pub(crate) fn new(device: &Device, backing: Backing, access: Access) -> Arc<Self> {
         static SERIALS: AtomicU64 = AtomicU64::new(0);
         let serial = SERIALS.fetch_add(1, Relaxed);
-        let is_pinned = matches!(backing, Backing::Pinned { .. });
+        let is_pinned = matches!(backing, Backing::Pinned(_));
         Arc::new(Self {
             serial,
             device: device.clone(),
@@ -100,6 +100,15 @@ impl Storage {
             is_pinned,
             backing,
         })
+    }
+
+    /// Fails if the contents went with a lost card: it held them, or was to write them.
+    pub(crate) fn check_intact(&self, access: &Access) -> Result<()> {
+        if self.is_pinned {
+            access.writes.iter().try_for_each(|stamp| stamp.poll().map(drop))
+        } else {
+            self.device.hub().check()
+        }
     }
 
     /// The storage that owns the memory, so that parts of parts do not nest.
@@ -117,12 +126,8 @@ impl Drop for Storage {
         let stamps = self.access.get_mut().take();
         match std::mem::replace(&mut self.backing, Backing::None) {
             Backing::None => {}
-            Backing::Pool { block, bytes, home } => {
-                self.device.pool().free(block, bytes, home, stamps)
-            }
-            Backing::Pinned { block, bytes } => {
-                self.device.pinned_pool().free(block, bytes, stamps)
-            }
+            Backing::Pool { block, home } => self.device.pool().free(block, Some(home), stamps),
+            Backing::Pinned(block) => self.device.pinned_pool().free(block, stamps),
             Backing::Part(whole) => whole.access.lock().join(&stamps),
             Backing::Foreign(stream) => {
                 release("handing back adopted memory", || {

@@ -1,14 +1,15 @@
 //! The one path by which work reaches a stream: lock its buffers, follow their stamps, queue, stamp.
 //!
-//! Buffers are locked in the order of their serials, and stay locked until they are stamped. A
-//! timeline's lock is taken only inside that, and one at a time.
+//! Buffers are locked in the order of their serials, and stay locked until they are stamped. So a call
+//! that queues several pieces of work is still one operation on its buffers. A timeline's lock is
+//! taken only inside that, and one at a time.
 
 use parking_lot::MutexGuard;
 use smallvec::SmallVec;
-use strex_event::Stamps;
-use strex_platform::{Executor, Result, StreamHandle};
+use strex_event::{Stamp, Stamps};
+use strex_platform::{Error, ErrorKind, Executor, Result, StreamHandle, Transfer};
 
-use crate::memory::{Access, Use};
+use crate::memory::{Access, Staging, Use};
 use crate::{Stream, capture, invalid, scope};
 
 /// What sort of work an operation is, which says who is likely to wait for just that work.
@@ -22,14 +23,17 @@ pub(crate) enum Kind {
     Download,
 }
 
-/// Work that may now be queued. Dropping this numbers it, whatever became of it.
+/// Work that may now be queued. Dropping this stamps its buffers, whatever became of the work.
 pub(crate) struct Operation<'a> {
-    stream: &'a Stream,
+    pub(crate) stream: &'a Stream,
     /// Where to queue the work.
     pub(crate) handle: StreamHandle,
     kind: Kind,
     /// Whether it had to wait for another stream.
     waited: bool,
+    /// The number of the work so far, unless some has been queued since.
+    stamp: Option<Stamp>,
+    /// Each buffer, and whether the work writes it.
     locked: SmallVec<[(MutexGuard<'a, Access>, bool); 8]>,
 }
 
@@ -42,23 +46,65 @@ impl Stream {
         kind: Kind,
         queue: impl FnOnce(&dyn Executor, StreamHandle) -> Result<()>,
     ) -> Result<()> {
-        let mut operation = Operation::new(self);
-        operation.kind = kind;
+        let mut operation = Operation::new(self, kind);
         operation.prepare(uses)?;
-        self.device.hub().call(|executor| queue(executor, operation.handle))
+        operation.queue(queue)
+    }
+
+    /// Starts an operation on one buffer.
+    pub(crate) fn begin<'a>(&'a self, used: Use<'a>, kind: Kind) -> Result<Operation<'a>> {
+        let mut operation = Operation::new(self, kind);
+        operation.prepare(&mut [used])?;
+        Ok(operation)
+    }
+
+    /// Blocks until an operation on this buffer would start at once. A long transfer does this before
+    /// it locks the buffer, so that other threads do not have to wait for a busy stream with it.
+    pub(crate) fn await_turn(&self, used: Use<'_>) -> Result<()> {
+        self.check_live()?;
+        let mut before = used.storage.access.lock().before(used.write).clone();
+        before.insert(self.timeline.tail());
+        before.outlast()
+    }
+
+    /// Makes later work here follow `stamps`, and says whether that took a wait.
+    ///
+    /// The work of a lost card will never run, so it is passed over, unless `check_data` then fails.
+    #[inline]
+    pub(crate) fn follow(
+        &self,
+        stamps: &Stamps,
+        check_data: impl Fn() -> Result<()>,
+    ) -> Result<bool> {
+        self.timeline
+            .follow(stamps)
+            .or_else(|error| self.follow_survivors(stamps, error, &check_data))
+    }
+
+    #[cold]
+    fn follow_survivors(
+        &self,
+        stamps: &Stamps,
+        error: Error,
+        check_data: &dyn Fn() -> Result<()>,
+    ) -> Result<bool> {
+        let mut stamps = stamps.clone();
+        if error.kind() != ErrorKind::DeviceLost || !stamps.forget_lost() {
+            return Err(error);
+        }
+        self.device.hub().check()?;
+        check_data()?;
+        self.timeline
+            .follow(&stamps)
+            .or_else(|error| self.follow_survivors(&stamps, error, check_data))
     }
 }
 
 impl<'a> Operation<'a> {
     #[inline]
-    pub(crate) fn new(stream: &'a Stream) -> Self {
-        Self {
-            stream,
-            handle: stream.timeline.handle(),
-            kind: Kind::Compute,
-            waited: false,
-            locked: SmallVec::new(),
-        }
+    pub(crate) fn new(stream: &'a Stream, kind: Kind) -> Self {
+        let handle = stream.timeline.handle();
+        Self { stream, handle, kind, waited: false, stamp: None, locked: SmallVec::new() }
     }
 
     /// Locks the buffers, and queues the waits that they need. In a capture it only lists them.
@@ -73,8 +119,9 @@ impl<'a> Operation<'a> {
             return Ok(());
         }
         uses.sort_unstable_by_key(|used| used.storage.serial);
+        let buffers = || uses.chunk_by(|a, b| a.storage.serial == b.storage.serial);
         let (mut needed, own) = (Stamps::new(), stream.timeline.id());
-        for same in uses.chunk_by(|a, b| a.storage.serial == b.storage.serial) {
+        for same in buffers() {
             let write = same.iter().any(|used| used.write);
             let access = same[0].storage.access.lock();
             let before = access.before(write);
@@ -85,8 +132,12 @@ impl<'a> Operation<'a> {
             }
             self.locked.push((access, write));
         }
-        // A stamp would claim that these waits were queued.
-        self.waited = stream.timeline.follow(&needed).inspect_err(|_| self.locked.clear())?;
+        let check_data = || {
+            let mut locked = buffers().zip(&self.locked);
+            locked.try_for_each(|(same, (access, _))| same[0].storage.check_intact(access))
+        };
+        // If the waits fail, the buffers stay unstamped, so that a retry waits again.
+        self.waited = stream.follow(&needed, check_data).inspect_err(|_| self.locked.clear())?;
         Ok(())
     }
 
@@ -94,6 +145,44 @@ impl<'a> Operation<'a> {
     #[inline]
     pub(crate) fn is_captured(&self) -> bool {
         self.handle != self.stream.timeline.handle()
+    }
+
+    /// Queues some or all of the work.
+    #[inline]
+    pub(crate) fn queue(
+        &mut self,
+        queue: impl FnOnce(&dyn Executor, StreamHandle) -> Result<()>,
+    ) -> Result<()> {
+        self.stamp = None;
+        self.stream.device.hub().call(|executor| queue(executor, self.handle))
+    }
+
+    /// Queues a copy to or from staging, behind the staging's last one, and gives its number.
+    ///
+    /// # Safety
+    ///
+    /// One side lies in the staging, which the host leaves alone until the copy is complete. The other
+    /// lies in a buffer that the operation has locked for that use. This is not a capture.
+    pub(crate) unsafe fn copy_staged(
+        &mut self,
+        staging: &mut Staging<'_>,
+        transfer: Transfer,
+    ) -> Result<Stamp> {
+        self.stream.timeline.follow(&staging.stamps)?;
+        // SAFETY: the caller's promise, and the staging goes back to its pool only behind the copy.
+        let queued = self.queue(|executor, stream| unsafe { executor.copy(stream, &transfer) });
+        let stamp = *self.stamp.insert(self.stream.timeline.advance());
+        staging.stamps = stamp.into();
+        queued.map(|()| stamp)
+    }
+
+    /// Stamps and unlocks the buffers. No more work may be queued on them.
+    #[inline]
+    pub(crate) fn unlock(&mut self) {
+        let stamp = *self.stamp.get_or_insert_with(|| self.stream.timeline.advance());
+        while let Some((mut access, write)) = self.locked.pop() {
+            access.stamp(write, stamp);
+        }
     }
 }
 
@@ -103,10 +192,7 @@ impl Drop for Operation<'_> {
         if self.is_captured() {
             return;
         }
-        let stamp = self.stream.timeline.advance();
-        while let Some((mut access, write)) = self.locked.pop() {
-            access.stamp(write, stamp);
-        }
+        self.unlock();
         // A mark that is recorded only when it is needed lands behind all the work queued since.
         let timeline = &self.stream.timeline;
         if (self.waited || self.kind != Kind::Compute)

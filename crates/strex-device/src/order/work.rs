@@ -1,13 +1,17 @@
 //! A device's timelines, and the things that wait for their work before they can be released.
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use parking_lot::Mutex;
-use strex_event::{Stamp, Stamps, Timeline, release};
+use strex_event::{Stamps, Timeline, release};
 use strex_platform::Result;
+
+/// `reap` looks at this many waiting items for each call, on average.
+const VISITS_PER_CALL: usize = 16;
 
 /// A module or a graph that has lost its last handle. Dropping this releases it.
 type Retired = (Stamps, Arc<dyn Any + Send + Sync>);
@@ -16,16 +20,29 @@ pub(crate) struct Work {
     pub(crate) main: Arc<Timeline>,
     /// The length of `lists.others`, for the path of every operation.
     others: AtomicUsize,
+    /// Whether any kernel has been loaded that could own a handle to the device.
+    pub(crate) has_owning_kernels: AtomicBool,
+    /// Whether such a kernel may be among the retired. See [`retired`](super::retired).
+    is_watched: AtomicBool,
     lists: Mutex<Lists>,
 }
 
 #[derive(Default)]
 struct Lists {
-    others: Vec<Arc<Timeline>>,
+    /// The streams other than the main one, by their index.
+    others: BTreeMap<u64, Arc<Timeline>>,
     /// Streams that have lost their last handle, but may still have work or callbacks.
     ended: Vec<Arc<Timeline>>,
     retired: Vec<Retired>,
-    streams_made: u32,
+    streams_made: u64,
+    /// The calls of `reap` since the last sweep.
+    reaps: usize,
+}
+
+impl Lists {
+    fn retired_work(&self) -> Stamps {
+        self.retired.iter().flat_map(|(stamps, _)| stamps.iter()).collect()
+    }
 }
 
 fn is_finished(timeline: &Timeline) -> bool {
@@ -34,7 +51,14 @@ fn is_finished(timeline: &Timeline) -> bool {
 
 impl Work {
     pub(crate) fn new(main: Arc<Timeline>) -> Self {
-        Self { main, others: AtomicUsize::new(0), lists: Mutex::default() }
+        let (has_owning_kernels, is_watched) = Default::default();
+        Self {
+            main,
+            others: AtomicUsize::new(0),
+            has_owning_kernels,
+            is_watched,
+            lists: Mutex::default(),
+        }
     }
 
     #[inline]
@@ -42,22 +66,28 @@ impl Work {
         self.others.load(Relaxed) > 0
     }
 
+    #[inline]
+    pub(crate) fn is_watched(&self) -> bool {
+        self.is_watched.load(Relaxed)
+    }
+
     /// Lists a new stream, and gives its index.
-    pub(crate) fn add(&self, timeline: &Arc<Timeline>) -> u32 {
+    pub(crate) fn add(&self, timeline: &Arc<Timeline>) -> u64 {
         self.reap();
         let mut lists = self.lists.lock();
-        lists.others.push(timeline.clone());
+        lists.streams_made += 1;
+        let index = lists.streams_made;
+        lists.others.insert(index, timeline.clone());
         self.others.store(lists.others.len(), Relaxed);
-        lists.streams_made = lists.streams_made.saturating_add(1);
-        lists.streams_made
+        index
     }
 
     /// Retires a stream whose last handle is gone.
-    pub(crate) fn remove(&self, timeline: &Arc<Timeline>) {
+    pub(crate) fn remove(&self, index: u64) {
         let mut lists = self.lists.lock();
-        lists.others.retain(|other| !Arc::ptr_eq(other, timeline));
+        let timeline = lists.others.remove(&index).expect("a stream has one lease");
         self.others.store(lists.others.len(), Relaxed);
-        if !is_finished(timeline) {
+        if !is_finished(&timeline) {
             lists.ended.push(timeline.clone());
         }
         drop(lists);
@@ -65,25 +95,57 @@ impl Work {
         release("letting go of an adopted stream", || timeline.let_go());
     }
 
-    /// Drops `value` once `stamps` are complete: now, or at a later `reap`.
-    pub(crate) fn retire(&self, mut stamps: Stamps, value: Arc<dyn Any + Send + Sync>) {
+    /// Drops `value` once `stamps` are complete: now, or at a later sweep. Says whether a thread has to
+    /// start watching.
+    pub(crate) fn retire(&self, mut stamps: Stamps, value: Arc<dyn Any + Send + Sync>) -> bool {
         stamps.prune();
-        if !stamps.is_empty() {
-            self.lists.lock().retired.push((stamps, value));
+        if stamps.is_empty() {
+            return false;
+        }
+        let mut lists = self.lists.lock();
+        lists.retired.push((stamps, value));
+        self.has_owning_kernels.load(Relaxed) && !self.is_watched.swap(true, Relaxed)
+    }
+
+    /// The work that retired values wait for, or `None` if there are no such values.
+    pub(crate) fn retired_work(&self) -> Option<Stamps> {
+        let lists = self.lists.lock();
+        (!lists.retired.is_empty()).then(|| lists.retired_work())
+    }
+
+    /// As `retired_work`, for the watching thread, which ends if it gets `None`.
+    pub(crate) fn watched_work(&self) -> Option<Stamps> {
+        let lists = self.lists.lock();
+        self.is_watched.store(!lists.retired.is_empty(), Relaxed);
+        self.is_watched().then(|| lists.retired_work())
+    }
+
+    /// Sweeps, but so seldom when much is waiting that a call takes constant time on average.
+    pub(crate) fn reap(&self) {
+        let mut lists = self.lists.lock();
+        lists.reaps += 1;
+        if lists.retired.len() + lists.ended.len() <= lists.reaps * VISITS_PER_CALL {
+            drop(lists);
+            self.sweep();
         }
     }
 
-    /// Releases what was retired and is no longer in use.
-    pub(crate) fn reap(&self) {
+    /// Releases what was retired and is no longer in use. This does not block.
+    pub(crate) fn sweep(&self) {
         let lists = self.lists.lock();
-        let ended = lists.ended.iter().map(|timeline| timeline.last());
-        let retired: Stamps = lists.retired.iter().flat_map(|(stamps, _)| stamps.iter()).collect();
-        let awaited = Vec::from_iter(ended.chain(retired.iter()));
+        let mut awaited = lists.retired_work();
+        lists.ended.iter().for_each(|timeline| awaited.insert(timeline.last()));
         drop(lists);
-        // What cannot be polled now waits for the next time.
-        awaited.iter().for_each(|stamp| drop(stamp.poll()));
-        let done = |(stamps, _): &mut Retired| stamps.iter().all(Stamp::is_complete);
+        awaited.poll();
+        self.release_behind(&Stamps::new());
+    }
+
+    /// Releases what has no work but what is complete, or what `over` covers.
+    pub(crate) fn release_behind(&self, over: &Stamps) {
+        let done =
+            |(stamps, _): &mut Retired| stamps.iter().all(|s| s.is_complete() || over.covers(s));
         let mut lists = self.lists.lock();
+        lists.reaps = 0;
         let retired = Vec::from_iter(lists.retired.extract_if(.., done));
         let ended = Vec::from_iter(lists.ended.extract_if(.., |timeline| is_finished(timeline)));
         drop((lists, retired, ended));
@@ -92,20 +154,21 @@ impl Work {
     /// The stamps of everything that is queued on the device and not known to be complete.
     pub(crate) fn all(&self) -> Stamps {
         let lists = self.lists.lock();
-        let timelines = lists.others.iter().chain([&self.main]).chain(&lists.ended);
+        let timelines = lists.others.values().chain([&self.main]).chain(&lists.ended);
         timelines.map(|timeline| timeline.last()).filter(|stamp| !stamp.is_complete()).collect()
     }
 
     /// Blocks until all of that is complete, and its callbacks have run.
     pub(crate) fn synchronize(&self) -> Result<()> {
         let lists = self.lists.lock();
-        let live = lists.others.iter().chain([&self.main]).map(|live| (live.clone(), live.tail()));
+        let live =
+            lists.others.values().chain([&self.main]).map(|live| (live.clone(), live.tail()));
         // An adopted stream that has ended may be gone, so it gets no new number.
         let ended = lists.ended.iter().map(|ended| (ended.clone(), ended.last()));
         let tails = Vec::from_iter(live.chain(ended));
         drop(lists);
         tails.iter().try_for_each(|(timeline, tail)| timeline.synchronize(*tail))?;
-        self.reap();
+        self.sweep();
         Ok(())
     }
 }

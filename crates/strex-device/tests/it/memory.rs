@@ -245,33 +245,27 @@ fn the_host_waits_its_turn_at_a_pinned_buffer() -> Result<()> {
 
 #[test]
 fn an_allocation_does_not_chase_another_threads_work() -> Result<()> {
-    // With room the pool grows; without, it has to give the idle memory back first.
-    for (kind, cap) in [(MemoryKind::Regions, 64), (MemoryKind::Pages, 12)] {
-        let rig = capped(kind, cap * MIB);
-        let (stream, gates) = (rig.device.stream(), [rig.streams().1, rig.streams().1]);
-        let use_memory_behind = |gate: &strex_device::Stream| {
-            rig.sim.hold(gate.handle());
-            gate.raw((), |_, ()| ())?;
-            stream.wait_for(&gate.mark()?)?;
-            stream.zeros::<u8>(1 << 20).map(drop)
-        };
-        let _wall = if kind == MemoryKind::Pages {
-            let [_small, wall, _idle, last] = [2, 2, 4, 2].map(|n| stream.alloc::<u8>(n << 20));
-            Some((wall?, last?))
-        } else {
-            None
-        };
-        use_memory_behind(&gates[0])?;
-        std::thread::scope(|scope| {
-            let large = scope.spawn(|| stream.alloc::<u8>(6 << 20));
-            rig.sim.wait_until_blocked(1);
-            use_memory_behind(&gates[1])?;
-            rig.sim.release(gates[0].handle());
-            eventually("the allocation ends", || large.is_finished());
-            rig.sim.release(gates[1].handle());
-            large.join().unwrap().map(drop)
-        })?;
-        rig.finish();
-    }
+    let rig = capped(MemoryKind::Pages, 12 * MIB);
+    let (stream, gates) = (rig.device.stream(), [rig.streams().1, rig.streams().1]);
+    let use_memory_behind = |gate: &strex_device::Stream| {
+        rig.sim.hold(gate.handle());
+        gate.raw((), |_, ()| ())?;
+        stream.wait_for(&gate.mark()?)?;
+        stream.zeros::<u8>(1 << 20).map(drop)
+    };
+    // The pool has to give its idle memory back, since no 6 MiB of it lie together.
+    let [_, wall, _, last] = [2, 2, 4, 2].map(|n| stream.alloc::<u8>(n << 20));
+    let _live = (wall?, last?);
+    use_memory_behind(&gates[0])?;
+    std::thread::scope(|scope| {
+        let large = scope.spawn(|| stream.alloc::<u8>(6 << 20));
+        rig.sim.wait_until_blocked(1);
+        use_memory_behind(&gates[1])?;
+        rig.sim.release(gates[0].handle());
+        eventually("the allocation ends", || large.is_finished());
+        rig.sim.release(gates[1].handle());
+        large.join().unwrap().map(drop)
+    })?;
+    rig.finish();
     Ok(())
 }

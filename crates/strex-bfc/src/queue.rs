@@ -1,0 +1,133 @@
+//! Freed blocks that wait in their lane's queue, oldest first, instead of merging.
+//!
+//! A merged hole takes the newest work of its parts. A pipeline that frees one batch after another
+//! would then always find its memory behind its very last kernel. In a queue each block keeps its own
+//! tag, so the oldest comes back first.
+
+use std::collections::VecDeque;
+
+use crate::heap::Heap;
+use crate::nodes::{Id, State};
+use crate::{Block, FreeError, Lane, Request, Tag};
+
+#[derive(Debug, Default)]
+pub(crate) struct Queue {
+    /// Held nodes, each with the number of the free that brought it.
+    entries: VecDeque<(u64, Id)>,
+    bytes: u64,
+}
+
+impl Queue {
+    pub(crate) fn nodes(&self) -> impl ExactSizeIterator<Item = Id> {
+        self.entries.iter().map(|entry| entry.1)
+    }
+}
+
+impl<T: Tag> Heap<T> {
+    /// Frees a block into the queue of its tag's lane.
+    pub fn free_in_order(&mut self, block: Block, tag: T) -> Result<(), FreeError> {
+        let id = self.end_life(block)?;
+        let node = &mut self.nodes[id];
+        (node.state, node.size, node.tag) = (State::HELD, block.size, tag);
+        self.enqueue(self.stats.frees, id);
+        Ok(())
+    }
+
+    /// Puts a held node in the queue that its tag names, or among the holes if that is idle.
+    fn enqueue(&mut self, arrival: u64, id: Id) {
+        match self.lane_of(self.nodes[id].tag.lane()) {
+            State::IDLE => _ = self.restore(id),
+            lane => {
+                let size = self.nodes[id].size;
+                self.lanes.queued_bytes += size;
+                self.lanes[lane].queue.bytes += size;
+                self.lanes[lane].queue.entries.push_back((arrival, id));
+            }
+        }
+    }
+
+    fn dequeue(&mut self, lane: State) -> Option<(u64, Id)> {
+        let (arrival, id) = self.lanes[lane].queue.entries.pop_front()?;
+        let size = self.nodes[id].size;
+        self.lanes.queued_bytes -= size;
+        self.lanes[lane].queue.bytes -= size;
+        Some((arrival, id))
+    }
+
+    /// Prunes every queued block's tag and moves the block to its new lane. Says how many still wait.
+    pub(crate) fn settle_queues(&mut self, mut prune: impl FnMut(&mut T)) -> usize {
+        for lane in self.all_lanes().skip(1) {
+            for _ in 0..self.lanes[lane].queue.entries.len() {
+                let Some((arrival, id)) = self.dequeue(lane) else { break };
+                prune(&mut self.nodes[id].tag);
+                self.enqueue(arrival, id);
+            }
+        }
+        self.lanes.queues().map(|queue| queue.entries.len()).sum()
+    }
+
+    /// What to do after polling, on a miss in `lane`: settles if that is due, and in any case takes
+    /// the blocks that are ready off the front of each queue. Amortised, it costs a step for each lane.
+    pub fn collect(&mut self, lane: Lane, mut prune: impl FnMut(&mut T)) {
+        self.settle_if_due(&mut prune);
+        for lane in self.all_lanes().skip(1) {
+            while let Some(&(arrival, id)) = self.lanes[lane].queue.entries.front() {
+                prune(&mut self.nodes[id].tag);
+                if self.nodes[id].tag.lane() == self.lanes.name(lane) {
+                    break;
+                }
+                self.dequeue(lane);
+                self.enqueue(arrival, id);
+            }
+        }
+        // A stream needs no wait for its own work.
+        let own = self.ready_lane(lane);
+        while own != State::IDLE
+            && let Some((_, id)) = self.dequeue(own)
+        {
+            self.restore(id);
+        }
+    }
+
+    /// Each queue whose oldest tag `accept` allows: when that block came, its node and its lane.
+    fn fronts(&self, accept: impl Fn(&T) -> bool) -> impl Iterator<Item = (u64, Id, State)> {
+        self.all_lanes().skip(1).filter_map(move |lane| {
+            let &(arrival, id) = self.lanes[lane].queue.entries.front()?;
+            accept(&self.nodes[id].tag).then_some((arrival, id, lane))
+        })
+    }
+
+    /// The bytes in the queues whose oldest tag `accept` allows.
+    pub fn backlog(&self, accept: impl Fn(&T) -> bool) -> u64 {
+        self.fronts(accept).map(|(.., lane)| self.lanes[lane].queue.bytes).sum()
+    }
+
+    /// The oldest tag in those queues.
+    pub fn oldest(&self, accept: impl Fn(&T) -> bool) -> Option<&T> {
+        self.fronts(accept).min_by_key(|front| front.0).map(|(_, id, _)| &self.nodes[id].tag)
+    }
+
+    /// As [`Allocator::take_any`](crate::Allocator::take_any), but if nothing fits it takes blocks out of those queues, oldest
+    /// first, until something does.
+    pub fn take_oldest(
+        &mut self,
+        request: Request,
+        accept: impl Fn(&T) -> bool,
+    ) -> Option<(Block, T)> {
+        if let Some(found) = self.take_any(request) {
+            return Some(found);
+        }
+        let fits = |heap: &Self, id: Id| request.fits(heap.nodes[id].address, heap.nodes[id].size);
+        loop {
+            let (_, id, lane) = self.fronts(&accept).min_by_key(|front| front.0)?;
+            self.dequeue(lane);
+            let mut hole = self.restore(id);
+            if !fits(self, hole) {
+                hole = self.merge_run(hole, |_| true);
+            }
+            if fits(self, hole) {
+                return Some(self.carve(hole, request));
+            }
+        }
+    }
+}

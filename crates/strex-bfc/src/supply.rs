@@ -1,0 +1,219 @@
+//! The half of an allocator that calls the source: it grows the heap, and gives memory back.
+//!
+//! Other threads may use the heap during any call to the source. So the nodes that a call concerns are
+//! *held* first, which hides them from searches and merges, and no other node's id is kept across it.
+
+use crate::error::Report;
+use crate::heap::Heap;
+use crate::nodes::{Id, NIL, State};
+use crate::pages::Pages;
+use crate::regions::Regions;
+use crate::source::granted;
+use crate::{
+    Block, Cause, GRANULE, Lane, MAX_BYTES, MemoryKind, Options, OutOfMemory, Policy, Request,
+    Source, SourceError, Tag, round_down,
+};
+
+/// Gives a [`Supply`] its heap and its source.
+///
+/// # Safety
+///
+/// `heap` always gives the heap that was made together with the supply.
+pub unsafe trait Holder {
+    /// What free memory remembers.
+    type Tag: Tag;
+    /// Where memory comes from.
+    type Source: Source;
+
+    /// The heap.
+    fn heap(&mut self) -> &mut Heap<Self::Tag>;
+
+    /// Makes a call to the source. Other threads may take and free blocks meanwhile.
+    fn call<R>(&mut self, call: impl FnOnce(&mut Self::Source) -> R) -> R;
+}
+
+/// The result of work that a holder's source can fail.
+pub(crate) type Outcome<V, H> = Result<V, <<H as Holder>::Source as Source>::Error>;
+
+/// A block and the tag that it inherits, if there was room.
+type Found<H> = Option<(Block, <H as Holder>::Tag)>;
+
+/// The regions and mappings behind a [`Heap`].
+#[derive(Debug)]
+pub struct Supply {
+    pub(crate) terms: Terms,
+    /// How it grows. This changes from pages to regions if the source stops mapping.
+    memory: MemoryKind,
+    regions: Regions,
+    /// Present if it started with pages.
+    pages: Option<Pages>,
+}
+
+/// What both kinds of memory go by.
+#[derive(Debug)]
+pub(crate) struct Terms {
+    pub(crate) options: Options,
+    /// Whether the last request to the source was refused.
+    pub(crate) refused: bool,
+}
+
+impl Terms {
+    pub(crate) fn preallocates(&self) -> bool {
+        !self.options.growth && self.options.limit <= MAX_BYTES
+    }
+
+    /// Makes one call that the source may refuse.
+    pub(crate) fn ask<H: Holder, V>(
+        &mut self,
+        holder: &mut H,
+        call: impl FnOnce(&mut H::Source) -> Result<V, SourceError<<H::Source as Source>::Error>>,
+    ) -> Outcome<Option<V>, H> {
+        let answer = granted(counted(holder, call))?;
+        self.refused = answer.is_none();
+        Ok(answer)
+    }
+}
+
+/// Makes one call that the statistics count.
+pub(crate) fn counted<H: Holder, R>(holder: &mut H, call: impl FnOnce(&mut H::Source) -> R) -> R {
+    holder.heap().stats.source_calls += 1;
+    holder.call(call)
+}
+
+impl Supply {
+    /// Makes both halves of an allocator, for a source with that [page size](Source::page_size).
+    pub fn new<T: Tag>(options: Options, page_size: Option<u64>) -> (Self, Heap<T>) {
+        let by_default = |page| options.policy == Policy::Tight && options.limit >= page;
+        let page_size = page_size.filter(|&page| {
+            let usable = page.is_power_of_two() && (GRANULE..=MAX_BYTES).contains(&page);
+            usable && options.memory.map_or(by_default(page), |kind| kind == MemoryKind::Pages)
+        });
+        let ceiling = round_down(options.limit.min(MAX_BYTES), page_size.unwrap_or(GRANULE));
+        let (heap, terms) = (Heap::new(&options, ceiling), Terms { options, refused: false });
+        let memory = page_size.map_or(MemoryKind::Regions, |_| MemoryKind::Pages);
+        let (regions, pages) = (Regions::new(&terms), page_size.map(Pages::new));
+        (Self { terms, memory, regions, pages }, heap)
+    }
+
+    /// The kind of memory that it grows by.
+    pub fn memory(&self) -> MemoryKind {
+        self.memory
+    }
+
+    /// As [`Allocator::grow`](crate::Allocator::grow).
+    pub fn grow<H: Holder>(
+        &mut self,
+        holder: &mut H,
+        request: Request,
+        lane: Lane,
+    ) -> Outcome<Found<H>, H> {
+        let heap = holder.heap();
+        let ready = heap.ready_lane(lane);
+        if heap.merge_with_idle(ready)
+            && let Some(found) = heap.take(request, lane)
+        {
+            return Ok(Some(found));
+        }
+        let hole = self.grow_hole(holder, request, ready)?;
+        Ok(holder.heap().carve_if_any(hole, request))
+    }
+
+    pub(crate) fn grow_hole<H: Holder>(
+        &mut self,
+        holder: &mut H,
+        request: Request,
+        ready: State,
+    ) -> Outcome<Id, H> {
+        let terms = &mut self.terms;
+        terms.refused = false;
+        match &mut self.pages {
+            Some(pages) if self.memory == MemoryKind::Pages => {
+                pages.grow(terms, holder, request, ready)
+            }
+            _ => self.regions.grow(terms, holder, request),
+        }
+    }
+
+    /// As [`Allocator::reclaim`](crate::Allocator::reclaim).
+    pub fn reclaim<H: Holder>(&mut self, holder: &mut H, request: Request) -> Outcome<Found<H>, H> {
+        let hole = self.reclaim_hole(holder, request)?;
+        Ok(holder.heap().carve_if_any(hole, request))
+    }
+
+    pub(crate) fn reclaim_hole<H: Holder>(
+        &mut self,
+        holder: &mut H,
+        request: Request,
+    ) -> Outcome<Id, H> {
+        let terms = &mut self.terms;
+        let mut hole = match &mut self.pages {
+            _ if !terms.options.garbage_collection => NIL,
+            None => self.regions.reclaim(terms, holder, request)?,
+            Some(pages) if self.memory == MemoryKind::Pages => {
+                pages.reclaim(terms, holder, request)?
+            }
+            Some(pages) => {
+                pages.trim(holder)?;
+                self.regions.trim(holder)?;
+                self.regions.grow(terms, holder, request)?
+            }
+        };
+        let wanted_pages = hole == NIL && terms.refused && self.memory == MemoryKind::Pages;
+        if wanted_pages && holder.call(|source| source.page_size()).is_none() {
+            hole = self.regions.grow(terms, holder, request)?;
+            if hole != NIL {
+                self.memory = MemoryKind::Regions;
+            }
+        }
+        Ok(hole)
+    }
+
+    /// As [`Allocator::trim`](crate::Allocator::trim).
+    pub fn trim<H: Holder>(&mut self, holder: &mut H) -> Outcome<u64, H> {
+        let before = holder.heap().stats.reserved_bytes;
+        if let Some(pages) = &mut self.pages {
+            pages.trim(holder)?;
+        }
+        self.regions.trim(holder)?;
+        Ok(before - holder.heap().stats.reserved_bytes)
+    }
+
+    /// Whether the source refused its last request.
+    pub fn was_refused(&self) -> bool {
+        self.terms.refused
+    }
+
+    /// As [`Allocator::out_of_memory`](crate::Allocator::out_of_memory).
+    pub fn out_of_memory<T: Tag>(
+        &self,
+        heap: &Heap<T>,
+        source: &impl Source,
+        request: Request,
+    ) -> OutOfMemory {
+        let stats = heap.stats();
+        let cause = if !heap.has_room_for(request) {
+            Cause::Exhausted
+        } else if self.terms.refused && stats.free_bytes() < request.need() {
+            Cause::Refused
+        } else {
+            Cause::Fragmented
+        };
+        let pages = self.pages.as_ref().filter(|_| self.memory == MemoryKind::Pages);
+        OutOfMemory(Box::new(Report {
+            cause,
+            requested: request.bytes,
+            stats,
+            page_size: pages.map(Pages::page_size),
+            garbage_collection: self.terms.options.garbage_collection,
+            refusal: (cause == Cause::Refused).then(|| source.refusal()).flatten(),
+        }))
+    }
+
+    /// Gives back all memory, live blocks included, and ignores the source's errors. Call it once.
+    pub fn abandon(&self, source: &mut impl Source) {
+        if let Some(pages) = &self.pages {
+            pages.abandon(source);
+        }
+        self.regions.abandon(source);
+    }
+}
