@@ -7,6 +7,7 @@ mod driver;
 mod host;
 mod latency;
 mod poller;
+mod scaling;
 mod simulator;
 mod table;
 mod timing;
@@ -52,6 +53,8 @@ enum Part {
     Waiting,
     /// The driver calls of a warm step, and double buffering, on the simulator.
     Simulator,
+    /// The cost of an item in a job of ten times the size, on the simulator.
+    Scaling,
     /// Launches over stand-in drivers that do nothing, from the folder that STANDIN_FOLDER names.
     Launch,
     /// Allocation, launches, copies, graphs and callbacks against the first GPU's driver.
@@ -96,6 +99,7 @@ fn main() -> Result<()> {
             Part::Callbacks,
             Part::Waiting,
             Part::Simulator,
+            Part::Scaling,
             Part::Launch,
         ];
     }
@@ -109,6 +113,7 @@ fn main() -> Result<()> {
         Part::Callbacks => host::callbacks(budget),
         Part::Waiting => host::waiting(),
         Part::Simulator => simulator::run(),
+        Part::Scaling => scaling::run(budget),
         Part::Launch => launch_over_standins(sample_ms),
         Part::Driver => driver::run(budget),
         Part::IdleLaunch => driver::run_idle_launches(budget),

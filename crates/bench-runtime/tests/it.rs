@@ -66,3 +66,9 @@ fn the_simulators_exact_targets_are_met() {
 fn callbacks_are_timed_on_the_host() {
     prints(&mut bench("callbacks"), &["20 µs kernel", "1 ms kernel", "100 ms kernel"]);
 }
+
+#[test]
+fn each_scaling_case_runs_at_both_sizes() {
+    let printed = prints(&mut bench("scaling"), &["capture", "trimmed", "module", "streams"]);
+    assert_eq!(printed.matches("| of ").count(), 4, "{printed}");
+}

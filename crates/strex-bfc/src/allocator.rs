@@ -56,7 +56,8 @@ unsafe impl<S: Source, T: Tag> Holder for Parts<'_, S, T> {
 pub enum Growth<T> {
     /// A block that needs no wait, with the tag that it inherits.
     Block(Block, T),
-    /// Never returned: growth gives no memory back, so it has nothing to wait for.
+    /// Growth starts by giving back free regions, and the requester's own work still uses some. Wait
+    /// for this tag, [`settle`](Allocator::settle), and start again from [`take`](Allocator::take).
     Wait(T),
     /// The limit or the source allows no more.
     Full,
@@ -95,6 +96,9 @@ impl<S: Source> Allocator<S> {
     #[cold]
     pub(crate) fn make_room(&mut self, bytes: u64, align: u64) -> Result<Id, Error<S::Error>> {
         let (request, (supply, mut parts)) = (Request::aligned(bytes, align)?, self.parts());
+        if supply.outgrown(parts.0, request, Lane::Idle).is_some() {
+            supply.release_free_regions(&mut parts).map_err(Error::Source)?;
+        }
         let mut hole = supply.grow_hole(&mut parts, request, State::IDLE).map_err(Error::Source)?;
         if hole == NIL {
             hole = parts.0.any_hole(request);
@@ -154,6 +158,14 @@ impl<S: Source, T: Tag> Allocator<S, T> {
     /// their idle neighbours, or else with more memory from the source.
     pub fn grow(&mut self, request: Request, lane: Lane) -> Result<Growth<T>, S::Error> {
         let (supply, mut parts) = self.parts();
+        if let Some((block, tag)) = parts.0.take_merged(request, lane) {
+            return Ok(Growth::Block(block, tag));
+        }
+        match supply.outgrown(parts.0, request, lane) {
+            Some(work) if work.lane() != Lane::Idle => return Ok(Growth::Wait(work)),
+            Some(_) => supply.release_free_regions(&mut parts)?,
+            None => {}
+        }
         let found = supply.grow(&mut parts, request, lane)?;
         Ok(found.map_or(Growth::Full, |(block, tag)| Growth::Block(block, tag)))
     }

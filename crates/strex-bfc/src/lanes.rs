@@ -288,15 +288,15 @@ impl<T: Tag> Heap<T> {
         id
     }
 
-    /// Merges a lane's holes with their idle neighbours. Says whether any might have merged.
-    pub(crate) fn merge_with_idle(&mut self, lane: State) -> bool {
-        if lane == State::IDLE || self.lanes[lane].merged_at == self.lanes.merges_put_off {
-            return false;
+    /// As [`take`](Self::take), after merging the lane's holes with their idle neighbours.
+    pub fn take_merged(&mut self, request: Request, lane: Lane) -> Option<(Block, T)> {
+        let own = self.ready_lane(lane);
+        if own != State::IDLE && self.lanes[own].merged_at != self.lanes.merges_put_off {
+            self.lanes[own].merged_at = self.lanes.merges_put_off;
+            let holes = self.holes(own).collect();
+            self.merge_each(holes, |other| other == own || other == State::IDLE);
         }
-        self.lanes[lane].merged_at = self.lanes.merges_put_off;
-        let holes = self.holes(lane).collect();
-        self.merge_each(holes, |other| other == lane || other == State::IDLE);
-        true
+        self.take(request, lane)
     }
 
     /// Does every merge that was put off. Says whether there might have been any.

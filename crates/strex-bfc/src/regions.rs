@@ -1,7 +1,6 @@
 //! Growth and collection over plain driver allocations.
 //!
-//! Growth never frees a region, because drivers make a free wait for every stream of the device. Under
-//! TensorFlow's policy every size and every call here is the one that TensorFlow makes.
+//! Under TensorFlow's policy every size and every call here is the one that TensorFlow makes.
 
 use crate::heap::Heap;
 use crate::nodes::{Id, NIL, State};
@@ -19,10 +18,11 @@ struct Region {
 }
 
 impl Region {
-    /// Its one hole, if it is wholly free and idle.
-    fn idle_hole<T: Tag>(&self, heap: &Heap<T>) -> Option<Id> {
+    /// Its one hole, if it is wholly free, and idle or in `lane`.
+    fn hole<T: Tag>(&self, heap: &Heap<T>, lane: State) -> Option<Id> {
         let first = heap.nodes[self.edge].next;
-        (heap.nodes[first].state == State::IDLE && heap.nodes[first].next == NIL).then_some(first)
+        let node = &heap.nodes[first];
+        (node.next == NIL && [State::IDLE, lane].contains(&node.state)).then_some(first)
     }
 }
 
@@ -38,6 +38,15 @@ impl Regions {
         let least = if terms.preallocates() { MAX_BYTES } else { terms.options.min_region };
         let step = least.min(terms.options.limit).clamp(GRANULE, MAX_BYTES);
         Self { held: Vec::new(), step: round_up(step, GRANULE) }
+    }
+
+    /// The work on the regions that are wholly free for `lane`, if there are any such regions.
+    pub(crate) fn work_on_free<T: Tag>(&self, heap: &Heap<T>, lane: State) -> Option<T> {
+        let holes = self.held.iter().filter_map(|region| region.hole(heap, lane));
+        holes.map(|id| heap.nodes[id].tag.clone()).reduce(|mut all, tag| {
+            all.join(&tag);
+            all
+        })
     }
 
     /// Adds a region, and gives its hole if the request fits there, or `NIL`.
@@ -93,7 +102,7 @@ impl Regions {
         request: Request,
     ) -> Outcome<Id, H> {
         let heap = holder.heap();
-        let idle = self.held.iter().filter(|region| region.idle_hole(heap).is_some());
+        let idle = self.held.iter().filter(|region| region.hole(heap, State::IDLE).is_some());
         let idle: u64 = idle.map(|region| region.size).sum();
         if idle == 0 || request.need() > heap.room() + idle {
             return Ok(NIL);
@@ -105,7 +114,7 @@ impl Regions {
     pub(crate) fn trim<H: Holder>(&mut self, holder: &mut H) -> Outcome<(), H> {
         for index in (0..self.held.len()).rev() {
             let region @ Region { address, size, edge } = self.held[index];
-            let Some(hole) = region.idle_hole(holder.heap()) else { continue };
+            let Some(hole) = region.hole(holder.heap(), State::IDLE) else { continue };
             holder.heap().hold(hole, address, size);
             let released = counted(holder, |source| source.release(address, size));
             let heap = holder.heap();

@@ -100,20 +100,31 @@ impl Supply {
         self.memory
     }
 
-    /// As [`Allocator::grow`](crate::Allocator::grow).
+    /// Says whether it would save memory to [give back](Self::release_free_regions) the free regions
+    /// before growing for a request that none of them fits. If so, it gives the work in `lane` that
+    /// still uses them, which may be none.
+    ///
+    /// The caller decides, because drivers make a free wait for every stream of the device.
+    pub fn outgrown<T: Tag>(&self, heap: &mut Heap<T>, request: Request, lane: Lane) -> Option<T> {
+        let Options { policy, garbage_collection, .. } = self.terms.options;
+        let is_useful = policy == Policy::Tight && garbage_collection && heap.has_room_for(request);
+        let lane = heap.ready_lane(lane);
+        is_useful.then(|| self.regions.work_on_free(heap, lane)).flatten()
+    }
+
+    /// Gives back the regions that are wholly free and idle.
+    pub fn release_free_regions<H: Holder>(&mut self, holder: &mut H) -> Outcome<(), H> {
+        self.regions.trim(holder)
+    }
+
+    /// Gets more memory from the source for a block that needs no wait. It gives none back.
     pub fn grow<H: Holder>(
         &mut self,
         holder: &mut H,
         request: Request,
         lane: Lane,
     ) -> Outcome<Found<H>, H> {
-        let heap = holder.heap();
-        let ready = heap.ready_lane(lane);
-        if heap.merge_with_idle(ready)
-            && let Some(found) = heap.take(request, lane)
-        {
-            return Ok(Some(found));
-        }
+        let ready = holder.heap().ready_lane(lane);
         let hole = self.grow_hole(holder, request, ready)?;
         Ok(holder.heap().carve_if_any(hole, request))
     }

@@ -3,6 +3,7 @@
 mod blocks;
 mod driver;
 mod growth;
+mod halves;
 mod model;
 mod pages;
 mod streams;

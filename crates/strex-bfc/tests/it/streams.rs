@@ -108,15 +108,15 @@ fn busy_memory_never_goes_back_to_the_source() {
 }
 
 #[test]
-fn growth_gives_no_region_back() {
-    for lane in [A, Lane::Idle] {
-        let mut device = Device::new(Options::new().memory(MemoryKind::Regions));
-        let block = device.allocate(2 * MIB, A);
-        device.free(block, lane);
-        assert!(matches!(device.allocator.grow(bytes(4 * MIB), A), Ok(Growth::Block(..))));
-        let stats = device.allocator.stats();
-        assert_eq!((stats.reserved_bytes, stats.source_calls), (6 * MIB, 2));
-    }
+fn growth_waits_for_the_requesters_own_free_region() {
+    let mut device = Device::new(Options::new().memory(MemoryKind::Regions));
+    let block = device.allocate(2 * MIB, A);
+    device.free(block, A);
+    let growth = device.allocator.grow(bytes(4 * MIB), A);
+    assert!(matches!(growth, Ok(Growth::Wait(tag)) if tag == work(A)));
+    device.finish_all();
+    assert!(matches!(device.allocator.grow(bytes(4 * MIB), A), Ok(Growth::Block(..))));
+    assert_eq!(device.allocator.stats().reserved_bytes, 4 * MIB);
 }
 
 #[test]

@@ -52,15 +52,23 @@ pub(crate) fn climb<S: Source>(
         assert!([Lane::Idle, lane].contains(&tag.lane()), "{tag:?} is not ready for {lane:?}");
         Ok((block, tag))
     };
-    if let Some(taken) = allocator.take(request, lane) {
-        return ready(taken);
-    }
-    allocator.settle_if_due(|tag| tag.prune(done));
-    if let Some(taken) = allocator.take(request, lane) {
-        return ready(taken);
-    }
-    if let Growth::Block(block, tag) = allocator.grow(request, lane).map_err(Error::Source)? {
-        return ready((block, tag));
+    loop {
+        if let Some(taken) = allocator.take(request, lane) {
+            return ready(taken);
+        }
+        allocator.settle_if_due(|tag| tag.prune(done));
+        if let Some(taken) = allocator.take(request, lane) {
+            return ready(taken);
+        }
+        match allocator.grow(request, lane).map_err(Error::Source)? {
+            Growth::Block(block, tag) => return ready((block, tag)),
+            Growth::Full => break,
+            Growth::Wait(tag) => {
+                assert_eq!(tag.lane(), lane);
+                done.join(&tag);
+                allocator.settle(|tag| tag.prune(done));
+            }
+        }
     }
     if let Some(taken) = allocator.take_any(request) {
         return Ok(taken);

@@ -106,15 +106,19 @@ impl<S: DriverSource> Ladder<'_, S> {
             // 2. A host that runs far ahead of its device would grow the pool to its limit with
             //    dropped blocks. So a long backlog is reused first.
             try_step!(self.reuse_busy(&own, self.long_backlog()));
-            // 3. Get more memory from the driver.
+            // 3. Get more memory from the driver, in place of free regions that are too small.
+            try_step!(self.release_outgrown_regions());
             try_step!(self.grow());
 
             // Memory is short. Each of the next steps first involves the client's own work alone, so
             // that a busy card holds up another only when nothing else would do.
             let mut others_gave = false;
             for is_last in [false, true] {
-                if !self.could_fit() || (is_last && self.could_be_smaller()) {
-                    break;
+                if is_last && self.could_be_smaller() {
+                    return Err(self.out_of_memory());
+                }
+                if !self.could_fit() {
+                    continue;
                 }
                 let reach = || if is_last { Reach::Anyone } else { self.client.own_work() };
                 // 4. Take busy memory, oldest first.
@@ -131,7 +135,7 @@ impl<S: DriverSource> Ladder<'_, S> {
             }
 
             // 8. Start again if memory was freed meanwhile. A dropped kernel may own some too.
-            self.client.device().work().sweep();
+            self.client.device().release_retired();
             rounds += 1;
             if rounds < MOST_ROUNDS && (others_gave || self.frees() != frees) {
                 continue;
@@ -211,12 +215,37 @@ impl<S: DriverSource> Ladder<'_, S> {
         }
     }
 
+    /// Drivers make a free wait for all the work on the card. So this happens only while the client's
+    /// stream is the only one with any, and never for pinned memory, which all cards share.
+    fn release_outgrown_regions(&self) -> Step {
+        let Client::Stream(stream) = self.client else { return Ok(None) };
+        let (request, lane) = (self.request, self.client.lane());
+        let is_alone = || {
+            let Stream { device, timeline, .. } = stream;
+            device.work().is_quiet_beside(timeline)
+                && device.card().pools_beside(device.pool()).is_none_or(|pools| pools.is_empty())
+        };
+        let mut work = None;
+        let found = self.pool.with_supply(|supply, parts| {
+            let found = parts.heap().take_merged(request, lane);
+            work = supply.outgrown(parts.heap(), request, lane);
+            found.map(|found| self.pool.grant(parts.books(), self.client, request, found))
+        });
+        if let Some(work) = work.filter(|_| found.is_none() && is_alone()) {
+            self.pool.wait_for(&work)?;
+            if is_alone() {
+                self.pool.with_supply(|supply, parts| supply.release_free_regions(parts))?;
+            }
+        }
+        Ok(found)
+    }
+
     fn grow(&self) -> Step {
         let (request, lane) = (self.request, self.client.lane());
         self.pool.with_supply(|supply, parts| {
             parts.source.serve(self.client.device().hub());
             // Another thread may have grown the pool while this one waited for its turn.
-            let found = match parts.heap().take(request, lane) {
+            let found = match parts.heap().take_merged(request, lane) {
                 None => supply.grow(parts, request, lane)?,
                 found => found,
             };

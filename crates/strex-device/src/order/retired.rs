@@ -47,10 +47,11 @@ impl Device {
         let _ = process::spawn("strex-release", watch);
     }
 
-    /// Waits for the work of what is retired, and releases it.
+    /// Waits for the work of what is retired and releases it, if a kernel among that could own handles.
     #[cold]
     pub(crate) fn release_retired(&self) {
-        if let Some(work) = self.work().retired_work()
+        if self.work().is_watched()
+            && let Some(work) = self.work().retired_work()
             && process::delay_exit(|| work.outlast()).is_ok()
         {
             self.work().release_behind(&work);

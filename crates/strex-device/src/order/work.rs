@@ -158,7 +158,13 @@ impl Work {
         timelines.map(|timeline| timeline.last()).filter(|stamp| !stamp.is_complete()).collect()
     }
 
-    /// Blocks until all of that is complete, and its callbacks have run.
+    /// Whether no other timeline has any work. On an adopted stream there may always be some.
+    pub(crate) fn is_quiet_beside(&self, own: &Timeline) -> bool {
+        let is_foreign = |other: &Arc<Timeline>| other.is_adopted() && other.id() != own.id();
+        self.all().is_within(own.id()) && !self.lists.lock().others.values().any(is_foreign)
+    }
+
+    /// Blocks until all the work is complete, and its callbacks have run.
     pub(crate) fn synchronize(&self) -> Result<()> {
         let lists = self.lists.lock();
         let live =

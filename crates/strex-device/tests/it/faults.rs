@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use strex_device::{Device, ErrorKind, MemoryKind, Options, Result};
-use strex_sim::{Call, Card, Schedule, Sim};
+use strex_sim::{Call, Sim};
 
 use crate::random;
 use crate::support::*;
@@ -41,7 +41,9 @@ fn fail_each_call(
 fn failing_each_call_of_random_programs_leaks_nothing() {
     let failed: BTreeSet<_> = [1, 2, 4, 5]
         .into_iter()
-        .flat_map(|seed| fail_each_call(|| random::machine(seed), |sim| random::run(sim, seed, 40)))
+        .flat_map(|seed| {
+            fail_each_call(|| random::machine(seed), |sim| random::run(sim, seed, 40, 1))
+        })
         .collect();
     for call in [
         Call::Map,
@@ -94,47 +96,6 @@ fn a_release_that_fails_in_a_drop_is_logged_by_name_and_reaches_no_other_call() 
         log.contains("unloading a module failed") && log.contains("freeing device memory failed"),
         "{log}"
     );
-    Ok(())
-}
-
-/// Two cards that run nothing until they must.
-fn two_cards() -> Result<(Sim, Device, Device)> {
-    let sim = Sim::builder().card(Card::h100()).card(Card::h100()).schedule(Schedule::Late).build();
-    let open = |index| Device::open_with(sim.platform(), index, Options::new().memory_cap(2 * MIB));
-    let (first, second) = (open(0)?, open(1)?);
-    Ok((sim, first, second))
-}
-
-#[test]
-fn memory_that_a_lost_card_was_to_read_still_waits_for_its_writer() -> Result<()> {
-    for drop_the_lost_device in [false, true] {
-        let (sim, healthy, lost) = two_cards()?;
-        let (writer, next) = (healthy.new_stream()?, healthy.new_stream()?);
-        let x = writer.zeros::<u8>(2 << 20)?;
-        lost.stream().copy(&mut lost.stream().alloc(x.len())?, &x)?;
-        sim.lose_device(1);
-        drop(x);
-        let _lost = (!drop_the_lost_device).then_some(lost);
-        next.zeros::<u8>(2 << 20)?;
-        healthy.synchronize()?;
-        sim.assert_clean();
-    }
-    Ok(())
-}
-
-#[test]
-fn a_card_that_is_known_to_be_lost_takes_no_other_with_it() -> Result<()> {
-    let (sim, lost, healthy) = two_cards()?;
-    // The first card to open has made the pinned pool, which has no memory yet.
-    let mark = lost.stream().zeros::<u8>(1).and_then(|_| lost.stream().mark())?;
-    sim.lose_device(0);
-    assert_eq!(mark.wait().unwrap_err().kind(), ErrorKind::DeviceLost);
-    let stream = healthy.stream();
-    assert_eq!(stream.wait_for(&mark).unwrap_err().kind(), ErrorKind::DeviceLost);
-    assert_eq!(stream.download(&stream.upload(&[7u8])?)?, [7]);
-    drop((mark, stream, lost, healthy));
-    sim.assert_clean();
-    assert!(sim.resources().is_empty(), "{:?}", sim.resources());
     Ok(())
 }
 

@@ -1,11 +1,16 @@
 //! The safe API on the simulator, whose race detector is the judge, and on the host.
 
+mod atomicity;
 mod capture;
+mod cards;
 mod events;
 mod faults;
 mod foreign;
+mod lifetimes;
+mod locks;
 mod memory;
 mod ordering;
+mod pinned;
 mod process;
 mod random;
 mod recording;

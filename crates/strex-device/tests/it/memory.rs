@@ -1,7 +1,7 @@
-//! The allocation ladder, the pinned pool, and giving memory back.
+//! The allocation ladder, and giving memory back.
 
 use strex_device::{Device, ErrorKind, MemoryKind, Options, OutOfMemory, OutOfMemoryCause, Result};
-use strex_sim::{Call, Card, Sim};
+use strex_sim::{Call, Card, Schedule, Sim};
 
 use crate::support::*;
 
@@ -218,29 +218,65 @@ fn the_cap_binds_all_devices_of_a_card_together() -> Result<()> {
 }
 
 #[test]
-fn transfers_larger_than_the_pinned_limit_go_in_pieces() -> Result<()> {
-    let rig = rig_with(Options::new().pinned_limit(8 * KIB));
-    let (stream, data) = (rig.device.stream(), Vec::from_iter(0..50_001u32));
-    assert_eq!(stream.download(&stream.upload(&data)?)?, data);
-    assert_eq!(rig.device.pinned_stats().peak_reserved_bytes, 8 * KIB);
-    let error = rig.device.alloc_pinned::<u8>(9 << 10).unwrap_err();
-    assert!(error.to_string().contains("TF_GPU_HOST_MEM_LIMIT_IN_MB"), "{error}");
-    rig.finish();
+fn devices_that_share_a_cap_or_a_full_card_give_each_other_their_idle_memory() -> Result<()> {
+    for (kind, is_capped, is_finished) in KINDS
+        .into_iter()
+        .flat_map(|kind| [(kind, true, true), (kind, true, false), (kind, false, false)])
+    {
+        let card = Card::h100().with_memory(if is_capped { 1024 * MIB } else { 16 * MIB });
+        let sim = Sim::builder().card(card).schedule(Schedule::Late).build();
+        let options = Options::new().memory_kind(kind);
+        let options = if is_capped { options.memory_cap(16 * MIB) } else { options };
+        let open = || Device::open_with(sim.platform(), 0, options.clone());
+        let (first, second) = (open()?, open()?);
+        for (from, to) in [(&first, &second), (&second, &first)] {
+            drop(from.stream().zeros::<u8>(10 << 20)?);
+            if is_finished {
+                from.synchronize()?;
+            }
+            assert_eq!(to.stream().zeros::<u8>(10 << 20)?.len(), 10 << 20);
+        }
+        sim.assert_clean();
+    }
     Ok(())
 }
 
 #[test]
-fn the_host_waits_its_turn_at_a_pinned_buffer() -> Result<()> {
-    let rig = rig();
-    let stream = rig.device.stream();
-    let (mut pinned, mut first) = (rig.device.alloc_pinned::<u32>(4)?, stream.alloc::<u32>(4)?);
-    pinned.write()?.fill(1);
-    stream.copy(&mut first, &pinned)?;
-    pinned.write()?.fill(2);
-    stream.copy(pinned.view_mut(..2)?, first.view(2..)?)?;
-    assert_eq!(pinned.read()?, [1, 1, 2, 2]);
-    rig.finish();
+fn idle_memory_of_the_card_is_taken_before_busy_and_never_from_a_device_that_keeps_it() -> Result<()>
+{
+    let sim = Sim::builder().card(Card::h100()).schedule(Schedule::Late).build();
+    let options = Options::new().memory_cap(12 * MIB);
+    let open = |gc| Device::open_with(sim.platform(), 0, options.clone().garbage_collection(gc));
+    let (keeper, busy, idle, asker) = (open(false)?, open(true)?, open(true)?, open(true)?);
+    sim.hold(busy.stream().handle());
+    drop(busy.stream().zeros::<u8>(4 << 20)?);
+    drop([&keeper, &idle].map(|device| device.stream().alloc::<u8>(4 << 20).unwrap()));
+    let stream = asker.stream();
+    let _first = without_hanging(move || stream.alloc::<u8>(4 << 20))?;
+    sim.release(busy.stream().handle());
+    let _second = asker.stream().alloc::<u8>(4 << 20)?;
+    assert_eq!(asker.stream().alloc::<u8>(1).unwrap_err().kind(), ErrorKind::OutOfMemory);
+    assert_eq!(keeper.memory_stats().reserved_bytes, 4 * MIB);
     Ok(())
+}
+
+#[test]
+fn threads_that_open_devices_under_one_cap_never_run_out() {
+    let sim = Sim::builder().card(Card::h100()).log_capacity(0).build();
+    let job = |seed| {
+        let device = Device::open_with(sim.platform(), 0, Options::new().memory_cap(32 * MIB))?;
+        let mut rng = fastrand::Rng::with_seed(seed);
+        // Each holds at most a quarter of the cap, but leaves idle memory in between.
+        (0..5).try_for_each(|_| {
+            let mut x = device.stream().alloc::<u8>(rng.usize(1..=4) << 21)?;
+            device.stream().fill(x.view_mut(..1)?, 1)
+        })
+    };
+    std::thread::scope(|scope| {
+        for thread in 0..4 {
+            scope.spawn(move || (0..40).try_for_each(|round| job(thread * 40 + round)).unwrap());
+        }
+    });
 }
 
 #[test]

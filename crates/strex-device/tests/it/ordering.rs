@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use strex_device::{
-    Buffer, Device, Graph, Grid, Indirect, Kernel, Mark, MemoryKind, Options, PinnedBuffer, Result,
-    Stream,
+    Buffer, Device, ErrorKind, Graph, Grid, Indirect, Kernel, Mark, MemoryKind, Options,
+    PinnedBuffer, Result, Stream,
 };
 use strex_sim::{Call, Card, Schedule, Sim, ViolationKind};
 
@@ -321,5 +321,62 @@ fn a_copy_between_pinned_memory_and_another_card_does_not_block() -> Result<()> 
     assert_eq!(sim.count(Call::SynchronizeEvent), 0);
     assert_eq!(there.download(&y)?, [9]);
     sim.assert_clean();
+    Ok(())
+}
+
+#[test]
+fn a_retry_after_a_failed_wait_still_waits() -> Result<()> {
+    let rig = rig();
+    let (a, b) = rig.streams();
+    let mut x = a.zeros::<u32>(4)?;
+    rig.sim.fail_next(Call::WaitEvent, ErrorKind::Driver);
+    assert_eq!(b.fill(&mut x, 1).unwrap_err().kind(), ErrorKind::Driver);
+    b.fill(&mut x, 1)?;
+    rig.finish();
+    Ok(())
+}
+
+#[test]
+fn a_stream_of_another_platform_waits_for_a_mark() -> Result<()> {
+    let rig = rig();
+    let stream = rig.device.stream();
+    let _x = stream.zeros::<u32>(4)?;
+    let host = Device::open_with(strex_host::new_platform(), 0, Options::new())?.stream();
+    host.wait_for(&stream.mark()?)?;
+    host.synchronize()?;
+    assert_eq!(rig.sim.pending(), 0);
+    Ok(())
+}
+
+#[test]
+fn a_write_follows_the_reads_of_many_streams() -> Result<()> {
+    let rig = rig();
+    let stream = rig.device.stream();
+    let mut x = stream.zeros::<u32>(4)?;
+    let readers = (0..20).map(|_| rig.device.new_stream()).collect::<Result<Vec<_>>>()?;
+    let copies =
+        readers.iter().map(|reader| reader.download_async(&x)).collect::<Result<Vec<_>>>()?;
+    stream.fill(&mut x, 1)?;
+    stream.synchronize()?;
+    for copy in copies {
+        assert_eq!(copy.wait()?, [0; 4]);
+    }
+    rig.finish();
+    Ok(())
+}
+
+#[test]
+fn a_block_that_changes_stream_inside_a_raw_scope_stays_behind_its_work() -> Result<()> {
+    let rig = rig_with(Options::new().memory_cap(2 * MIB));
+    let ((a, b), c) = (rig.streams(), rig.device.new_stream()?);
+    drop(b.zeros::<u8>(2 << 20)?);
+    let mut y = a.raw((), |raw, ()| {
+        // This queues a wait for `b` that no operation's number covers yet, and the miss uses it.
+        raw.scratch::<u8>(256).unwrap();
+        a.alloc::<u8>(4 << 20).unwrap_err();
+        c.alloc::<u8>(1 << 20)
+    })??;
+    c.fill(&mut y, 1)?;
+    rig.finish();
     Ok(())
 }

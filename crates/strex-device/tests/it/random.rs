@@ -1,8 +1,15 @@
 //! Seeded random programs, against a model that runs them in program order.
 //!
+//! A program has up to three devices on up to three cards, with up to eight streams each. One in four
+//! has several threads, which share the devices and the streams but keep their own buffers. Most have
+//! little memory, so that allocations climb the whole ladder and small transfers go in pieces. A few
+//! have buffers of several megabytes instead.
+//!
 //! `STREX_RANDOM_PROGRAMS` sets how many run.
 
 use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use fastrand::Rng;
 use strex_device::{
@@ -20,7 +27,7 @@ enum Effect {
     Combine { into: (usize, usize), from: (usize, Range<usize>), by: fn(u32, u32) -> u32 },
 }
 
-/// One card, with what the program holds on it.
+/// One device, with what a thread holds on it.
 struct Side {
     device: Device,
     mix: Mix,
@@ -29,27 +36,40 @@ struct Side {
     graphs: Vec<(Graph, Vec<Effect>)>,
 }
 
+/// One thread's part of a program.
 struct Program {
+    seed: u64,
     rng: Rng,
+    /// The most elements in a buffer.
+    longest: usize,
     sides: Vec<Side>,
     model: Vec<Vec<u32>>,
     downloads: Vec<(Download<u32>, Vec<u32>)>,
 }
 
+/// How many times the usual size a program's buffers and limits are.
+fn scale(seed: u64) -> u64 {
+    if seed % 1000 == 99 { 4096 } else { 1 }
+}
+
 pub(crate) fn machine(seed: u64) -> Sim {
-    let card = Card::h100().with_page_size(KIB);
+    let card = Card::h100().with_page_size(KIB * scale(seed));
     let second =
         if seed.is_multiple_of(2) { card.clone() } else { card.clone().without_peer_access() };
     let schedule = [Schedule::Late, Schedule::Random, Schedule::Random][seed as usize % 3];
-    Sim::builder().card(card).card(second).seed(seed).schedule(schedule).log_capacity(0).build()
+    let cards = Sim::builder().card(card.clone()).card(second).card(card);
+    cards.seed(seed).schedule(schedule).log_capacity(0).build()
 }
 
 /// Runs a program. Running out of memory skips a step; any other error ends the program.
-pub(crate) fn run(sim: &Sim, seed: u64, steps: usize) -> Result<()> {
-    let mut rng = Rng::with_seed(seed);
+pub(crate) fn run(sim: &Sim, seed: u64, steps: usize, threads: usize) -> Result<()> {
+    let (mut rng, unit) = (Rng::with_seed(seed), KIB * scale(seed));
+    // Another thread could take the last pinned memory in the middle of an upload, which the model
+    // cannot follow.
+    let pinned = if threads == 1 { rng.u64(1..64) } else { 1024 };
     let options = Options::new()
-        .memory_cap(rng.u64(6..24) * KIB)
-        .pinned_limit(rng.u64(16..64) * KIB)
+        .memory_cap(rng.u64(6..24) * unit * threads as u64)
+        .pinned_limit(pinned * unit)
         .allow_growth(rng.u8(..4) > 0)
         .memory_kind(if rng.bool() { MemoryKind::Pages } else { MemoryKind::Regions })
         .allocator_policy(if rng.u8(..4) > 0 {
@@ -57,54 +77,82 @@ pub(crate) fn run(sim: &Sim, seed: u64, steps: usize) -> Result<()> {
         } else {
             AllocatorPolicy::TensorFlow
         });
-    let mut program =
-        Program { sides: Vec::new(), model: Vec::new(), downloads: Vec::new(), rng: rng.fork() };
-    for index in 0..[1, 1, 2][rng.usize(..3)] {
-        let device = Device::open_with(sim.platform(), index, options.clone())?;
+    let mut devices = Vec::new();
+    for index in 0..[1, 1, 2, 2, 3][rng.usize(..5)] {
+        let card = if rng.u8(..5) == 0 { 0 } else { index };
+        let device = Device::open_with(sim.platform(), card, options.clone())?;
         let mut streams =
-            (0..rng.usize(1..4)).map(|_| device.new_stream()).collect::<Result<Vec<_>>>()?;
+            (0..rng.usize(1..8)).map(|_| device.new_stream()).collect::<Result<Vec<_>>>()?;
         streams.push(device.stream());
-        program.sides.push(Side {
-            mix: Mix::new(&device)?,
+        devices.push((Mix::new(&device)?, device, streams));
+    }
+    let mut programs = Vec::from_iter((0..threads).map(|_| {
+        let sides = devices.iter().cloned().map(|(mix, device, streams)| Side {
             device,
+            mix,
             streams,
             buffers: Vec::new(),
             graphs: Vec::new(),
         });
-    }
-    for _ in 0..steps {
-        program.step().or_else(|error| {
-            if error.kind() == ErrorKind::OutOfMemory { Ok(()) } else { Err(error) }
-        })?;
-    }
-    for (download, expected) in program.downloads.drain(..) {
-        assert_eq!(download.wait()?, expected, "seed {seed}");
-    }
-    for side in &mut program.sides {
-        side.graphs.clear();
-    }
-    for side in &program.sides {
-        for (name, buffer) in &side.buffers {
-            assert_eq!(side.streams[0].download(buffer)?, program.model[*name], "seed {seed}");
-        }
-    }
-    Ok(())
+        let (longest, model, downloads) = (600 * scale(seed) as usize, Vec::new(), Vec::new());
+        Program { seed, rng: rng.fork(), longest, sides: sides.collect(), model, downloads }
+    }));
+    drop(devices);
+    let steps = if scale(seed) == 1 { steps / threads } else { 20 };
+    std::thread::scope(|scope| {
+        let (first, others) = programs.split_first_mut().unwrap();
+        let others =
+            Vec::from_iter(others.iter_mut().map(|other| scope.spawn(|| other.run(steps))));
+        first.run(steps)?;
+        others.into_iter().try_for_each(|other| other.join().unwrap())
+    })?;
+    programs.into_iter().try_for_each(Program::check)
 }
 
 impl Program {
+    fn run(&mut self, steps: usize) -> Result<()> {
+        (0..steps).try_for_each(|_| match self.step() {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => Ok(()),
+            outcome => outcome,
+        })
+    }
+
+    fn check(mut self) -> Result<()> {
+        for (download, expected) in self.downloads.drain(..) {
+            assert!(download.wait()? == expected, "seed {}", self.seed);
+        }
+        self.sides.iter_mut().for_each(|side| side.graphs.clear());
+        for side in &self.sides {
+            for (name, buffer) in &side.buffers {
+                let stream = self.rng.choice(&side.streams).unwrap();
+                assert!(stream.download(buffer)? == self.model[*name], "seed {}", self.seed);
+            }
+        }
+        Ok(())
+    }
+
     fn step(&mut self) -> Result<()> {
         let at = self.rng.usize(..self.sides.len());
         let pick = self.rng.usize(..self.sides[at].streams.len());
         let stream = self.sides[at].streams[pick].clone();
         let (choice, which) = (self.rng.u8(..100), self.rng.usize(..1000));
         let effects = match choice {
-            0..68 => Vec::from_iter(self.capturable(at, &stream)?),
-            68..73 => self.capture(at, &stream)?,
-            73..78 => Vec::from_iter(self.copy_between_cards(at, &stream)?),
+            0..62 => Vec::from_iter(self.capturable(at, &stream)?),
+            62..67 => self.capture(at, &stream)?,
+            67..75 => Vec::from_iter(self.copy_between_cards(&stream)?),
             _ => {
                 let Side { device, streams, buffers, graphs, .. } = &mut self.sides[at];
                 let buffer = which % buffers.len().max(1);
                 match choice {
+                    75..78 if !buffers.is_empty() => {
+                        let (name, buffer) = &buffers[buffer];
+                        assert!(
+                            stream.download(buffer)? == self.model[*name],
+                            "seed {}",
+                            self.seed
+                        );
+                        Vec::new()
+                    }
                     78..85 if !graphs.is_empty() => {
                         let (graph, effects) = &graphs[which % graphs.len()];
                         stream.replay(graph)?;
@@ -161,10 +209,11 @@ impl Program {
 
     fn capturable(&mut self, at: usize, stream: &Stream) -> Result<Option<Effect>> {
         let (rng, Side { mix, buffers, .. }) = (&mut self.rng, &mut self.sides[at]);
-        let choice = rng.u8(..12);
+        let choice = rng.u8(..14);
         if buffers.len() < 2 || choice < 3 {
-            let values =
-                Vec::from_iter((0..rng.usize(1..600)).map(|i| i as u32 ^ self.model.len() as u32));
+            let values = Vec::from_iter(
+                (0..rng.usize(1..self.longest)).map(|i| i as u32 ^ self.model.len() as u32),
+            );
             buffers.push((self.model.len(), stream.upload(&values)?));
             self.model.push(vec![0; values.len()]);
             return Ok(Some(Effect::Set(self.model.len() - 1, 0, values)));
@@ -185,6 +234,16 @@ impl Program {
             6 => stream
                 .fill(y, len as u32)
                 .map(|()| Some(Effect::Set(*into, to, vec![len as u32; len]))),
+            8 if len >= 3 => {
+                let (value, y) = ([rng.u32(..), rng.u32(..), 3], y);
+                stream.fill(y.view_mut(..len / 3 * 3)?.cast()?, value)?;
+                Ok(Some(Effect::Set(*into, to, value.repeat(len / 3))))
+            }
+            9 => {
+                let first = rng.u32(..1 << 31);
+                let values = Vec::from_iter(first..first + len as u32);
+                stream.upload_into(y, &values).map(|()| Some(Effect::Set(*into, to, values)))
+            }
             7 => stream.copy(y, x).map(|()| combine(|_, new| new)),
             _ => mix.run(stream, y, x).map(|()| combine(mixed)),
         }
@@ -206,9 +265,8 @@ impl Program {
         Ok(effects)
     }
 
-    fn copy_between_cards(&mut self, at: usize, stream: &Stream) -> Result<Option<Effect>> {
-        let from = if self.rng.bool() { at } else { self.sides.len() - 1 - at };
-        let into = self.sides.len() - 1 - from;
+    fn copy_between_cards(&mut self, stream: &Stream) -> Result<Option<Effect>> {
+        let (from, into) = (self.rng.usize(..self.sides.len()), self.rng.usize(..self.sides.len()));
         let (Some((into, y)), Some((from, x))) =
             (self.sides[into].buffers.first(), self.sides[from].buffers.last())
         else {
@@ -230,32 +288,34 @@ fn drop_and_none<T>(_: T) -> Vec<Effect> {
 #[test]
 fn random_programs_have_no_race_and_match_the_model() {
     let count = std::env::var("STREX_RANDOM_PROGRAMS").map_or(300, |count| count.parse().unwrap());
-    let mut seen = [
-        (Call::WaitEvent, 0),
-        (Call::LaunchGraph, 0),
-        (Call::Unmap, 0),
-        (Call::Free, 0),
-        (Call::CopyFromPeer, 0),
-    ];
-    for seed in 0..count {
+    let seen = [Call::WaitEvent, Call::LaunchGraph, Call::Unmap, Call::Free, Call::CopyFromPeer]
+        .map(|call| (call, AtomicU64::new(0)));
+    let check = |seed: u64| {
         let sim = machine(seed);
-        let outcome = run(&sim, seed, 120);
+        let threads = if seed % 8 < 6 { 1 } else { 2 + seed as usize / 8 % 3 };
+        let outcome = run(&sim, seed, 120, threads);
         sim.assert_clean();
         outcome.unwrap_or_else(|error| panic!("seed {seed}: {error}"));
         assert!(sim.resources().is_empty(), "seed {seed}: {:?}", sim.resources());
-        seen.iter_mut().for_each(|(call, total)| *total += sim.count(*call));
-    }
-    assert!(
-        seen.iter().all(|&(_, total)| total >= count / 4),
-        "the programs are too tame: {seen:?}"
-    );
+        seen.iter().for_each(|(call, total)| _ = total.fetch_add(sim.count(*call), Relaxed));
+    };
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let next = AtomicU64::new(0);
+    std::thread::scope(|scope| {
+        for _ in 0..cores {
+            let seeds = || std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
+            scope.spawn(move || seeds().take_while(|&seed| seed < count).for_each(check));
+        }
+    });
+    let is_common = |(_, total): &(Call, AtomicU64)| total.load(Relaxed) >= count / 4;
+    assert!(seen.iter().all(is_common), "the programs are too tame: {seen:?}");
 }
 
 #[test]
 fn a_seed_gives_the_same_calls_every_time() {
     let calls = |seed| {
         let sim = machine(seed);
-        run(&sim, seed, 120).unwrap();
+        run(&sim, seed, 120, 1).unwrap();
         sim.counts()
     };
     (0..20).for_each(|seed| assert_eq!(calls(seed), calls(seed), "seed {seed}"));

@@ -30,6 +30,14 @@ pub(crate) fn rig_with(options: Options) -> Rig {
     Rig { mix: Mix::new(&device).unwrap(), sim, device }
 }
 
+/// Two cards that run nothing until they must, and a device on each.
+pub(crate) fn two_cards(second: Card, options: Options) -> (Sim, Device, Device) {
+    let sim = Sim::builder().card(Card::h100()).card(second).schedule(Schedule::Late).build();
+    let open = |index| Device::open_with(sim.platform(), index, options.clone()).unwrap();
+    let (first, second) = (open(0), open(1));
+    (sim, first, second)
+}
+
 impl Rig {
     pub(crate) fn streams(&self) -> (Stream, Stream) {
         (self.device.stream(), self.device.new_stream().unwrap())
@@ -79,6 +87,13 @@ pub(crate) fn eventually(what: &str, condition: impl Fn() -> bool) {
         assert!(start.elapsed() < PATIENCE, "never: {what}");
         std::thread::sleep(Duration::from_micros(200));
     }
+}
+
+/// Runs `work` on a thread of its own, and fails instead of hanging if that never ends.
+pub(crate) fn without_hanging<R: Send + 'static>(work: impl FnOnce() -> R + Send + 'static) -> R {
+    let thread = std::thread::spawn(work);
+    eventually("the work ends", || thread.is_finished());
+    thread.join().unwrap()
 }
 
 /// The smallest executor there is.

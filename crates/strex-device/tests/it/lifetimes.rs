@@ -1,0 +1,107 @@
+//! Dropping every handle frees everything, and nothing is freed early.
+
+use std::any::Any;
+
+use strex_device::{Device, Grid, Options, Result, Stream};
+
+use crate::support::*;
+
+/// Launches a kernel that owns `value`, and drops it while the launch is pending.
+fn launch_owner(stream: &Stream, value: impl Any + Send + Sync) -> Result<()> {
+    let kernel = stream.device().rust_kernel("owner", move |_, ()| _ = &value)?;
+    // SAFETY: the kernel has no parameter, and does nothing.
+    unsafe { stream.launch(&kernel, Grid::linear(1), ()) }
+}
+
+#[test]
+fn a_kernel_that_owns_buffers_goes_with_the_last_handle() -> Result<()> {
+    for is_lost in [false, true] {
+        let Rig { sim, device, mix } = rig();
+        let stream = device.new_stream()?;
+        launch_owner(&stream, (stream.upload(&[1u32; 4])?, stream.zeros::<u8>(1)?))?;
+        if is_lost {
+            sim.lose_device(0);
+        }
+        drop((mix, device));
+        assert!(sim.resources().modules > 0, "a stream is left, so no drop has waited");
+        drop(stream);
+        assert!(sim.resources().is_empty(), "{:?}", sim.resources());
+        sim.assert_clean();
+    }
+    Ok(())
+}
+
+#[test]
+fn a_kernel_that_owns_any_other_handle_goes_soon_after() -> Result<()> {
+    let Rig { sim, device, mix } = rig();
+    let stream = device.stream();
+    let tail = stream.zeros::<u8>(2)?.split_off(1)?;
+    launch_owner(&stream, (tail, device.alloc_pinned::<u8>(1)?, device.new_stream()?, mix))?;
+    let (graph, ()) = stream.capture(|| launch_owner(&stream, device.clone()))?;
+    stream.replay(&graph)?;
+    drop((graph, stream, device));
+    eventually("all is released", || sim.resources().is_empty());
+    sim.assert_clean();
+    Ok(())
+}
+
+#[test]
+fn kernels_that_own_each_others_devices_go_too() -> Result<()> {
+    let (sim, first, second) = two_cards(strex_sim::Card::h100(), Options::new());
+    for _ in 0..2 {
+        launch_owner(&first.stream(), second.stream())?;
+        launch_owner(&second.stream(), first.stream())?;
+        eventually("the kernels are released", || sim.resources().modules == 0);
+    }
+    drop((first, second));
+    eventually("all is released", || sim.resources().is_empty());
+    Ok(())
+}
+
+#[test]
+fn a_dropped_kernels_buffer_serves_a_request_that_needs_it() -> Result<()> {
+    let rig = rig_with(Options::new().memory_cap(2 * MIB));
+    let stream = rig.device.stream();
+    launch_owner(&stream, stream.alloc::<u8>(2 << 20)?)?;
+    assert_eq!(stream.zeros::<u8>(2 << 20)?.len(), 2 << 20);
+    rig.finish();
+    Ok(())
+}
+
+#[test]
+fn a_kernel_that_is_dropped_inside_a_raw_scope_stays_loaded() -> Result<()> {
+    let rig = rig();
+    let kernel = rig.device.rust_kernel("k", |_, ()| {})?;
+    let before = rig.sim.resources().modules;
+    rig.device.stream().raw((), |raw, ()| {
+        raw.function(&kernel).unwrap();
+        drop(kernel);
+        assert_eq!(rig.sim.resources().modules, before);
+    })?;
+    rig.finish();
+    Ok(())
+}
+
+#[test]
+fn modules_and_streams_that_are_dropped_behind_work_do_not_pile_up() -> Result<()> {
+    let sim = strex_sim::Sim::builder().schedule(strex_sim::Schedule::Eager).build();
+    let device = Device::open_with(sim.platform(), 0, Options::new())?;
+    let churn = |rounds| {
+        (0..rounds).try_for_each(|_| {
+            let (mix, stream) = (Mix::new(&device)?, device.new_stream()?);
+            mix.run(&stream, &mut stream.zeros(1)?, &stream.zeros(1)?)
+        })
+    };
+    // While this stream is held, every dropped module has to stay.
+    let held = device.stream();
+    sim.hold(held.handle());
+    held.raw((), |_, ()| ())?;
+    churn(200)?;
+    assert_eq!(sim.resources().modules, 200);
+    sim.release(held.handle());
+    churn(20)?;
+    let left = sim.resources();
+    assert!(left.modules <= 2 && left.streams <= 3, "{left:?}");
+    sim.assert_clean();
+    Ok(())
+}
