@@ -41,7 +41,7 @@ impl Tag for Work {
     }
 }
 
-/// Every rung in turn. Waiting for work adds it to `done`.
+/// Every step in turn. Waiting for work adds it to `done`.
 pub(crate) fn climb<S: Source>(
     allocator: &mut Allocator<S, Work>,
     request: Request,
