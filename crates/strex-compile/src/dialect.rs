@@ -52,7 +52,7 @@ const INTEGERS: &str = "int8_t int16_t int32_t int64_t uint8_t uint16_t uint32_t
     uintptr_t uint ushort ulong";
 
 /// Functions of hipRTC's whose results are not CUDA's.
-const UNLIKE_IN_HIP: &str = "__hadd __rhadd __uhadd __urhadd __saturatef __fsqrt_rn";
+const UNLIKE_IN_HIP: &str = "min max __hadd __rhadd __uhadd __urhadd __saturatef __fsqrt_rn";
 
 /// The headers that come before a toolkit's, by name and text.
 pub(crate) fn common() -> impl Iterator<Item = (String, String)> {

@@ -39,7 +39,7 @@ macro_rules! values {
 }
 
 values!(false: u16 as u16, i16 as u16, u32 as u32, i32 as u32, u64 as u64, i64 as u64);
-values!(true: f32 as u32, f64 as u64);
+values!(true: half::f16 as u16, f32 as u32, f64 as u64);
 
 /// As an argument, the value that the result's register had. It is no operand of its own.
 #[derive(Clone, Copy)]

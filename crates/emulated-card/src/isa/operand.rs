@@ -146,6 +146,7 @@ fn named(text: &str) -> Option<Uniform> {
 fn constant(text: &str, of: Type) -> Option<u64> {
     if text.contains('.') {
         return match of.bits {
+            16 if of.is_float => text.parse().ok().map(half::f16::pack),
             32 => text.parse().ok().map(f32::pack),
             64 => text.parse().ok().map(f64::pack),
             _ => None,

@@ -195,3 +195,19 @@ fn memory_that_a_lane_does_not_have_faults_only_if_the_lane_is_active() {
     assert_eq!(stack_overflow.err(), Some(Stop::Fault(SCRATCH_BASE + 16)));
     assert_eq!(try_run("s_trap 2").err(), Some(Stop::Trap));
 }
+
+#[test]
+fn sixteen_bit_floats() {
+    // The halves of `v2` are 1.5 and, above it, -2.
+    let with = |line: &str| {
+        run(&format!("v_mov_b32 v2, 0xc0003e00; v_mov_b32 v1, -1; {line}")).vectors[1][5]
+    };
+    assert_eq!(with("v_sub_f16_e32 v1, 0.5, v2"), 0xbc00);
+    assert_eq!(with("v_pk_mul_f16 v1, v2, 2.0 op_sel_hi:[1,0]"), 0xc400_4200);
+    assert_eq!(with("v_pk_add_f16 v1, v2, v2 op_sel:[0,1] neg_hi:[0,1]"), 0x0000_b800);
+    assert_eq!(
+        with("v_fma_mix_f32 v1, -v2, v2, 1.0 op_sel:[0,1,0] op_sel_hi:[1,1,0]"),
+        4f32.to_bits()
+    );
+    assert_eq!(with("v_fma_mixlo_f16 v1, 2.0, v2, 0 op_sel_hi:[0,1,0]"), 0xffff_4200);
+}

@@ -5,6 +5,8 @@
 //! source modifier is a step of [`lay_out`], a result modifier is a step of [`Results::write`],
 //! and neither concerns any formula.
 
+use half::f16;
+
 use super::formula::{Formula, MOST_ARGUMENTS, Role, Signature, Type, Value};
 use super::operand::{Operand, Place, Uniform};
 use super::set::Table;
@@ -222,11 +224,15 @@ fn build(text: &mut Text, operation: Operation) -> Parsed<Run> {
             Role::Lane => Source::LaneNumbers,
         });
     }
-    Ok(Box::new(move |wave, group| {
+    Ok(run(operation, sources, results))
+}
+
+fn run(operation: Operation, sources: Vec<Source>, results: Results) -> Run {
+    Box::new(move |wave, group| {
         let output = operation.compute(&sources, wave, &mut group.workspace);
         results.write(wave, output);
         Ok(())
-    }))
+    })
 }
 
 /// The low or the high 32 bits of a packed instruction's operand.
@@ -265,6 +271,54 @@ fn build_packed(text: &mut Text, operations: [Operation; 2], is_move: bool) -> P
     }))
 }
 
+/// One half of a register, by its bit in a modifier such as `op_sel`.
+fn half_part(selected: u32, at: usize) -> Part {
+    Part { at: 16 * (selected >> at & 1), bits: 16 }
+}
+
+/// As [`build_packed`], for the two halves of one register.
+fn build_packed_halves(text: &mut Text, operation: Operation) -> Parsed<Run> {
+    let result = text.operand(u32::TYPE)?.vector()?;
+    let selected = [text.bits("op_sel").unwrap_or(0), text.bits("op_sel_hi").unwrap_or(!0)];
+    let negated = ["neg_lo", "neg_hi"].map(|modifier| text.bits(modifier).unwrap_or(0));
+    let of = operation.signature.value.ok_or("no result")?;
+    let mut halves = [Vec::new(), Vec::new()];
+    for at in 0..operation.signature.arguments.len() {
+        let mut operand = Operand::from(text.operand(of)?.plain()?);
+        for (half, sources) in halves.iter_mut().enumerate() {
+            operand.negates = negated[half] >> at & 1 == 1;
+            sources.push(Source::new(operand, of, Some(half_part(selected[half], at))));
+        }
+    }
+    Ok(Box::new(move |wave, group| {
+        let [low, high] = (halves.each_ref())
+            .map(|sources| operation.compute(sources, wave, &mut group.workspace).values[0]);
+        wave.set_vector(result, &std::array::from_fn(|lane| high[lane] << 16 | low[lane]));
+        Ok(())
+    }))
+}
+
+/// A fused multiply-add in which `op_sel_hi` marks the sources that are 16-bit floats, and `op_sel`
+/// their halves. A 16-bit result replaces only the low half of its register.
+fn build_mixed<R: Value>(text: &mut Text, finish: fn(f32) -> R) -> Parsed<Run> {
+    let (selected, narrow) =
+        (text.bits("op_sel").unwrap_or(0), text.bits("op_sel_hi").unwrap_or(0));
+    let is_narrow = move |at: usize| narrow >> at & 1 == 1;
+    let widen = move |at, bits: u32| match is_narrow(at) {
+        true => f16::from_bits(bits as u16).to_f32(),
+        false => f32::from_bits(bits),
+    };
+    let operation =
+        Operation::new(move |a, b, c| finish(widen(0, a).mul_add(widen(1, b), widen(2, c))));
+    let part = (R::TYPE.bits == 16).then(|| half_part(0, 0));
+    let results = Results { part, preserves: true, ..Results::take(text, operation.signature)? };
+    let source = |at| {
+        let of = if is_narrow(at) { f16::TYPE } else { f32::TYPE };
+        Ok(Source::new(text.operand(of)?, of, is_narrow(at).then(|| half_part(selected, at))))
+    };
+    Ok(run(operation, (0..3).map(source).collect::<Parsed<_>>()?, results))
+}
+
 impl Table {
     /// Adds a vector instruction.
     pub(super) fn vector<Shape>(&mut self, names: &str, formula: impl Formula<Shape>) {
@@ -280,6 +334,17 @@ impl Table {
     pub(super) fn packed<Shape>(&mut self, name: &str, formula: impl Formula<Shape>) {
         let operation = Operation::new(formula);
         self.add(name, move |text| build_packed(text, [operation; 2], false));
+    }
+
+    /// Adds an instruction that applies a 16-bit formula to both halves of its registers.
+    pub(super) fn packed_halves<Shape>(&mut self, name: &str, formula: impl Formula<Shape>) {
+        let operation = Operation::new(formula);
+        self.add(name, move |text| build_packed_halves(text, operation));
+    }
+
+    /// Adds a fused multiply-add of floats of mixed widths. `finish` converts its result.
+    pub(super) fn mixed<R: Value>(&mut self, name: &str, finish: fn(f32) -> R) {
+        self.add(name, move |text| build_mixed(text, finish));
     }
 
     /// Adds the instruction that makes a pair from one half of each of two others.

@@ -18,6 +18,19 @@ STREX_API long long llmax(long long a, long long b) { return a > b ? a : b; }
 STREX_API unsigned long long ullmin(unsigned long long a, unsigned long long b) { return a < b ? a : b; }
 STREX_API unsigned long long ullmax(unsigned long long a, unsigned long long b) { return a > b ? a : b; }
 
+#ifdef STREX_ROCM
+// HIP's would convert two different integers to double. The packs make these lose to other templates.
+#define STREX_OF_ANY_TYPES(name, op)                                                                      \
+  template <class A, class B, class... None> STREX_INLINE auto name(A a, B b, None...) -> decltype(a + b) { \
+    decltype(a + b) x = a, y = b;                                                                         \
+    if constexpr (__strex::is_integer<decltype(x)>) return y op x ? y : x;                                \
+    else if constexpr (sizeof x <= 4) return f##name##f(x, y);                                            \
+    else return f##name(x, y);                                                                            \
+  }
+STREX_OF_ANY_TYPES(min, <)
+STREX_OF_ANY_TYPES(max, >)
+#endif
+
 STREX_API unsigned __funnelshift_lc(unsigned low, unsigned high, unsigned shift) {
   return shift < 32 ? __funnelshift_l(low, high, shift) : low;
 }

@@ -1,5 +1,7 @@
 //! Instructions that branch, choose the active lanes, or move values between lanes.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use super::super::formula::Value;
 use super::super::text::Text;
 use super::super::wave::{EXEC, LANES, VCC, Wave};
@@ -25,6 +27,12 @@ pub(super) fn add(t: &mut Table) {
     t.add("s_cbranch_execz", |text| branch(text, |wave| wave.exec() == 0));
     t.add("s_cbranch_execnz", |text| branch(text, |wave| wave.exec() != 0));
 
+    // There is no clock, so the count is that of the readings.
+    t.add("s_memtime", |text| {
+        static TICKS: AtomicU64 = AtomicU64::new(0);
+        let result = text.operand(u64::TYPE)?.scalar()?;
+        on_wave(move |wave| wave.set_scalar_pair(result, TICKS.fetch_add(1, Relaxed)))
+    });
     t.add("s_getpc_b64", |text| {
         let result = text.operand(u64::TYPE)?.scalar()?;
         on_wave(move |wave| wave.set_scalar_pair(result, wave.pc))

@@ -84,7 +84,7 @@ pub(super) fn add(t: &mut Table) {
 }
 
 /// Those that differ from the integers' in what they make of NaN.
-fn comparisons<T: Value + PartialOrd>(t: &mut Table, of: &str) {
+pub(super) fn comparisons<T: Value + PartialOrd>(t: &mut Table, of: &str) {
     ordering::<T>(t, of);
     compare(t, "neq", of, |a: T, b: T| a != b);
     compare(t, "nlt", of, |a: T, b: T| a.partial_cmp(&b) != Some(Less));
@@ -132,7 +132,7 @@ fn mantissa_and_exponent(a: f64) -> (f64, i32) {
 }
 
 /// A number's bit in the mask of `v_cmp_class`: two kinds of NaN, and then from -∞ up to +∞.
-fn class(category: FpCategory, is_negative: bool, is_quiet: bool) -> u32 {
+pub(super) fn class(category: FpCategory, is_negative: bool, is_quiet: bool) -> u32 {
     let rank = match category {
         FpCategory::Nan => return is_quiet.into(),
         FpCategory::Zero => 0,

@@ -23,6 +23,7 @@ fn arithmetic(t: &mut Table) {
     t.vector("v_add_u16", u16::wrapping_add);
     t.vector("v_sub_u16", u16::wrapping_sub);
     t.vector("v_mul_lo_u16", u16::wrapping_mul);
+    t.vector("v_max_u16", u16::max);
 
     t.vector("v_add_u32", u32::wrapping_add);
     t.vector("v_add_u32:clamp", u32::saturating_add);
@@ -71,6 +72,7 @@ fn bits(t: &mut Table) {
 
     t.vector("v_lshlrev_b16", |by: u16, a: u16| a.wrapping_shl(by.into()));
     t.vector("v_lshrrev_b16", |by: u16, a: u16| a.wrapping_shr(by.into()));
+    t.vector("v_ashrrev_i16", |by: u16, a: i16| a.wrapping_shr(by.into()));
     t.vector("v_lshlrev_b32", |by, a: u32| a.wrapping_shl(by));
     t.vector("v_lshrrev_b32", |by, a: u32| a.wrapping_shr(by));
     t.vector("v_ashrrev_i32", |by, a: i32| a.wrapping_shr(by));

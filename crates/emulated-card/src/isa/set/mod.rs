@@ -7,6 +7,7 @@ mod control;
 mod float;
 mod integer;
 mod memory;
+mod narrow;
 mod scalar;
 
 use std::collections::HashMap;
@@ -23,7 +24,7 @@ pub(super) struct Table(HashMap<String, Arc<Builder>>);
 impl Table {
     pub(super) fn new() -> Self {
         let mut table = Self(HashMap::new());
-        for add in [control::add, float::add, integer::add, memory::add, scalar::add] {
+        for add in [control::add, float::add, integer::add, memory::add, narrow::add, scalar::add] {
             add(&mut table);
         }
         table
