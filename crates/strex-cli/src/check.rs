@@ -140,7 +140,7 @@ fn aim(runtime: &Runtime, index: usize) -> strex::Result<(Device<'_>, Suite)> {
         if kind == MemoryKind::Pages
             && let Some(reason) = suite.why_no_pages()
         {
-            eprintln!("strex: warning: checking regions instead of pages: {reason}");
+            tell!("strex: warning: checking regions instead of pages: {reason}");
         }
         suite = suite.with_memory_kind(kind);
     }

@@ -63,7 +63,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
         found.iter().try_for_each(|found| writeln!(out, "{found}"))?;
     }
     if found.is_empty() {
-        eprintln!("strex: found no description such as `device: 0, name: Tesla T4`; {advice}");
+        tell!("strex: found no description such as `device: 0, name: Tesla T4`; {advice}");
         return Ok(ExitCode::FAILURE);
     }
     Ok(ExitCode::SUCCESS)
@@ -71,7 +71,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 fn standard_input() -> anyhow::Result<Vec<u8>> {
     if io::stdin().is_terminal() {
-        eprintln!("Paste the text, then press Ctrl-D.");
+        tell!("Paste the text, then press Ctrl-D.");
     }
     let mut bytes = Vec::new();
     io::stdin().take(MOST_INPUT.0 + 1).read_to_end(&mut bytes).context("reading standard input")?;

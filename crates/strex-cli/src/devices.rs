@@ -79,7 +79,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     if let Err(error) = runtime.memory_limit(0) {
-        eprintln!("strex: {error}");
+        tell!("strex: {error}");
     }
     Ok(ExitCode::FAILURE)
 }

@@ -1,8 +1,18 @@
 //! The `strex` command. Each subcommand is a module with its `Args` and a `run` function.
 
+/// Prints a line on standard error. If that is full or closed, the line is lost, and the exit status
+/// still gives the outcome.
+macro_rules! tell {
+    ($($line:tt)*) => {{
+        use std::io::Write as _;
+        let _ = writeln!(std::io::stderr(), $($line)*);
+    }};
+}
+
 mod check;
 mod describe;
 mod devices;
+mod exhaustion;
 mod replay;
 mod report;
 mod run;
@@ -12,7 +22,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-/// The exit status for bad input, which is also clap's for bad arguments.
+/// The exit status for bad input or a lack of resources, which is also clap's for bad arguments.
 const BAD_INPUT: u8 = 2;
 
 const EXAMPLES: &str = "\
@@ -39,6 +49,7 @@ fn main() -> ExitCode {
     tracing_subscriber::fmt()
         .with_max_level(tracing::Level::WARN)
         .with_writer(io::stderr)
+        .log_internal_errors(false)
         .with_ansi(false)
         .with_target(false)
         .without_time()
@@ -56,7 +67,7 @@ fn main() -> ExitCode {
         if error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe) {
             return ExitCode::SUCCESS;
         }
-        eprintln!("strex: {error:#}");
+        tell!("strex: {error:#}");
         ExitCode::from(BAD_INPUT)
     })
 }

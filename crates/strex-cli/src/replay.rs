@@ -60,7 +60,7 @@ struct Figures {
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let trace = args.job.read()?;
-    trace.notes().for_each(|note| eprintln!("note: {note}"));
+    trace.notes().for_each(|note| tell!("note: {note}"));
     let defaults = if args.as_recorded { Replay::as_recorded } else { Replay::new };
     let replay = args.job.apply(defaults(&trace));
 
@@ -85,7 +85,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     out.flush()?;
 
     let Some(failure) = failure else { return Ok(ExitCode::SUCCESS) };
-    eprintln!("strex: {}: {failure}", args.job.file.display());
+    tell!("strex: {}: {failure}", args.job.file.display());
     if !args.placements {
         let bar = progress("Finding the smallest limit", 1);
         let min_fit = replay.min_fit();
@@ -94,12 +94,12 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
             Some(bytes) => {
                 let regions = failure.report().memory() == strex_trace::MemoryKind::Regions;
                 let flags = if regions { " --memory regions --growth off" } else { "" };
-                eprintln!(
+                tell!(
                     "The trace completes with --limit {bytes}{flags} ({}).",
                     ByteSize(bytes).rounded_up()
                 );
             }
-            None => eprintln!("No limit is large enough for this trace."),
+            None => tell!("No limit is large enough for this trace."),
         }
     }
     Ok(ExitCode::FAILURE)

@@ -79,11 +79,8 @@ impl Tensor {
         write: impl FnOnce(&mut [u8]),
     ) -> Result<Self> {
         let bytes = byte_size(dtype, shape)?;
-        let (mut words, count) = (Vec::new(), bytes.div_ceil(size_of::<u128>()));
-        words.try_reserve_exact(count).map_err(|_| {
-            let message = format!("the host has no room for a tensor of {bytes} bytes");
-            Error::new(ErrorKind::OutOfMemory, message)
-        })?;
+        let count = bytes.div_ceil(size_of::<u128>());
+        let mut words = host_vec(count)?;
         words.resize(count, 0);
         write(&mut bytemuck::cast_slice_mut(&mut words)[..bytes]);
         Ok(Self { dtype, shape: shape.into(), memory: Arc::new(Memory::Host { words, bytes }) })
@@ -168,7 +165,11 @@ impl Tensor {
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         match self.device() {
             Some(device) => device.stream().download(self.view()?),
-            None => self.host().map(<[T]>::to_vec),
+            None => {
+                let mut copy = host_vec(self.len())?;
+                copy.extend_from_slice(self.host()?);
+                Ok(copy)
+            }
         }
     }
 
@@ -192,6 +193,17 @@ impl Tensor {
         }
         Ok(())
     }
+}
+
+/// An empty vector with room for `count` elements.
+pub(crate) fn host_vec<T>(count: usize) -> Result<Vec<T>> {
+    let mut vector = Vec::new();
+    vector.try_reserve_exact(count).map_err(|_| {
+        let bytes = count.saturating_mul(size_of::<T>());
+        let message = format!("the host has no room for a tensor of {bytes} bytes");
+        Error::new(ErrorKind::OutOfMemory, message)
+    })?;
+    Ok(vector)
 }
 
 impl fmt::Debug for Tensor {

@@ -6,7 +6,7 @@
 mod rig;
 
 use std::hint::black_box;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use rig::Rig;
 use strex_platform::{Argument, EventKind, Grid, RustKernel};
@@ -34,6 +34,13 @@ fn best(runs: usize, mut work: impl FnMut()) -> f64 {
         start.elapsed().as_secs_f64()
     };
     (0..runs).map(time).fold(f64::MAX, f64::min)
+}
+
+const PAUSE: Duration = Duration::from_millis(100);
+
+fn spin(time: Duration) {
+    let start = Instant::now();
+    while start.elapsed() < time {}
 }
 
 fn main() {
@@ -74,6 +81,54 @@ fn main() {
         }
     });
     println!("launch, record and wait: {:.1} us", round_trip * 1e4);
+
+    let empty = launches(100, 10_000, nothing, Grid::linear(1), &[]);
+    println!("queued empty kernel: {:.0} ns", empty * 1e9);
+    let idle = best(100, || (0..100).for_each(|_| rig.synchronize().unwrap()));
+    println!("synchronize an idle stream: {:.0} ns", idle * 1e7);
+
+    // The stream's thread runs out of work after each launch, as under a framework that is slower.
+    let paced = (0..2000).map(|_| {
+        spin(Duration::from_micros(10));
+        best(1, || rig.launch(nothing, Grid::linear(1), &[]))
+    });
+    let mut paced = Vec::from_iter(paced);
+    paced.sort_by(f64::total_cmp);
+    println!("one launch every 10 us, median: {:.0} ns", paced[paced.len() / 2] * 1e9);
+
+    let other = Rig::on(rig.device.clone());
+    let chain = best(100, || {
+        for (from, to) in [(&rig, &other), (&other, &rig)].repeat(100) {
+            from.launch(nothing, Grid::linear(1), &[]);
+            let event = from.record(EventKind::Order);
+            unsafe { to.device.wait_event(to.stream, event) }.unwrap();
+            unsafe { to.device.destroy_event(event) }.unwrap();
+        }
+        rig.synchronize().unwrap();
+    });
+    println!("launch in a chain over two streams: {:.2} us", chain * 5e3);
+
+    let busy = rig.rust(RustKernel::new(|_, ()| spin(Duration::from_micros(5))));
+    let shared = launches(200, 10, busy, Grid::new([64, 1, 1], [1; 3]), &[]);
+    println!("64 blocks of 5 us, shared among the cores: {:.0} us", shared * 1e6);
+
+    let pause = rig.rust(RustKernel::new(|_, ()| std::thread::sleep(PAUSE)));
+    for count in [100, 1000] {
+        let followers = Vec::from_iter((0..count).map(|_| Rig::on(rig.device.clone())));
+        let fan_out = best(3, || {
+            // The followers are asleep by the time that this stream goes on.
+            rig.launch(pause, Grid::linear(1), &[]);
+            for follower in &followers {
+                rig.launch(busy, Grid::linear(1), &[]);
+                let event = rig.record(EventKind::Order);
+                unsafe { rig.device.wait_event(follower.stream, event) }.unwrap();
+                unsafe { rig.device.destroy_event(event) }.unwrap();
+            }
+            followers.iter().for_each(|follower| follower.synchronize().unwrap());
+        });
+        let each = (fan_out - PAUSE.as_secs_f64()) / f64::from(count);
+        println!("waking each of {count} streams that follow one: {:.0} us", each * 1e6);
+    }
 
     let fresh =
         best(3, || _ = rig.compile(&format!("{SOURCE}// {:?}", SystemTime::now()), "barrier"));

@@ -22,7 +22,7 @@ use crate::memory::{self, Mapping};
 use crate::pool::Launch;
 use crate::program::{self, Kernel, Program};
 use crate::stream::{Point, Stream};
-use crate::work::Work;
+use crate::work::{Graph, Work};
 use crate::{WAVE_WIDTH, machine};
 
 #[derive(Debug, Default)]
@@ -106,8 +106,7 @@ impl Device {
     unsafe fn submit(&self, stream: StreamHandle, work: Work) -> Result<()> {
         self.health.check()?;
         // SAFETY: the caller's promise.
-        unsafe { borrow::<Stream>(stream.0) }.submit(work);
-        Ok(())
+        unsafe { borrow::<Stream>(stream.0) }.submit(work)
     }
 }
 
@@ -358,7 +357,7 @@ impl Capture for Device {
         // SAFETY: the stream is live.
         let graph = unsafe { borrow::<Stream>(stream.0) }.replace_capture(None);
         self.health.check()?;
-        Ok(GraphHandle(into_handle::<Vec<Work>>(graph.unwrap_or_default())))
+        Ok(GraphHandle(into_handle::<Graph>(Graph::new(graph.unwrap_or_default()))))
     }
 
     unsafe fn launch_graph(&self, graph: GraphHandle, stream: StreamHandle) -> Result<()> {
@@ -368,7 +367,7 @@ impl Capture for Device {
 
     unsafe fn destroy_graph(&self, graph: GraphHandle) -> Result<()> {
         // SAFETY: the graph is live, and not used again.
-        unsafe { release::<Vec<Work>>(graph.0) }
+        unsafe { release::<Graph>(graph.0) }
     }
 }
 

@@ -1,11 +1,13 @@
 //! Anonymous memory mappings, which are device memory, pinned memory and coroutine stacks alike.
+//!
+//! None takes the last of the process's address space or mappings, without which Rust would abort.
 
 use std::io;
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
 use libc::{MAP_ANON, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, PROT_NONE, PROT_READ, PROT_WRITE};
-use strex_platform::{Error, ErrorKind, Result};
+use strex_platform::{Error, ErrorKind, Result, process};
 
 /// The unit of virtual memory: one huge page.
 pub(crate) const PAGE: usize = 2 << 20;
@@ -17,9 +19,15 @@ pub(crate) struct Mapping {
     bytes: usize,
 }
 
+// SAFETY: a mapping belongs to the process, and this value is its only owner.
+unsafe impl Send for Mapping {}
+
 fn refused(bytes: usize) -> Error {
     let cause = io::Error::last_os_error();
-    Error::new(ErrorKind::OutOfMemory, format!("the system refused to map {bytes} bytes: {cause}"))
+    let message = format!(
+        "the system refused to map {bytes} bytes: {cause}; see `ulimit -v` and vm.max_map_count"
+    );
+    Error::new(ErrorKind::OutOfMemory, message)
 }
 
 /// # Safety
@@ -36,7 +44,8 @@ impl Mapping {
     fn new(bytes: usize, access: i32, flags: i32) -> Result<Self> {
         let bytes = bytes.max(1);
         // SAFETY: no caller passes `MAP_FIXED`.
-        Ok(Self { start: unsafe { mmap(0, bytes, access, flags) }?, bytes })
+        let mapping = Self { start: unsafe { mmap(0, bytes, access, flags) }?, bytes };
+        process::check_headroom().map(|()| mapping)
     }
 
     /// Zeroed memory, which takes room only as it is touched.
@@ -51,7 +60,7 @@ impl Mapping {
         unsafe {
             #[cfg(target_os = "linux")]
             libc::madvise(mapping.start.as_ptr().cast(), bytes, libc::MADV_NOHUGEPAGE);
-            decommit(mapping.start.as_ptr() as u64, guard)?;
+            mmap(mapping.start.addr().get(), guard, PROT_NONE, MAP_FIXED)?;
         }
         Ok(mapping)
     }
@@ -110,8 +119,9 @@ pub(crate) unsafe fn commit(address: u64, bytes: usize) -> Result<()> {
         }
         #[cfg(target_os = "linux")]
         libc::madvise(address as _, bytes, libc::MADV_HUGEPAGE);
+        process::check_headroom()
+            .inspect_err(|_| _ = mmap(address as usize, bytes, PROT_NONE, MAP_FIXED))
     }
-    Ok(())
 }
 
 /// Frees the memory behind addresses, and keeps them reserved.
@@ -121,5 +131,14 @@ pub(crate) unsafe fn commit(address: u64, bytes: usize) -> Result<()> {
 /// The caller owns the range, and nothing uses it.
 pub(crate) unsafe fn decommit(address: u64, bytes: usize) -> Result<()> {
     // SAFETY: the caller's promise is the same.
-    unsafe { mmap(address as usize, bytes, PROT_NONE, MAP_FIXED) }.map(drop)
+    unsafe {
+        if process::check_headroom().is_ok() {
+            return mmap(address as usize, bytes, PROT_NONE, MAP_FIXED).map(drop);
+        }
+        // A hole would split a mapping in two, so the range stays accessible.
+        if libc::madvise(address as _, bytes, libc::MADV_DONTNEED) != 0 {
+            return Err(refused(bytes));
+        }
+    }
+    Ok(())
 }

@@ -3,17 +3,17 @@
 //! The stream's own thread always works on its launch, and helpers only take blocks that are left.
 //! So a launch never waits for a helper that is busy with another stream's.
 
-use std::collections::VecDeque;
 use std::ffi::c_void;
 use std::num::NonZero;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
-use std::sync::{Arc, LazyLock, Once};
+use std::sync::{Arc, LazyLock, Weak};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex};
+use crossbeam_channel::Sender;
+use crossbeam_utils::sync::WaitGroup;
 use smallvec::SmallVec;
-use strex_platform::{Argument, Grid, Result};
+use strex_platform::{Argument, Grid, Result, process};
 
 use crate::health::Health;
 use crate::program::Kernel;
@@ -27,9 +27,15 @@ const CHUNKS_PER_CORE: u64 = 16;
 pub(crate) static CORES: LazyLock<usize> =
     LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get));
 
-/// One entry for each helper that a job could use.
-static OFFERS: Mutex<VecDeque<Arc<Job>>> = Mutex::new(VecDeque::new());
-static OFFERED: Condvar = Condvar::new();
+/// The helpers' queue: a job, and how many helpers it could use. The first use starts them.
+static OFFERS: LazyLock<Sender<(Weak<Job>, usize)>> = LazyLock::new(|| {
+    let (sender, offers) = crossbeam_channel::unbounded();
+    for offers in std::iter::repeat_n(offers, *CORES - 1) {
+        // With fewer helpers, launches only take longer.
+        let _ = process::spawn("strex-blocks", move || offers.iter().for_each(help));
+    }
+    sender
+});
 
 /// The seconds that a block took in a kernel's last launch, as an `f32`; zero before the first.
 #[derive(Debug, Default)]
@@ -65,6 +71,10 @@ impl Launch {
             });
         }
         Ok(Self { kernel: kernel.clone(), grid: *grid, blocks, values })
+    }
+
+    pub(crate) fn stacks(&self) -> usize {
+        self.kernel.stacks(&self.grid)
     }
 
     /// Runs the launch to its end, or to a fault, which goes to `health`.
@@ -103,26 +113,17 @@ impl Launch {
 
     /// Runs the blocks from `first` on with help. Says how many this thread ran, and until when.
     unsafe fn share(self: &Arc<Self>, first: u64, health: &Arc<Health>) -> (u64, Instant) {
-        static START: Once = Once::new();
-        START.call_once(|| {
-            for _ in 1..*CORES {
-                // With fewer helpers, launches only take longer.
-                let _ = std::thread::Builder::new().name("strex-blocks".into()).spawn(help);
-            }
-        });
+        let running = WaitGroup::new();
         let job = Arc::new(Job {
             launch: self.clone(),
             health: health.clone(),
             next: AtomicU64::new(first),
-            left: Mutex::new(self.blocks - first),
-            finished: Condvar::new(),
+            _running: running.clone(),
         });
-        let helpers = (self.blocks - first - 1).min(*CORES as u64 - 1) as usize;
-        OFFERS.lock().extend(std::iter::repeat_n(&job, helpers).cloned());
-        OFFERED.notify_one();
+        offer(&job, (self.blocks - first - 1).min(*CORES as u64 - 1) as usize);
         let own = (job.work(), Instant::now());
-        OFFERS.lock().retain(|offer| !Arc::ptr_eq(offer, &job));
-        job.finished.wait_while(&mut job.left.lock(), |left| *left > 0);
+        drop(job);
+        running.wait();
         own
     }
 
@@ -143,14 +144,12 @@ impl Launch {
     }
 }
 
-/// A launch whose blocks any thread may claim. Its stream waits until none is left.
+/// A launch whose blocks any thread may claim. Its stream waits until no thread holds it.
 struct Job {
     launch: Arc<Launch>,
     health: Arc<Health>,
     next: AtomicU64,
-    /// The blocks that have not finished.
-    left: Mutex<u64>,
-    finished: Condvar,
+    _running: WaitGroup,
 }
 
 impl Job {
@@ -163,31 +162,28 @@ impl Job {
             && first < blocks
         {
             let end = blocks.min(first + chunk);
-            // SAFETY: the stream stays in `Launch::run` until these blocks are counted.
+            // SAFETY: the stream stays in `Launch::run` until the job is dropped.
             unsafe { self.launch.run_blocks(first, end, &self.health) };
             ran += end - first;
-        }
-        let mut left = self.left.lock();
-        *left -= ran;
-        if *left == 0 {
-            self.finished.notify_one();
         }
         ran
     }
 }
 
-fn help() {
-    loop {
-        let mut offers = OFFERS.lock();
-        OFFERED.wait_while(&mut offers, |offers| offers.is_empty());
-        let (job, more) = (offers.pop_front(), offers.len());
-        drop(offers);
-        // Each helper wakes two more, so that the stream's thread pays for one.
-        for _ in 0..more.min(2) {
-            OFFERED.notify_one();
-        }
-        if let Some(job) = job {
-            job.work();
-        }
+fn offer(job: &Arc<Job>, helpers: usize) {
+    if helpers > 0 {
+        // This fails only if no helper could start.
+        let _ = OFFERS.send((Arc::downgrade(job), helpers));
+    }
+}
+
+fn help((job, helpers): (Weak<Job>, usize)) {
+    let Some(job) = job.upgrade() else { return };
+    // Each helper wakes two more, so that the stream's thread pays for one.
+    offer(&job, helpers / 2);
+    offer(&job, (helpers - 1) / 2);
+    // A helper that has no room for stacks leaves the blocks to the other threads.
+    if job.launch.kernel.prepare(&job.launch.grid).is_ok() {
+        job.work();
     }
 }

@@ -4,15 +4,19 @@
 //! complete. A [`Point`] is just such a number, so an event costs the stream nothing. After a fault
 //! the numbers still advance, with the work skipped, which releases every waiter.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex};
-use strex_platform::{Error, ErrorKind, Result};
+use crossbeam_channel::{Receiver, Sender};
+use crossbeam_utils::sync::WaitGroup;
+use parking_lot::Mutex;
+use strex_platform::{Result, process};
 
 use crate::health::Health;
+use crate::program::Stacks;
 use crate::work::Work;
 
 /// How long a thread with an empty queue looks for more before it parks. A steady producer then
@@ -24,52 +28,59 @@ enum Operation {
     Work(Work),
     Wait(Point),
     NoteTime(Arc<OnceLock<Instant>>),
+    Keep(Stacks),
 }
 
 #[derive(Debug, Default)]
 struct Queue {
-    operations: Vec<Operation>,
+    /// `None` once the stream is closed.
+    sender: Option<Sender<Operation>>,
     capture: Option<Vec<Work>>,
-    is_closed: bool,
+    /// How many coroutine stacks the thread has been sent.
+    stacks: usize,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Stream {
     queue: Mutex<Queue>,
-    queued: Condvar,
     /// Written under the queue's lock.
     submitted: AtomicU64,
     completed: AtomicU64,
     /// The lowest number that a sleeper waits for, or zero. Written under `sleepers`.
     alarm: AtomicU64,
-    sleepers: Mutex<()>,
-    reached: Condvar,
+    /// By the number that they wait for. Dropping an entry wakes its threads, and no others.
+    sleepers: Mutex<BTreeMap<u64, WaitGroup>>,
 }
 
 impl Stream {
     pub(crate) fn spawn(health: Arc<Health>) -> Result<Arc<Self>> {
         let stream = Arc::new(Self::default());
-        let served = stream.clone();
-        let thread = std::thread::Builder::new().name("strex-stream".into());
-        thread.spawn(move || served.serve(&health)).map_err(|error| {
-            Error::new(ErrorKind::Driver, format!("cannot start a stream's thread: {error}"))
-        })?;
+        let (served, (sender, operations)) = (stream.clone(), crossbeam_channel::unbounded());
+        stream.queue.lock().sender = Some(sender);
+        process::spawn("strex-stream", move || served.serve(&operations, &health))?;
         Ok(stream)
     }
 
     /// Lets the thread end, once it has run what is queued.
     pub(crate) fn close(&self) {
-        self.queue.lock().is_closed = true;
-        self.queued.notify_one();
+        self.queue.lock().sender = None;
     }
 
     /// Queues work, or records it if the stream is being captured.
-    pub(crate) fn submit(&self, work: Work) {
+    pub(crate) fn submit(&self, work: Work) -> Result<()> {
         let mut queue = self.queue.lock();
-        match &mut queue.capture {
-            Some(captured) => captured.push(work),
-            None => self.push(queue, Operation::Work(work)),
+        if let Some(captured) = &mut queue.capture {
+            captured.push(work);
+            return Ok(());
         }
+        // Stacks are mapped here, because a failure on the stream's thread would lose the device.
+        let stacks = work.stacks();
+        if stacks > queue.stacks {
+            self.push(&queue, Operation::Keep(Stacks::new(stacks)?));
+            queue.stacks = stacks;
+        }
+        self.push(&queue, Operation::Work(work));
+        Ok(())
     }
 
     /// Starts or ends a capture, and gives the one that was under way.
@@ -79,14 +90,14 @@ impl Stream {
 
     pub(crate) fn wait_for(&self, point: Point) {
         if !point.is_reached() {
-            self.push(self.queue.lock(), Operation::Wait(point));
+            self.push(&self.queue.lock(), Operation::Wait(point));
         }
     }
 
     /// The time at which the stream gets here, once it has.
     pub(crate) fn note_time(&self) -> Arc<OnceLock<Instant>> {
         let time = Arc::<OnceLock<_>>::default();
-        self.push(self.queue.lock(), Operation::NoteTime(time.clone()));
+        self.push(&self.queue.lock(), Operation::NoteTime(time.clone()));
         time
     }
 
@@ -95,47 +106,47 @@ impl Stream {
         Point { number: self.submitted.load(SeqCst), stream: self }
     }
 
-    fn push(&self, mut queue: parking_lot::MutexGuard<'_, Queue>, operation: Operation) {
-        queue.operations.push(operation);
+    fn push(&self, queue: &Queue, operation: Operation) {
         self.submitted.fetch_add(1, SeqCst);
-        drop(queue);
-        self.queued.notify_one();
+        let sender = queue.sender.as_ref().expect("a closed stream has no handle");
+        sender.send(operation).expect("the thread runs until the stream is closed");
     }
 
-    fn serve(&self, health: &Arc<Health>) {
-        let (mut batch, mut number) = (Vec::new(), 0);
-        while self.take(&mut batch, number) {
-            for operation in batch.drain(..) {
-                match operation {
-                    // SAFETY: whoever queued the work vouched for it until it is complete.
-                    Operation::Work(work) => health.run(move || unsafe { work.run(health) }),
-                    Operation::Wait(point) => point.wait(),
-                    Operation::NoteTime(time) => drop(time.set(Instant::now())),
-                }
-                number += 1;
-                // A sleeper sets the alarm and then reads `completed`: one of us sees the other.
-                self.completed.store(number, SeqCst);
-                if (1..=number).contains(&self.alarm.load(SeqCst)) {
-                    let sleepers = self.sleepers.lock();
-                    self.alarm.store(0, SeqCst);
-                    drop(sleepers);
-                    self.reached.notify_all();
-                }
+    fn serve(&self, operations: &Receiver<Operation>, health: &Arc<Health>) {
+        for (number, operation) in (1..).zip(operations) {
+            match operation {
+                // SAFETY: whoever queued the work vouched for it until it is complete.
+                Operation::Work(work) => health.run(move || unsafe { work.run(health) }),
+                Operation::Wait(point) => point.wait(),
+                Operation::NoteTime(time) => drop(time.set(Instant::now())),
+                Operation::Keep(stacks) => stacks.keep(),
             }
+            // A sleeper sets the alarm and then reads `completed`: one of us sees the other.
+            self.completed.store(number, SeqCst);
+            if (1..=number).contains(&self.alarm.load(SeqCst)) {
+                self.wake(number);
+            }
+            linger(operations);
         }
     }
 
-    /// Waits for operations and takes them all, or says that there will be no more.
-    fn take(&self, batch: &mut Vec<Operation>, taken: u64) -> bool {
+    fn wake(&self, completed: u64) {
+        let mut sleepers = self.sleepers.lock();
+        let later = sleepers.split_off(&(completed + 1));
+        self.alarm.store(later.keys().next().copied().unwrap_or(0), SeqCst);
+        let woken = std::mem::replace(&mut *sleepers, later);
+        drop(sleepers);
+        drop(woken);
+    }
+}
+
+fn linger(operations: &Receiver<Operation>) {
+    if operations.is_empty() {
         let start = Instant::now();
-        while self.submitted.load(Relaxed) == taken && start.elapsed() < LINGER {
+        while operations.is_empty() && start.elapsed() < LINGER {
             // Whoever waits for the work that has just ended may be on this core.
             std::thread::yield_now();
         }
-        let mut queue = self.queue.lock();
-        self.queued.wait_while(&mut queue, |queue| queue.operations.is_empty() && !queue.is_closed);
-        std::mem::swap(&mut queue.operations, batch);
-        !batch.is_empty()
     }
 }
 
@@ -153,15 +164,18 @@ impl Point {
 
     /// Sleeps until the stream gets here.
     pub(crate) fn wait(&self) {
+        if self.is_reached() {
+            return;
+        }
         let Self { stream, number } = self;
-        while !self.is_reached() {
-            let mut sleepers = stream.sleepers.lock();
-            if !(1..=*number).contains(&stream.alarm.load(SeqCst)) {
-                stream.alarm.store(*number, SeqCst);
-            }
-            if !self.is_reached() {
-                stream.reached.wait(&mut sleepers);
-            }
+        let mut sleepers = stream.sleepers.lock();
+        if !(1..=*number).contains(&stream.alarm.load(SeqCst)) {
+            stream.alarm.store(*number, SeqCst);
+        }
+        if !self.is_reached() {
+            let group = sleepers.entry(*number).or_default().clone();
+            drop(sleepers);
+            group.wait();
         }
     }
 }

@@ -18,7 +18,20 @@ pub(crate) enum Work {
         pattern: [u8; 4],
     },
     Launch(Arc<Launch>),
-    Graph(Arc<Vec<Work>>),
+    Graph(Arc<Graph>),
+}
+
+/// Captured work.
+#[derive(Debug)]
+pub(crate) struct Graph {
+    nodes: Vec<Work>,
+    stacks: usize,
+}
+
+impl Graph {
+    pub(crate) fn new(nodes: Vec<Work>) -> Self {
+        Self { stacks: nodes.iter().map(Work::stacks).max().unwrap_or(0), nodes }
+    }
 }
 
 impl Work {
@@ -35,6 +48,15 @@ impl Work {
             }
         };
         Ok(Self::Fill { address, bytes, pattern })
+    }
+
+    /// How many coroutine stacks the thread that runs it needs.
+    pub(crate) fn stacks(&self) -> usize {
+        match self {
+            Self::Copy(_) | Self::Fill { .. } => 0,
+            Self::Launch(launch) => launch.stacks(),
+            Self::Graph(graph) => graph.stacks,
+        }
     }
 
     /// # Safety
@@ -58,7 +80,7 @@ impl Work {
             // SAFETY: the caller's promise is the same.
             Self::Launch(launch) => unsafe { launch.run(health) },
             Self::Graph(graph) => {
-                for work in graph.iter().take_while(|_| !health.has_faulted()) {
+                for work in graph.nodes.iter().take_while(|_| !health.has_faulted()) {
                     // SAFETY: the promise for a graph covers each of its operations.
                     unsafe { work.run(health) };
                 }

@@ -68,6 +68,14 @@ pub(crate) struct AddressSpace {
 }
 
 impl AddressSpace {
+    /// New addresses. If the host is short of them, the freed regions give theirs up.
+    pub(crate) fn back(&mut self, bytes: u64, alignment: u64) -> Option<Backing> {
+        Backing::new(bytes, alignment).or_else(|| {
+            self.freed.clear();
+            Backing::new(bytes, alignment)
+        })
+    }
+
     pub(crate) fn insert(&mut self, kind: Kind, device: usize, backing: Backing) {
         let mappings = BTreeMap::new();
         let region = Region { kind, device, backing, mappings, has_unseen_writes: false };

@@ -2,6 +2,8 @@
 
 use std::ptr;
 
+use strex_platform::process;
+
 /// A multiple of the host's page size, wherever strex runs.
 const HOST_PAGE: u64 = 64 << 10;
 
@@ -30,11 +32,12 @@ impl Backing {
         let length = usize::try_from(bytes.checked_add(alignment)?).ok()?;
         // SAFETY: a new anonymous mapping, at an address that the system picks, disturbs nothing.
         let base = unsafe { libc::mmap(ptr::null_mut(), length, PROTECTION, FLAGS, -1, 0) };
-        (base != libc::MAP_FAILED).then(|| {
+        let backing = (base != libc::MAP_FAILED).then(|| {
             let base = base.expose_provenance() as u64;
             let start = base.next_multiple_of(alignment);
             Self { base, length, start, end: start + bytes }
-        })
+        });
+        backing.filter(|_| process::check_headroom().is_ok())
     }
 
     /// Fills the start of a fresh part with junk.

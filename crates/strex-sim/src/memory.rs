@@ -9,7 +9,6 @@ use strex_desc::ByteSize;
 use strex_platform::{Error, ErrorKind, MemoryInfo, Result};
 
 use crate::address_space::{Kind, Region};
-use crate::backing::Backing;
 use crate::card::invalid;
 use crate::state::State;
 use crate::violation::{Outcome, violate};
@@ -34,8 +33,11 @@ impl State {
             Kind::Pinned => check_fit("pinned memory", bytes, self.pinned_room)?,
             Kind::Reservation => alignment = self.whole_pages(device, 0, bytes)?,
         }
-        let backing = Backing::new(bytes, alignment).ok_or_else(|| {
-            let message = format!("the host has no address space for {}", ByteSize(bytes));
+        let backing = self.space.back(bytes, alignment).ok_or_else(|| {
+            let message = format!(
+                "the host has no address space for {}; see `ulimit -v` and vm.max_map_count",
+                ByteSize(bytes)
+            );
             Error::new(ErrorKind::OutOfMemory, message)
         })?;
         let start = backing.start;

@@ -1,6 +1,7 @@
 //! Opens a trace of any kind: tells gzip, pickle and text apart by their first bytes.
 
 use std::borrow::Cow;
+use std::collections::TryReserveError;
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Cursor, Read};
@@ -35,6 +36,10 @@ impl ReadError {
 
     pub(crate) fn at_line(line: u64, message: String) -> Self {
         Self { line: Some(line), ..Self::invalid(message) }
+    }
+
+    pub(crate) fn no_room(_: TryReserveError) -> Self {
+        Self::invalid("out of host memory: there is no room to read this file")
     }
 
     /// Says where in a snapshot the fault is.

@@ -7,11 +7,10 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use smallvec::SmallVec;
 
 use crate::read::{ReadError, printable, quoted};
-use crate::trace::{Builder, MAX_EVENTS, NewRequest, Trace};
+use crate::trace::{Builder, MAX_EVENTS, MAX_ID, NewRequest, Trace};
 use crate::{FORMAT_VERSION, UNIT};
 
 const MAX_LINE: u64 = 64 << 10;
-const MAX_ID: usize = 128;
 const MAX_FACTS: usize = 64;
 /// The most text between two events, which stops a compressed flood of comments early.
 const MAX_GAP: usize = 16 << 20;
@@ -32,6 +31,7 @@ pub(crate) fn parse(input: impl Read) -> Result<Trace, ReadError> {
         if length as u64 > MAX_LINE {
             return Err(at_line("the line is longer than 64 KiB, so this is not a trace".into()));
         }
+        parser.builder.reserve(1).and(parser.live.try_reserve(1)).map_err(ReadError::no_room)?;
         let events = parser.builder.trace.events().len();
         let (was_versioned, parsed) =
             (parser.versioned, parser.line(&String::from_utf8_lossy(&line)));

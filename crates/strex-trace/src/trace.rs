@@ -4,13 +4,16 @@
 //! in the order of [`Trace::requests`]; a `Free` follows its `Alloc`, at most once; and no two
 //! requests that are live together share a slot.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, TryReserveError};
 use std::sync::Arc;
 
 use crate::UNIT;
 
 /// The most events that a trace may have.
 pub(crate) const MAX_EVENTS: usize = 100_000_000;
+
+/// The longest id, in bytes.
+pub(crate) const MAX_ID: usize = 128;
 
 /// One step of a trace. The number is an index into [`Trace::requests`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -219,6 +222,14 @@ impl Builder {
         let (streams, mut labels) = (Interner::default(), Interner::default());
         labels.number("");
         Self { trace: Trace::default(), streams, labels, spare_slots: Vec::new(), live: 0 }
+    }
+
+    /// Makes room for that many more events, so that a trace too large for the host is an error.
+    pub(crate) fn reserve(&mut self, events: usize) -> Result<(), TryReserveError> {
+        self.trace.events.try_reserve(events)?;
+        self.trace.requests.try_reserve(events)?;
+        self.trace.ids.try_reserve(events * MAX_ID)?;
+        self.spare_slots.try_reserve(events)
     }
 
     pub(crate) fn alloc(&mut self, request: NewRequest<'_>) -> u32 {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use clap::builder::BoolishValueParser;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use strex_desc::ByteSize;
+use strex_platform::process;
 use strex_trace::{ReadError, Reader, Replay, Trace};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -110,7 +111,10 @@ pub(crate) fn progress(message: &'static str, length: u64) -> ProgressBar {
         .with_style(style.expect("the template is valid"))
         .with_message(message)
         .with_finish(ProgressFinish::AndClear);
-    if !bar.is_hidden() {
+    // The bar panics if its ticker's thread cannot start, so another thread tries first.
+    let can_tick =
+        || process::spawn("strex-progress", || ()).is_ok_and(|trial| trial.join().is_ok());
+    if !bar.is_hidden() && can_tick() {
         bar.enable_steady_tick(Duration::from_millis(100));
     }
     bar

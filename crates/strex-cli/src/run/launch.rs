@@ -43,7 +43,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let mut explained = false;
     let slot = request.acquire_with(&cards, |waiting| {
         if waiting.elapsed() >= LONG_WAIT && !std::mem::replace(&mut explained, true) {
-            eprintln!("strex: waiting for a GPU slot: {waiting}");
+            tell!("strex: waiting for a GPU slot: {waiting}");
         }
     });
     let slot = match slot {
@@ -81,7 +81,7 @@ fn pass_cap(command: &mut Command, bytes: u64) {
 fn no_slot(error: Error) -> Result<ExitCode> {
     match error {
         Error::TimedOut(_) => {
-            eprintln!("strex: {error}");
+            tell!("strex: {error}");
             Ok(ExitCode::from(TIMED_OUT))
         }
         Error::TooLarge { .. } => bail!("{error}; lower --memory or --context-allowance"),
@@ -91,6 +91,9 @@ fn no_slot(error: Error) -> Result<ExitCode> {
 }
 
 fn not_started(command: &Command, error: &io::Error) -> ExitCode {
-    eprintln!("strex: cannot run {}: {error}", command.get_program().display());
+    // The attempt restored this signal's default, so a closed standard error would end the process.
+    // SAFETY: ignoring a signal installs no handler.
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
+    tell!("strex: cannot run {}: {error}", command.get_program().display());
     ExitCode::from(if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_RUN })
 }

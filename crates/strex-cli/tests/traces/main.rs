@@ -2,6 +2,7 @@
 //! `page.py` beside this file.
 
 mod device;
+mod limits;
 mod shared;
 
 use std::fs;

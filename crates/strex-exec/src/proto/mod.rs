@@ -11,7 +11,7 @@ use prost::Message;
 use prost::bytes::Bytes;
 use strex_device::{Result, Stream, ViewMut};
 
-use crate::tensor::byte_size;
+use crate::tensor::{byte_size, host_vec};
 use crate::{DataType, Tensor, invalid};
 
 /// The most that a protocol buffer holds.
@@ -56,7 +56,10 @@ impl TensorProto {
         if message.len() > MOST_MESSAGE_BYTES {
             return Err(invalid("it is 2 GiB or longer, which no protocol buffer is"));
         }
-        let proto = wire::TensorProto::decode(message)
+        // The tensor's content is then a part of this copy, which the decoder cannot fail to make.
+        let mut copy = host_vec(message.len())?;
+        copy.extend_from_slice(message);
+        let proto = wire::TensorProto::decode(Bytes::from(copy))
             .map_err(|error| invalid(format_args!("it is cut short or malformed ({error})")))?;
         let (dtype, shape) = (proto.data_type()?, proto.shape()?);
         let bytes = byte_size(dtype, &shape)?;

@@ -6,7 +6,7 @@
 use std::cell::Cell;
 use std::ffi::c_void;
 
-use strex_platform::Result;
+use strex_platform::{Error, Result};
 
 use crate::memory::Mapping;
 
@@ -21,15 +21,37 @@ pub(super) const STRIDE: usize = STACK_BYTES + 4096 + 320;
 /// There is one guard, below the last stack. One for each would exhaust the process's mappings.
 const GUARD_BYTES: usize = 1 << 20;
 
+thread_local!(static KEPT: Cell<Option<Stacks>> = const { Cell::new(None) });
+
+/// Stacks that no block is running on.
+#[derive(Debug)]
+pub(crate) struct Stacks(Mapping);
+
+impl Stacks {
+    pub(crate) fn new(count: usize) -> Result<Self> {
+        let explain = |error: Error| error.context(format!("making stacks for {count} threads"));
+        Mapping::stacks(Self::bytes(count), GUARD_BYTES).map(Self).map_err(explain)
+    }
+
+    fn bytes(count: usize) -> usize {
+        (count * STRIDE).next_multiple_of(GUARD_BYTES) + GUARD_BYTES
+    }
+
+    /// Makes these the calling thread's stacks. A thread that is ending just unmaps them.
+    pub(crate) fn keep(self) {
+        let _ = KEPT.try_with(|kept| kept.set(Some(self)));
+    }
+}
+
 /// Calls `work` with the top of the first of `count` stacks, each [`STRIDE`] below the one before.
 pub(super) fn with_stacks<T>(count: usize, work: impl FnOnce(*mut u8) -> T) -> Result<T> {
-    thread_local!(static KEPT: Cell<Option<Mapping>> = const { Cell::new(None) });
-    let bytes = (count * STRIDE).next_multiple_of(GUARD_BYTES) + GUARD_BYTES;
-    let kept = KEPT.try_with(Cell::take).ok().flatten().filter(|stacks| stacks.len() >= bytes);
-    let stacks = kept.map_or_else(|| Mapping::stacks(bytes, GUARD_BYTES), Ok)?;
-    let result = work(stacks.end());
-    // A thread that is ending just unmaps them.
-    let _ = KEPT.try_with(|kept| kept.set(Some(stacks)));
+    let stacks = match KEPT.try_with(Cell::take).ok().flatten() {
+        Some(kept) if kept.0.len() >= Stacks::bytes(count) => kept,
+        // Work that is queued may count on the smaller stacks, so a failure keeps them.
+        smaller => Stacks::new(count).inspect_err(|_| _ = smaller.map(Stacks::keep))?,
+    };
+    let result = work(stacks.0.end());
+    stacks.keep();
     Ok(result)
 }
 

@@ -14,6 +14,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 pub use compiler::compile;
+pub(crate) use coroutine::Stacks;
 use native::Native;
 use strex_platform::{Error, ErrorKind, Grid, Parameter, Result, RustKernel};
 
@@ -100,6 +101,25 @@ impl Kernel {
     /// Its signature. A pointer's constness comes from its type.
     pub fn parameters(&self) -> &[Parameter] {
         &self.0.parameters
+    }
+
+    /// Maps the stacks that this thread needs to run such a grid, unless it has them already.
+    ///
+    /// This is optional. A shortage of memory is [`ErrorKind::OutOfMemory`] here, and a fault in
+    /// [`run`](Self::run).
+    pub fn prepare(&self, grid: &Grid) -> Result<()> {
+        match self.stacks(grid) {
+            0 => Ok(()),
+            count => coroutine::with_stacks(count, drop),
+        }
+    }
+
+    /// How many coroutine stacks a block needs.
+    pub(crate) fn stacks(&self, grid: &Grid) -> usize {
+        match self.0.code {
+            Code::Native(_) => grid.threads.into_iter().fold(1, u32::saturating_mul) as usize,
+            Code::Rust(_) => 0,
+        }
     }
 
     /// Runs every block, in order, on this thread.

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use libloading::Library;
-use strex_platform::{Error, ErrorKind, Grid, Parameter, Result};
+use strex_platform::{Error, ErrorKind, Grid, Parameter, Result, process};
 
 use super::{coroutine, image, scratch_error, source};
 
@@ -66,6 +66,7 @@ pub(super) unsafe fn load(image: &[u8]) -> Result<Vec<Native>> {
     };
     // SAFETY: `image::wrap` saw that the library has no initialiser or finaliser.
     let library = Arc::new(unsafe { Library::new(file.path()) }.map_err(refused)?);
+    process::check_headroom()?;
     // SAFETY: the symbol is an array of entries.
     let table = *unsafe { library.get::<*const Entry>(source::TABLE) }.map_err(refused)?;
     let kernel = |index| {

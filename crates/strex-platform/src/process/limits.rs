@@ -4,6 +4,8 @@
 //! fails. So strex never takes the last of the process's address space or mappings. It checks that
 //! some would be left by mapping that much for a moment, which respects every kind of limit.
 
+#![allow(clippy::disallowed_methods, reason = "this is where threads start")]
+
 use std::fmt::Display;
 use std::io;
 use std::sync::{Arc, Mutex, PoisonError, mpsc};

@@ -3,6 +3,7 @@
 use std::thread;
 
 use strex::{ErrorKind, Rows};
+use strex_platform::process::spawn_scoped;
 
 use super::foreign::synchronize_device;
 use super::rig::{Check, Checked, LEN, MIB, Rig, ensure, equal, invalid, optional, ramp, same};
@@ -73,9 +74,9 @@ fn rows_and_fills(rig: &Rig) -> Checked {
     same("a fill of 64 bits", &stream.download(&wide)?, &wanted)
 }
 
-fn on_another_thread<T: Send>(body: impl FnOnce() -> T + Send) -> T {
-    let joined = thread::scope(|scope| scope.spawn(body).join());
-    joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+fn on_another_thread<T: Send>(body: impl FnOnce() -> T + Send) -> strex::Result<T> {
+    let joined = thread::scope(|scope| spawn_scoped(scope, "check", body).map(|it| it.join()))?;
+    Ok(joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
 }
 
 /// The driver may end the capture for this. Either way none of its work runs before a replay.
@@ -84,7 +85,7 @@ fn foreign_wait_on_another_thread(rig: &Rig) -> Checked {
     let mut x = stream.upload(&ramp(0))?;
     let captured = stream.capture(|| {
         stream.fill(x.view_mut(..1)?, 3)?;
-        let waited = on_another_thread(|| synchronize_device(rig));
+        let waited = on_another_thread(|| synchronize_device(rig))?;
         stream.fill(x.view_mut(1..)?, 3).map(|()| waited)
     });
     synchronize_device(rig)?;
@@ -116,7 +117,7 @@ fn other_threads_go_on(rig: &Rig) -> Checked {
     };
     let (graph, data) = optional(stream.capture(|| {
         stream.fill(&mut x, 3)?;
-        Ok(on_another_thread(meanwhile))
+        on_another_thread(meanwhile)
     }))?;
     same("another thread's data", &data?, &ramp(7))?;
     stream.replay(&graph)?;

@@ -30,10 +30,10 @@ mod whole_card;
 use std::any::Any;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, OnceLock};
-use std::thread;
 use std::time::Duration;
 
 use strex::{MemoryKind, Platform};
+use strex_platform::process;
 
 use rig::{Check, Rig, Stop};
 
@@ -150,7 +150,7 @@ impl Suite {
     /// The check has a thread of its own, so that neither a panic nor a hang reaches the caller.
     fn run_check(&self, &(name, body): &Check) -> Outcome {
         let (suite, (alive, ended)) = (self.clone(), mpsc::channel::<()>());
-        let spawned = thread::Builder::new().name(name.to_owned()).spawn(move || {
+        let spawned = process::spawn(name, move || {
             let _alive = alive;
             let rig = Rig::new(suite)?;
             body(&rig)?;
@@ -159,7 +159,7 @@ impl Suite {
         });
         let thread = match spawned {
             Ok(thread) => thread,
-            Err(error) => return Outcome::Failed(format!("cannot start its thread: {error}")),
+            Err(error) => return Outcome::Failed(error.to_string()),
         };
         if ended.recv_timeout(self.time_limit) == Err(RecvTimeoutError::Timeout) {
             return Outcome::Failed(format!("it did not end within {:?}", self.time_limit));

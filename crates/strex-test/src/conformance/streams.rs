@@ -6,6 +6,7 @@
 use std::thread;
 
 use strex::Priority;
+use strex_platform::process::spawn_scoped;
 
 use super::rig::{Check, Checked, LEN, MIB, Rig, ramp, same};
 
@@ -110,11 +111,11 @@ fn threads(rig: &Rig) -> Checked {
         Ok(())
     };
     thread::scope(|scope| {
-        let threads = [0, 1, 2, 3].map(|number| scope.spawn(move || work(number)));
+        let threads = [0, 1, 2, 3].map(|number| spawn_scoped(scope, "check", move || work(number)));
         let join = |thread: thread::ScopedJoinHandle<'_, Checked>| {
             thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         };
-        threads.into_iter().try_for_each(join)
+        threads.into_iter().try_for_each(|thread| join(thread?))
     })?;
     same("the shared buffer", &rig.stream.download(&shared)?, &ramp(12))
 }

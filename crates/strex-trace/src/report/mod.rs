@@ -11,6 +11,7 @@ use std::thread;
 
 use strex_bfc::{Cause, MemoryKind, Policy};
 use strex_desc::ByteSize;
+use strex_platform::process;
 
 use self::layout::Layout;
 use crate::replay::Replay;
@@ -32,26 +33,30 @@ pub struct Report {
 
 impl Report {
     /// Replays the trace as `replay` says, and finds the smallest limit under each policy and kind of
-    /// memory, on a thread each. `title` heads the page. `progress` hears the share that is done.
+    /// memory, on a thread each if the process can start them. `title` heads the page. `progress`
+    /// hears the share that is done.
     pub fn new(replay: &Replay<'_>, title: &str, progress: impl Fn(f64) + Sync) -> Self {
         let done = AtomicUsize::new(0);
         let advance = || {
             let done = done.fetch_add(1, Ordering::Relaxed) + 1;
             progress(done as f64 / (CHOICES.len() + 2) as f64);
         };
+        let search = |(policy, memory)| {
+            let bytes = replay.policy(policy).memory(memory).min_fit();
+            advance();
+            Fit { policy, memory, bytes }
+        };
         let (layout, fits) = thread::scope(|scope| {
-            let searches = CHOICES.map(|(policy, memory)| {
-                let advance = &advance;
-                scope.spawn(move || {
-                    let bytes = replay.policy(policy).memory(memory).min_fit();
-                    advance();
-                    Fit { policy, memory, bytes }
-                })
+            let threads = CHOICES.map(|choice| {
+                (choice, process::spawn_scoped(scope, "strex-report", move || search(choice)))
             });
             let layout = Layout::new(replay);
             advance();
-            let joined = searches.map(|search| search.join());
-            (layout, joined.map(|fit| fit.unwrap_or_else(|p| std::panic::resume_unwind(p))))
+            let fits = threads.map(|(choice, thread)| match thread {
+                Ok(thread) => thread.join().unwrap_or_else(|p| std::panic::resume_unwind(p)),
+                Err(_) => search(choice),
+            });
+            (layout, fits)
         });
 
         let trace = replay.trace;

@@ -112,7 +112,8 @@ impl<'a> Fields<'a> {
             let device = devices.entry(index as u64).or_default();
             let events =
                 self.pickle.list(history)?.ok_or_else(|| expected("device_traces", "lists"))?;
-            for (number, &event) in self.counted(events)?.iter().enumerate() {
+            device.history.try_reserve(self.counted(events)?.len()).map_err(ReadError::no_room)?;
+            for (number, &event) in events.iter().enumerate() {
                 let place = |e: ReadError| e.within(&format!("event {number} of device {index}"));
                 device.history.extend(self.step(event).map_err(place)?);
             }
@@ -222,6 +223,7 @@ impl Device {
         let reserved_at_start = reserved;
         let (mut steps, mut peak, mut unmatched) = (vec![(0, bytes(reserved))], None, 0);
         for step in &history {
+            writer.builder.reserve(1).and(live.try_reserve(1)).map_err(ReadError::no_room)?;
             match *step {
                 Step::Alloc(address, block) => {
                     if let Some(earlier) = live.remove(&address) {
@@ -284,6 +286,7 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     fn request<'i>(&mut self, id: &'i str, block: Block) -> Result<NewRequest<'i>> {
+        self.builder.reserve(1).map_err(ReadError::no_room)?;
         let label = match block.frames {
             Some(frames) => self.stacks.label(self.pickle, frames, &mut self.builder.labels)?,
             None => 0,

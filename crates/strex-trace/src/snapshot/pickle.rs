@@ -10,6 +10,7 @@
 //! budget that is proportional to the file.
 
 use std::cell::Cell;
+use std::collections::TryReserveError;
 use std::io::Read;
 use std::ops::Range;
 
@@ -70,6 +71,7 @@ impl Pickle {
                     return Ok((linker.pickle, root));
                 }
                 Ok((rest, opcode)) => {
+                    linker.reserve(buffer.len() - used - rest.len()).map_err(ReadError::no_room)?;
                     linker.step(opcode).map_err(damaged)?;
                     linker.check_limits(position).map_err(damaged)?;
                     used = buffer.len() - rest.len();
@@ -142,6 +144,13 @@ struct Linker {
 type Step<T = ()> = std::result::Result<T, String>;
 
 impl Linker {
+    /// Makes room in the tables for an opcode of that length.
+    fn reserve(&mut self, bytes: usize) -> std::result::Result<(), TryReserveError> {
+        self.pickle.nodes.try_reserve(1)?;
+        self.pickle.text.try_reserve(bytes)?;
+        self.memo.try_reserve(1)
+    }
+
     fn step(&mut self, opcode: PickleOp<'_>) -> Step {
         use PickleOp::*;
         match opcode {

@@ -4,3 +4,5 @@
 mod bridge;
 #[cfg(feature = "host")]
 mod halves;
+#[cfg(all(feature = "host", target_os = "linux"))]
+mod limits;
