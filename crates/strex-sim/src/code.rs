@@ -3,13 +3,13 @@
 //! The table of modules holds the last reference to a kernel, because a module that work or a graph
 //! uses is never unloaded. So a Rust kernel's captures are never dropped under the machine's lock.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use strex_host::program::{Kernel, Program};
 use strex_platform::{FunctionHandle, GraphHandle, ModuleHandle, StreamHandle};
 
-use crate::queue::Frontier;
+use crate::frontier::Frontier;
 use crate::state::State;
 use crate::violation::{Outcome, violate};
 use crate::work::{Name, Span, Spans, Work};
@@ -35,14 +35,10 @@ pub(crate) struct Graph {
     pub(crate) nodes: Vec<Work>,
     /// What the nodes touch, each with its node. A finished graph has each span once.
     pub(crate) spans: Vec<(Name, Span)>,
-    modules: BTreeSet<ModuleHandle>,
 }
 
 impl Graph {
     pub(crate) fn push(&mut self, work: Work, spans: Spans) {
-        if let Work::Launch { function, .. } = &work {
-            self.modules.insert(function.module);
-        }
         self.spans.extend(spans.into_iter().map(|span| (work.name(), span)));
         self.nodes.push(work);
     }
@@ -71,9 +67,8 @@ impl State {
     ) -> Outcome<Option<Module>> {
         let module = self.module(device, handle)?;
         self.check_idle(&module.uses, "module", handle.0)?;
-        let captures = self.queues.streams.values().filter_map(|stream| stream.capture.as_ref());
-        let mut graphs = self.graphs.values().map(|executable| &*executable.graph).chain(captures);
-        if graphs.any(|graph| graph.modules.contains(&handle)) {
+        // Its launches have all run, so only a graph or a capture can still hold a kernel.
+        if module.functions.iter().any(|kernel| Arc::strong_count(&self.functions[kernel]) > 1) {
             violate!(ReleasedInUse, "a live graph launches a kernel of module {:#x}", handle.0);
         }
         let module = self.modules.remove(&handle);
@@ -146,7 +141,7 @@ impl State {
     }
 
     fn check_idle(&self, uses: &Frontier, what: &str, handle: usize) -> Outcome {
-        if let Some(position) = uses.first_unknown(&self.queues) {
+        if let Some(position) = uses.iter().find(|&&position| !self.queues.is_known(position)) {
             let stream = position.stream.0;
             violate!(
                 ReleasedInUse,

@@ -8,6 +8,7 @@ mod card;
 mod code;
 mod event;
 mod fault;
+mod frontier;
 mod log;
 mod memory;
 mod queue;

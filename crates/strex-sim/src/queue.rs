@@ -6,44 +6,16 @@
 //! every schedule. A stream that is missing from the table was destroyed, and all its work is known
 //! complete.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use smallvec::SmallVec;
 use strex_platform::{Priority, StreamHandle};
 
 use crate::code::Graph;
+use crate::frontier::{Frontier, Position};
 use crate::time::Nanos;
 use crate::violation::{Outcome, violate};
 use crate::work::{Origin, Work};
-
-/// The end of a stream's first `count` operations.
-#[derive(Clone, Copy)]
-pub(crate) struct Position {
-    pub(crate) stream: StreamHandle,
-    pub(crate) count: u64,
-}
-
-/// Positions in distinct streams.
-#[derive(Clone, Default)]
-pub(crate) struct Frontier(SmallVec<[Position; 4]>);
-
-impl Frontier {
-    /// Adds a position, and drops those that are known to be complete.
-    pub(crate) fn add(&mut self, position: Position, queues: &Queues) {
-        match self.0.iter_mut().find(|old| old.stream == position.stream) {
-            Some(old) => old.count = old.count.max(position.count),
-            None => {
-                self.0.push(position);
-                self.0.retain(|position| !queues.is_known(*position));
-            }
-        }
-    }
-
-    pub(crate) fn first_unknown(&self, queues: &Queues) -> Option<Position> {
-        self.0.iter().copied().find(|&position| !queues.is_known(position))
-    }
-}
 
 /// A position, with all that it follows and the virtual time at which it is reached.
 #[derive(Clone)]
@@ -74,6 +46,7 @@ pub(crate) struct Stream {
     /// When its last operation ends.
     pub(crate) time: Nanos,
     pub(crate) is_held: bool,
+    is_candidate: bool,
     pub(crate) is_destroyed: bool,
     pub(crate) capture: Option<Graph>,
 }
@@ -89,10 +62,18 @@ pub(crate) struct Queues {
     pub(crate) streams: BTreeMap<StreamHandle, Stream>,
     /// How many operations were ever queued.
     pub(crate) total: u64,
+    /// Every stream whose first operation can run, and others that nobody has looked at lately.
+    candidates: Vec<StreamHandle>,
+    /// Streams that were found waiting, by the position that makes them candidates again.
+    waiting: BTreeSet<(Position, StreamHandle)>,
 }
 
 impl Queues {
     pub(crate) fn create(&mut self, handle: StreamHandle, device: usize, priority: Priority) {
+        // The late schedule never looks at the candidates, so streams that are gone would pile up.
+        if self.candidates.len() > 2 * self.streams.len() {
+            self.candidates.retain(|handle| self.streams.contains_key(handle));
+        }
         self.streams.insert(handle, Stream { device, priority, ..Stream::default() });
     }
 
@@ -120,7 +101,7 @@ impl Queues {
     }
 
     /// Removes a destroyed stream that can no longer matter.
-    pub(crate) fn retire(&mut self, handle: StreamHandle) {
+    fn retire(&mut self, handle: StreamHandle) {
         if self.streams.get(&handle).is_some_and(|stream| {
             stream.is_destroyed && stream.operations.is_empty() && stream.known >= stream.worked
         }) {
@@ -143,16 +124,68 @@ impl Queues {
         stream.time = stream.time.max(time);
         stream.operations.push_back(operation);
         self.total += 1;
-        Position { stream: handle, count: stream.queued }
+        let count = stream.queued;
+        self.nominate(handle);
+        Position { stream: handle, count }
+    }
+
+    /// Removes a stream's first operation, which has run.
+    pub(crate) fn pop(&mut self, handle: StreamHandle) {
+        let Some(stream) = self.streams.get_mut(&handle) else { return };
+        stream.operations.pop_front();
+        let done = Position { stream: handle, count: stream.done() };
+        let waiters = (done, StreamHandle(0))..=(done, StreamHandle(usize::MAX));
+        while let Some(&(_, waiter)) = self.waiting.range(waiters.clone()).next() {
+            self.waiting.remove(&(done, waiter));
+            self.nominate(waiter);
+        }
+        self.retire(handle);
+    }
+
+    /// Notes that the stream's first operation may be able to run now.
+    pub(crate) fn nominate(&mut self, handle: StreamHandle) {
+        if let Some(stream) = self.streams.get_mut(&handle)
+            && !std::mem::replace(&mut stream.is_candidate, true)
+        {
+            self.candidates.push(handle);
+        }
+    }
+
+    /// A random stream whose first operation can run. Each step of priority doubles its chance.
+    pub(crate) fn pick(&mut self, random: &mut fastrand::Rng) -> Option<StreamHandle> {
+        while !self.candidates.is_empty() {
+            let index = random.usize(..self.candidates.len());
+            let handle = self.candidates[index];
+            if let Some(stream) = self.streams.get(&handle).filter(|stream| !stream.is_held) {
+                let weight = match stream.priority {
+                    Priority::Low => 1,
+                    Priority::Normal => 2,
+                    Priority::High => 4,
+                };
+                match stream.operations.front() {
+                    Some(&Operation::Wait(position)) if !self.is_done(position) => {
+                        self.waiting.insert((position, handle));
+                    }
+                    Some(_) if random.u8(..4) < weight => return Some(handle),
+                    Some(_) => continue,
+                    None => {}
+                }
+            }
+            self.candidates.swap_remove(index);
+            self.streams.entry(handle).and_modify(|stream| stream.is_candidate = false);
+        }
+        None
     }
 
     pub(crate) fn push_wait(&mut self, handle: StreamHandle, point: &Point) {
-        let mut follows = self.streams[&handle].follows.clone();
-        let positions = point.follows.0.iter().chain([&point.position]);
-        positions
-            .filter(|other| other.stream != handle)
-            .for_each(|&other| follows.add(other, self));
         self.push(handle, Operation::Wait(point.position), point.time);
+        let stream = self.streams.get_mut(&handle).expect("the caller checked the stream");
+        let mut follows = std::mem::take(&mut stream.follows);
+        for &other in point.follows.iter().chain([&point.position]) {
+            if other.stream != handle && !self.is_known(other) {
+                follows.add(other, |old| self.is_known(old));
+            }
+        }
         self.streams.entry(handle).and_modify(|stream| stream.follows = follows);
     }
 
@@ -173,17 +206,19 @@ impl Queues {
 
     /// Whether the next operation of a stream in the table happens after the position.
     pub(crate) fn follows(&self, handle: StreamHandle, earlier: Position) -> bool {
-        let covers = |own: &Position| own.stream == earlier.stream && own.count >= earlier.count;
         earlier.stream == handle
-            || self.streams[&handle].follows.0.iter().any(covers)
+            || self.streams[&handle].follows.covers(earlier)
             || self.is_known(earlier)
     }
 
     /// Notes that the host was told that the point is reached.
     pub(crate) fn learn(&mut self, point: &Point) {
-        for position in point.follows.0.iter().chain([&point.position]) {
+        for position in point.follows.iter().chain([&point.position]) {
             if let Some(stream) = self.streams.get_mut(&position.stream) {
                 stream.known = stream.known.max(position.count);
+                if stream.known == stream.queued {
+                    stream.follows = Frontier::default();
+                }
                 self.retire(position.stream);
             }
         }
@@ -205,6 +240,7 @@ impl Queues {
             }
             !(stream.device == device && stream.is_destroyed)
         });
+        std::mem::take(&mut self.waiting).into_iter().for_each(|(_, waiter)| self.nominate(waiter));
         stranded
     }
 }

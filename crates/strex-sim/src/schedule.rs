@@ -6,11 +6,12 @@
 use std::fmt;
 use std::str::FromStr;
 
-use strex_platform::{Error, ErrorKind, Priority, Result, StreamHandle};
+use strex_platform::{Error, ErrorKind, Result, StreamHandle};
 
 use crate::ViolationKind;
 use crate::card::{clean, invalid};
-use crate::queue::{Operation, Position, Stream};
+use crate::frontier::Position;
+use crate::queue::{Operation, Stream};
 use crate::state::State;
 use crate::work::{Origin, Work, fingerprint};
 
@@ -89,22 +90,7 @@ impl State {
 
     /// Runs one operation that is ready, from a random stream, and says whether there was one.
     pub(crate) fn step(&mut self) -> bool {
-        let is_ready = |stream: &Stream| match stream.operations.front() {
-            Some(&Operation::Wait(position)) => !stream.is_held && self.queues.is_done(position),
-            next => !stream.is_held && next.is_some(),
-        };
-        let (mut chosen, mut weights) = (None, 0);
-        for (&handle, stream) in self.queues.streams.iter().filter(|(_, stream)| is_ready(stream)) {
-            let weight = match stream.priority {
-                Priority::Low => 1,
-                Priority::Normal => 2,
-                Priority::High => 4,
-            };
-            weights += weight;
-            if self.scheduler.random.u32(..weights) < weight {
-                chosen = Some(handle);
-            }
-        }
+        let chosen = self.queues.pick(&mut self.scheduler.random);
         chosen.inspect(|&stream| self.run_next(stream)).is_some()
     }
 
@@ -157,10 +143,7 @@ impl State {
             }
             _ => {}
         }
-        if let Some(stream) = self.queues.streams.get_mut(&handle) {
-            stream.operations.pop_front();
-            self.queues.retire(handle);
-        }
+        self.queues.pop(handle);
     }
 
     fn run(&self, work: &Work, origin: &Origin) -> Result<(), Mishap> {

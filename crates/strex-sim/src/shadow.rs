@@ -8,9 +8,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 
-use smallvec::SmallVec;
-
-use crate::queue::Position;
+use crate::frontier::{Frontier, Position};
 use crate::time::Nanos;
 use crate::work::Origin;
 
@@ -23,11 +21,17 @@ pub(crate) struct Access {
     pub(crate) origin: Origin,
 }
 
+impl AsRef<Position> for Access {
+    fn as_ref(&self) -> &Position {
+        &self.position
+    }
+}
+
 #[derive(Clone, Default)]
 struct Segment {
     end: u64,
     write: Option<Access>,
-    reads: SmallVec<[Access; 1]>,
+    reads: Frontier<Access, 1>,
     /// The virtual times at which the write, and the last of all accesses, end.
     written_at: Nanos,
     idle_at: Nanos,
@@ -69,9 +73,9 @@ impl Shadow {
         let mut ready = 0;
         let below_end = self.segments.range(..range.end).rev();
         for (&start, segment) in below_end.take_while(|(_, segment)| segment.end > range.start) {
-            let reads = if writes { &segment.reads[..] } else { &[] };
+            let reads = segment.reads.iter().take_while(|_| writes);
             let write = segment.write.iter().map(|access| (access, true));
-            let mut earlier = reads.iter().map(|access| (access, false)).chain(write);
+            let mut earlier = reads.map(|access| (access, false)).chain(write);
             if let Some((access, writes)) = earlier.find(|(access, _)| !follows(access.position)) {
                 let range = start.max(range.start)..segment.end.min(range.end);
                 return Err(Conflict { access: access.clone(), writes, range });
@@ -82,7 +86,7 @@ impl Shadow {
     }
 
     pub(crate) fn write(&mut self, range: &Range<u64>, access: Access, until: Nanos) {
-        let (end, write, reads) = (range.end, Some(access), SmallVec::new());
+        let (end, write, reads) = (range.end, Some(access), Frontier::default());
         let new = Segment { end, write, reads, written_at: until, idle_at: until };
         match self.segments.get_mut(&range.start) {
             Some(same) if same.end == end => *same = new,
@@ -101,9 +105,7 @@ impl Shadow {
         is_known: impl Fn(Position) -> bool,
     ) {
         let add = |segment: &mut Segment| {
-            let stream = access.position.stream;
-            segment.reads.retain(|old| old.position.stream != stream && !is_known(old.position));
-            segment.reads.push(access.clone());
+            segment.reads.add(access.clone(), &is_known);
             segment.idle_at = segment.idle_at.max(until);
             segment.end
         };
@@ -136,7 +138,11 @@ impl Shadow {
     pub(crate) fn sweep(&mut self, is_known: impl Fn(Position) -> bool) {
         if self.segments.len() >= SWEEP_FROM.max(2 * self.survivors) {
             self.segments.retain(|_, segment| {
-                segment.write.iter().chain(&segment.reads).any(|access| !is_known(access.position))
+                segment
+                    .write
+                    .iter()
+                    .chain(segment.reads.iter())
+                    .any(|access| !is_known(access.position))
             });
             self.survivors = self.segments.len();
         }

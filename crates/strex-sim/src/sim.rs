@@ -78,6 +78,7 @@ impl Sim {
     pub fn release(&self, stream: StreamHandle) {
         let mut state = self.machine.lock();
         state.queues.streams.entry(stream).and_modify(|stream| stream.is_held = false);
+        state.queues.nominate(stream);
         state.wake();
         state.advance();
     }

@@ -9,7 +9,8 @@ use strex_platform::{
 
 use crate::ViolationKind;
 use crate::card::invalid;
-use crate::queue::{Operation, Position};
+use crate::frontier::Position;
+use crate::queue::Operation;
 use crate::shadow::{Access, verb};
 use crate::state::State;
 use crate::time::{Nanos, transfer_time};
@@ -63,6 +64,8 @@ impl State {
         };
         self.log.note(|record| record.kernel = Some(function.name.clone()));
         self.check_grid(device, grid)?;
+        // The work may run on another thread, but most often runs on this one.
+        function.kernel.prepare(grid)?;
         // SAFETY: the caller vouches for the values.
         let (work, spans) = unsafe { Work::launch(function.clone(), *grid, arguments)? };
         self.submit(device, stream, work, spans)
@@ -95,7 +98,7 @@ impl State {
         };
         let position = self.queues.push(stream, Operation::Work(work, origin.clone()), end);
         if let Some(module) = module.and_then(|module| self.modules.get_mut(&module)) {
-            module.uses.add(position, &self.queues);
+            module.uses.add(position, |old| self.queues.is_known(old));
         }
         self.commit(position, &origin, named, end);
         Ok(())
@@ -117,7 +120,8 @@ impl State {
         let end = graph.nodes.iter().fold(start, |start, node| self.book(device, node, start));
         let position =
             self.queues.push(stream, Operation::Replay(graph.clone(), origin.clone()), end);
-        self.graphs.entry(handle).and_modify(|graph| graph.uses.add(position, &self.queues));
+        let is_known = |old| self.queues.is_known(old);
+        self.graphs.entry(handle).and_modify(|graph| graph.uses.add(position, is_known));
         self.commit(position, &origin, named, end);
         Ok(())
     }
