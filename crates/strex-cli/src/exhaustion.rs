@@ -33,6 +33,15 @@ unsafe impl GlobalAlloc for ExitOnFailure {
     }
 }
 
+/// Has all threads share one heap. glibc would reserve 64 MiB for each, which `ulimit -v` counts.
+pub(crate) fn share_one_heap() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: the setting only changes where later allocations go.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
+}
+
 fn or_exit(memory: *mut u8, bytes: usize) -> *mut u8 {
     if memory.is_null() {
         // This allocates nothing. The lock stays held, so that only one thread reports.

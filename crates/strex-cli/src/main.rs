@@ -46,6 +46,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    exhaustion::share_one_heap();
     tracing_subscriber::fmt()
         .with_max_level(tracing::Level::WARN)
         .with_writer(io::stderr)

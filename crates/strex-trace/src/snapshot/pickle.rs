@@ -251,6 +251,7 @@ impl Linker {
         if items.is_empty() {
             *items = new;
         } else {
+            items.try_reserve(new.len()).map_err(|e| ReadError::no_room(e).to_string())?;
             items.extend(new);
         }
         Ok(())

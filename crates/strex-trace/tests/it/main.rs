@@ -1,6 +1,7 @@
 //! The library as its users see it. `strex-cli` tests the commands.
 
 mod fuzz;
+mod limits;
 mod record;
 mod replay;
 mod report;
