@@ -5,7 +5,7 @@
 
 use std::ffi::{c_int, c_void};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use strex_driver::gpu::{self, Context, DeviceId, Quirks, Sleep, Vendor, api};
 use strex_driver::{Failure, Library, Outcome, text};
@@ -15,7 +15,7 @@ use strex_platform::{
 };
 
 use crate::compiler;
-use crate::sys::{self, Location, MapCheck, Own, Properties, Rocm6};
+use crate::sys::{self, Location, MapCheck, Own, Properties, Rocm6, Rocr};
 
 /// HIP's major and minor version.
 type Release = (c_int, c_int);
@@ -25,6 +25,7 @@ struct Hip {
     calls: Own,
     rocm6: Rocm6,
     map_check: Option<MapCheck>,
+    rocr: Option<Rocr>,
     release: Release,
     folder: PathBuf,
 }
@@ -49,7 +50,8 @@ pub(crate) fn start() -> Result<Arc<dyn Platform>> {
         let _ = calls.hipRuntimeGetVersion(&mut version);
         let release = (version / 10_000_000, version / 100_000 % 100);
         let (map_check, folder) = (MapCheck::load(&library).ok(), library.folder().to_owned());
-        gpu::start(&library, Hip { calls, rocm6, map_check, release, folder })
+        let rocr = Rocr::load(&library).ok();
+        gpu::start(&library, Hip { calls, rocm6, map_check, rocr, release, folder })
     }
 }
 
@@ -73,15 +75,18 @@ unsafe impl Vendor for Hip {
                                   blocking copy or fill, or synchronizes a whole device";
 
     fn quirks(&self) -> Quirks {
+        let pages_flaw = match self.release {
+            (6, 0) => Some("HIP 6.0 cannot map pages"),
+            (6, 1) => Some(
+                "pages are not safe on HIP 6.1, which cannot map part of an address range and \
+                 crashes after trying",
+            ),
+            _ => None,
+        };
         Quirks {
             // AMD calls its virtual memory beta.
             pages_by_default: false,
-            // HIP 6.0 does not offer it at all.
-            pages_flaw: (self.release == (6, 1)).then(|| {
-                "pages are not safe on HIP 6.1, which cannot map part of an address range and \
-                 crashes after trying; use regions, or ROCm 6.2 or later"
-                    .to_owned()
-            }),
+            pages_flaw: pages_flaw.map(|flaw| format!("{flaw}; use regions, or ROCm 6.2 or later")),
             runs_span_mappings: self.release >= (6, 4),
             // In a capture, 6.3 crashes on such a copy and 7.2 cannot instantiate it.
             rows_span_mappings: false,
@@ -164,6 +169,18 @@ unsafe impl Vendor for Hip {
         // SAFETY: the pointer is to a local.
         unsafe { self.calls.hipDeviceGetAttribute(&mut value, attribute, device) }?;
         Ok(value != 0)
+    }
+
+    /// HIP shuts ROCr down as the process exits, and ROCr 6.4 then crashes if a page is still mapped:
+    /// it frees each card's state first. With strex as one more user, ROCr is never shut down. 7.2 does
+    /// not crash, and the releases between are taken to be like 6.4.
+    fn before_map(&self) {
+        static HELD: Once = Once::new();
+        if let Some(rocr) = self.rocr.as_ref().filter(|_| ((6, 4)..(7, 2)).contains(&self.release))
+        {
+            // SAFETY: the call has no arguments. HIP has started ROCr, so this only counts a user.
+            HELD.call_once(|| _ = unsafe { rocr.hsa_init() });
+        }
     }
 
     /// `hipMemMap` reports success even if the kernel driver refused, and `hipMemUnmap` then crashes.

@@ -112,6 +112,11 @@ symbols! {
         fn hipMemRelease(pages: Pages);
     }
 
+    /// ROCr, the runtime under HIP, whose symbols are found through HIP. It counts its users.
+    pub(crate) struct Rocr {
+        fn hsa_init();
+    }
+
     /// The targets that hipRTC's compiler knows: looked for through hipRTC, then in comgr's files.
     pub(crate) struct Comgr {
         fn amd_comgr_get_isa_count(count: *mut usize);

@@ -96,6 +96,7 @@ fn driver_calls() -> Vec<Declaration> {
 fn every_symbol_is_in_rocm_6_3() {
     for (files, calls) in [
         (sys::DRIVER_FILES, driver_calls()),
+        (sys::DRIVER_FILES, sys::Rocr::declarations()),
         (sys::COMPILER_FILES, RtcCalls::declarations(&sys::RTC)),
         (sys::COMGR_FILES, sys::Comgr::declarations()),
     ] {

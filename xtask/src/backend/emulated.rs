@@ -26,6 +26,15 @@ const FOR_REAL_CARDS: &[&str] = &[
 /// The check that asks for pages, and is skipped where strex refuses them.
 const PAGES_CHECK: &str = "memory/growth-in-pages";
 
+/// HIP does not tell a kernel's parameters, and no GPU runs a Rust function.
+const NEVER_ON_HIP: [&str; 2] = ["kernel/wrong-arguments", "kernel/rust-function"];
+
+/// The checks that may be skipped, each as a part of its name. Any other skip is a failure.
+fn may_skip(has_two_cards: bool, has_pages: bool) -> Vec<&'static str> {
+    let lacking = [(!has_two_cards).then_some("between-cards"), (!has_pages).then_some("pages")];
+    NEVER_ON_HIP.into_iter().chain(lacking.into_iter().flatten()).collect()
+}
+
 impl Suite {
     pub(super) fn emulated_card(&self) -> Plan {
         let rocm = || Rocm::named().unwrap_or_else(Rocm::installed);
@@ -45,21 +54,27 @@ impl Suite {
         let probe = Job::new("", &self.strex, &["check", "--json", PAGES_CHECK], Expect::OneCheck);
         let probe = probe.with(&variables("1", "gfx942", "regions")).without(FOR_REAL_CARDS);
         let why_no_pages = probe.on_every_card().why_skipped(&self.strex);
-        let (training, checks) = (Expect::Training(self.digits_on_the_cpu()?), self.check_names()?);
+        // Only an old HIP is an excuse. For any other reason, the checks of pages fail.
+        let why_no_pages = why_no_pages.filter(|reason| reason.contains("ROCm 6.2 or later"));
+        let training = Expect::Training(self.digits_on_the_cpu()?);
+        let suite = |name: &str, group: &[&str], cards: &str, kind: &str| -> Result<Job> {
+            let (names, may_skip) =
+                (self.check_names(group)?, may_skip(cards == "2", why_no_pages.is_none()));
+            let arguments = [&["check"], group].concat();
+            let job = Job::new(name, &self.strex, &arguments, Expect::Checks { names, may_skip });
+            Ok(job.with(&variables(cards, "gfx942", kind)).on_every_card())
+        };
 
         let mut jobs = Vec::new();
         for kind in ["regions", "pages"] {
             let name = format!("digits, with {kind}");
             let digits = self.digits(&name, training.clone(), &variables("1", "gfx942", kind));
-            let suites = [("1", "one card"), ("2", "two cards")].map(|(cards, words)| {
-                let expect = Expect::Checks(checks.clone());
-                let job =
-                    Job::new(&format!("{words}, with {kind}"), &self.strex, &["check"], expect);
-                job.with(&variables(cards, "gfx942", kind)).on_every_card()
-            });
+            let one = suite(&format!("one card, with {kind}"), &[], "1", kind)?;
+            let two = suite(&format!("two cards, with {kind}"), &[], "2", kind)?;
             let skip = why_no_pages.clone().filter(|_| kind == "pages");
-            jobs.extend([digits].into_iter().chain(suites).map(|job| job.skipped(skip.clone())));
+            jobs.extend([digits, one, two].map(|job| job.skipped(skip.clone())));
         }
+        jobs.push(suite("a full card", &["whole-card"], "1", "regions")?);
         for target in ["gfx942", "gfx90a"] {
             for mut job in self.tests("emulated-card", true, &variables("1", target, "regions"))? {
                 job.name = format!("{target}: {}", job.name);

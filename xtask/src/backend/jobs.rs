@@ -24,8 +24,9 @@ pub(super) enum Expect {
     Accuracy,
     /// As `Accuracy`, and print the same losses as this output of another run.
     Training(String),
-    /// Give a line for each of these checks, as `strex check` does. Each is judged on its own.
-    Checks(Vec<String>),
+    /// Give a line for each of these checks, as `strex check` does. Each is judged on its own, and
+    /// one that is skipped has failed, unless its name has one of the parts in `may_skip`.
+    Checks { names: Vec<String>, may_skip: Vec<&'static str> },
     /// Exit with status 1, and an error that has these words.
     Refusal(&'static str),
 }
@@ -134,10 +135,14 @@ impl Expect {
         stderr: &str,
     ) -> Vec<(String, Verdict)> {
         let whole = (job.to_owned(), self.judge(code, stdout, stderr));
-        let Self::Checks(names) = self else { return vec![whole] };
+        let Self::Checks { names, may_skip } = self else { return vec![whole] };
         let mut verdicts = Vec::new();
         for name in names {
-            let verdict = reported(stdout, name);
+            let must_run = !may_skip.iter().any(|part| name.contains(part));
+            let verdict = reported(stdout, name).map(|verdict| match verdict {
+                Verdict::Skipped(_) if must_run => Verdict::Failed,
+                other => other,
+            });
             let has_ended = verdict.is_none();
             verdicts.push((format!("{job}: check {name}"), verdict.unwrap_or(Verdict::Failed)));
             // The process ended in this check, and the later ones never began.
@@ -171,7 +176,7 @@ impl Expect {
                 let is_same = losses(other).next().is_some() && losses(stdout).eq(losses(other));
                 is_same && Self::Accuracy.judge(code, stdout, stderr) == Verdict::Passed
             }
-            Self::Checks(_) => code == Some(0),
+            Self::Checks { .. } => code == Some(0),
             Self::Refusal(words) => code == Some(1) && stderr.contains(words),
         };
         if passed { Verdict::Passed } else { Verdict::Failed }
@@ -267,7 +272,8 @@ mod tests {
     #[test]
     fn each_check_of_a_suite_is_judged_and_a_crash_fails_the_one_that_was_running() {
         use Verdict::{Failed, Passed, Skipped};
-        let suite = Expect::Checks(["a/x", "a/xy", "b/z"].map(Into::into).into());
+        let names = ["a/x", "a/xy", "b/z"].map(Into::into).into();
+        let suite = Expect::Checks { names, may_skip: vec!["xy"] };
         let judge = |code, stdout: &str| -> Vec<_> {
             suite.judge_each("job", code, stdout, "").into_iter().map(|(_, of)| of).collect()
         };
@@ -278,6 +284,8 @@ mod tests {
             judge(Some(1), "failed  a/x: no\npassed  a/xy\npassed  b/z"),
             [Failed, Passed, Passed]
         );
+        let unexpected = "skipped a/x: why\npassed  a/xy\npassed  b/z";
+        assert_eq!(judge(Some(0), unexpected), [Failed, Passed, Passed]);
         assert_eq!(judge(Some(86), "passed  a/x\n"), [Passed, Failed]);
         assert_eq!(judge(Some(0), ""), [Failed]);
     }

@@ -142,14 +142,16 @@ impl Suite {
         self.programs(&variables).map(Ok)
     }
 
-    fn check_names(&self) -> Result<Vec<String>> {
-        let names = shell::read(Command::new(&self.strex).args(["check", "--list"]))?;
+    /// The checks of these groups, or with no group those that `strex check` runs by itself.
+    fn check_names(&self, groups: &[&str]) -> Result<Vec<String>> {
+        let mut list = Command::new(&self.strex);
+        let names = shell::read_quietly(list.args(["check", "--list"]).args(groups))?;
         Ok(names.lines().map(Into::into).collect())
     }
 
     /// A job for each check of the conformance suite, and one for the digits example.
     fn programs(&self, variables: &Variables) -> Result<Vec<Job>> {
-        let names = self.check_names()?;
+        let names = self.check_names(&[])?;
         let checks = names.iter().map(|name| {
             let arguments = ["check", "--json", name];
             let job = Job::new(&format!("check {name}"), &self.strex, &arguments, Expect::OneCheck);

@@ -1,53 +1,63 @@
 //! Kernels that cannot finish. Each runs in a child, since it may end the process.
 
-use std::env;
-use std::process::Command;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 
-use strex::Grid;
+use strex::{ErrorKind, Grid};
 
-use crate::{card, launch};
+use crate::child::in_a_child;
+use crate::{card, hip_release};
 
-/// Runs a statement on the card in a child that runs the named test, which must fail. Gives the
-/// child's exit status and its error stream.
-fn in_a_child(test: &str, statement: &str) -> (Option<i32>, String) {
-    const IS_CHILD: &str = "IS_EMULATED_CARD_CHILD";
-    if env::var_os(IS_CHILD).is_some() {
-        // SAFETY: the pointer is to a temporary.
-        unsafe { libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 }) };
-        let source =
-            format!("extern \"C\" __global__ void kernel(int* in, int* out) {{ {statement} }}");
-        launch::<i32, i32>(&card(), &source, Grid::new([1; 3], [1; 3]), &[0x1230], 1);
-        std::process::exit(0);
-    }
-    let mut child = Command::new(env::current_exe().unwrap());
-    child.args(["--exact", &format!("failures::{test}"), "--ignored", "--nocapture"]);
-    let output = child.env(IS_CHILD, "1").output().unwrap();
-    assert!(!output.status.success(), "the kernel ran to its end");
-    (output.status.code(), String::from_utf8_lossy(&output.stderr).into())
+/// Runs a statement on the first of two cards. If the process survives, both cards must be lost.
+fn run(statement: &str) -> (ExitStatus, String) {
+    in_a_child(&[("EMULATED_CARD_COUNT", "2")], || {
+        let (device, other) = (card(), strex::open(1).unwrap());
+        let source = format!("extern \"C\" __global__ void kernel(int* x) {{ {statement} }}");
+        let kernel = device.compile(&source).unwrap().kernel("kernel").unwrap();
+        let stream = device.stream();
+        let mut x = stream.upload(&[0x1230]).unwrap();
+        // SAFETY: the argument matches. A kernel that leaves its buffer does so on the emulated card,
+        // at an address where that has no memory.
+        let launched = unsafe { stream.launch(&kernel, Grid::new([1; 3], [1; 3]), (&mut x,)) };
+        for error in [
+            launched.and_then(|()| stream.synchronize()).unwrap_err(),
+            stream.download(&x).unwrap_err(),
+            device.new_stream().unwrap_err(),
+            other.stream().upload(&[1]).unwrap_err(),
+        ] {
+            assert_eq!(error.kind(), ErrorKind::DeviceLost, "{error}");
+            eprintln!("{error}");
+        }
+    })
+}
+
+/// ROCm 6 aborts the process, with these words. ROCm 7 returns this error, and the process goes on.
+fn assert_reported(statement: &str, last_words: &str, error: &str) {
+    let (status, errors) = run(statement);
+    let is_right = match hip_release() < (7, 0) {
+        true => status.signal() == Some(libc::SIGABRT) && errors.contains(last_words),
+        false => status.success() && errors.contains(error),
+    };
+    assert!(is_right, "{status}: {errors}");
 }
 
 #[test]
 #[ignore = "needs the emulated card"]
 fn a_missing_instruction_is_named() {
-    let (status, errors) = in_a_child("a_missing_instruction_is_named", r#"asm("s_sethalt 0");"#);
+    let (status, errors) = run(r#"asm("s_sethalt 0");"#);
     assert!(errors.contains("not emulated: the instruction `s_sethalt 0`"), "{errors}");
-    assert_eq!(status, Some(86));
+    assert_eq!(status.code(), Some(86));
 }
 
 #[test]
 #[ignore = "needs the emulated card"]
 fn a_wild_pointer_is_reported_by_the_runtime() {
-    let test = "a_wild_pointer_is_reported_by_the_runtime";
-    let (_, errors) = in_a_child(test, "*out = *(int*)((size_t)*in << 16);");
-    assert!(errors.contains("on address 0x12300000") || errors.contains("DeviceLost"), "{errors}");
+    let statement = "*x = *(int*)((size_t)*x << 16);";
+    assert_reported(statement, "on address 0x12300000", "hipErrorIllegalAddress");
 }
 
 #[test]
 #[ignore = "needs the emulated card"]
 fn a_trap_is_reported_by_the_runtime() {
-    let (_, errors) = in_a_child("a_trap_is_reported_by_the_runtime", "__trap();");
-    assert!(
-        errors.contains("HSA_STATUS_ERROR_EXCEPTION") || errors.contains("DeviceLost"),
-        "{errors}"
-    );
+    assert_reported("__trap();", "HSA_STATUS_ERROR_EXCEPTION", "hipErrorLaunchFailure");
 }

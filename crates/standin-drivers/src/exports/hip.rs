@@ -129,6 +129,7 @@ exports! {
         rule!(flags == 0, "the flags are {flags}, not zero");
         model::init(Amd)
     }
+    fn hsa_init() { driver().map(|mut driver| driver.hold_rocr()) }
     fn hipDrvGetErrorName(error: c_int, text: Out<*const c_char>) { describe(error, 0, &text) }
     fn hipDrvGetErrorString(error: c_int, text: Out<*const c_char>) { describe(error, 1, &text) }
     fn hipRuntimeGetVersion(version: Out<c_int>) { version.set(*HIP_VERSION) }

@@ -9,6 +9,7 @@ use strex_platform::{Argument, FunctionHandle, Grid, ModuleHandle, Parameter};
 use super::{ContextId, Driver};
 use crate::Vendor;
 use crate::compiler::Image;
+use crate::flaws::hip_release;
 use crate::status::{INVALID_IMAGE, INVALID_VALUE, NO_BINARY, Result, unknown};
 
 /// The dynamic shared memory that a CUDA kernel may have until its limit is raised.
@@ -111,6 +112,7 @@ impl Driver {
     /// # Safety
     ///
     /// `values` points at a pointer to the value of each parameter, and the kernel is sound for them.
+    /// On HIP 6.0, a launch with dynamic shared memory has one pointer more, to a `u32`.
     pub(crate) unsafe fn launch(
         &mut self,
         function: usize,
@@ -137,6 +139,14 @@ impl Driver {
                 self.check_access(context.device, address, 1)?;
             }
             arguments.push(argument);
+        }
+        if self.vendor == Vendor::Amd && hip_release() == (6, 0) && grid.shared_bytes > 0 {
+            // SAFETY: the caller gives that pointer too.
+            let hidden = unsafe { values.add(arguments.len()).read().cast::<u32>().read() };
+            rule!(
+                hidden == grid.shared_bytes,
+                "HIP 6.0 reads the size of dynamic shared memory after the last argument"
+            );
         }
         // SAFETY: the caller vouches for the kernel, and the simulator checks the rest.
         Ok(unsafe { context.executor.launch(stream, function.handle, &grid, &arguments) }?)

@@ -19,6 +19,8 @@ pub(super) struct Tables {
     reservations: BTreeMap<u64, (ContextId, u64)>,
     handles: BTreeMap<u64, Physical>,
     mappings: BTreeMap<u64, Mapping>,
+    /// Whether `hsa_init` was called, so that HIP's exit handler leaves ROCr running.
+    is_rocr_held: bool,
 }
 
 struct Physical {
@@ -43,6 +45,10 @@ fn pages(executor: &dyn Executor) -> Result<&dyn VirtualMemory> {
 }
 
 impl Driver {
+    pub(crate) fn hold_rocr(&mut self) {
+        self.paging.is_rocr_held = true;
+    }
+
     /// The granularity, or nothing if the device has no virtual memory.
     pub(crate) fn page_size(&self, device: c_int) -> Result<Option<u64>> {
         Ok(self.executor(self.ordinal(device)?)?.virtual_memory().map(VirtualMemory::page_size))
@@ -130,6 +136,10 @@ impl Driver {
             "the stand-in maps a handle once, on its own device"
         );
         let is_hip = self.vendor == Vendor::Amd;
+        rule!(
+            !is_hip || hip_release() != (6, 4) || self.paging.is_rocr_held,
+            "HIP 6.4 crashes at the exit if a page is mapped, unless `hsa_init` was called"
+        );
         if Flaw::RefusedMappings.is_on() || (is_hip && hip_release() == (6, 1)) {
             physical.stray_references += usize::from(is_hip);
             return if is_hip { Ok(()) } else { Err(UNKNOWN) };

@@ -37,7 +37,7 @@ mod amd {
     use super::*;
     for_each_vendor!(rocm, Rocm:
         the_suite_passes_on_each_release_of_hip
-        pages_on_hip_6_1_are_an_error_that_says_why
+        pages_before_hip_6_2_are_an_error_that_says_why
         a_fault_that_rocm_7_calls_an_invalid_value_loses_the_device
         a_compiler_that_would_end_the_process_is_an_error
     );
@@ -296,24 +296,31 @@ fn an_old_card_is_compiled_for_by_the_nvrtc_that_knows_it(mut case: Case) {
 
 fn the_suite_passes_on_each_release_of_hip(mut case: Case) {
     case.cards("*2").env("STREX_MEMORY_KIND", "pages");
-    for (version, has_pages) in
-        [("60032831", false), ("60140091", false), ("60241134", true), ("70253211", true)]
-    {
-        let arguments = ["check", "--json", "backend", "pages", "raw", "event"];
+    for (version, has_pages) in [
+        ("60032831", false),
+        ("60140091", false),
+        ("60241134", true),
+        ("60443484", true),
+        ("70253211", true),
+    ] {
+        let arguments =
+            ["check", "--json", "backend", "pages", "raw", "event", "kernel/dynamic-shared-memory"];
         let report = case.env("STANDIN_HIP_VERSION", version).strex(&arguments).succeeds().json();
         assert_eq!(report["skipped"] == 0, has_pages, "{version}: {report}");
     }
 }
 
-fn pages_on_hip_6_1_are_an_error_that_says_why(mut case: Case) {
-    case.env("STANDIN_HIP_VERSION", "60140091");
-    case.child(|| {
-        let error = open(&case, 0, MemoryKind::Pages).unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::Unsupported);
-        assert_has(error, &["asks for pages", "HIP 6.1", "use regions"]);
-        saxpy(&strex::open(0).unwrap());
-    })
-    .is_clean();
+fn pages_before_hip_6_2_are_an_error_that_says_why(mut case: Case) {
+    for (version, name) in [("60032831", "HIP 6.0"), ("60140091", "HIP 6.1")] {
+        case.env("STANDIN_HIP_VERSION", version);
+        let ended = case.child(|| {
+            let error = open(&case, 0, MemoryKind::Pages).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Unsupported);
+            println!("{error}");
+            saxpy(&strex::open(0).unwrap());
+        });
+        assert_has(&ended.is_clean().stdout, &["asks for pages", name, "use regions"]);
+    }
 }
 
 fn a_compiler_that_would_end_the_process_is_an_error(mut case: Case) {

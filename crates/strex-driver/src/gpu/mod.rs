@@ -122,6 +122,9 @@ pub unsafe trait Vendor: Debug + Send + Sync + 'static {
         false
     }
 
+    /// Called before each mapping is made. A mapping may still exist when the process exits.
+    fn before_map(&self) {}
+
     /// After a map that reported success: whether it really mapped the memory. If not, this undoes
     /// whatever the call did.
     ///

@@ -89,8 +89,11 @@ impl<V: Vendor> Modules for Device<V> {
         arguments: &[Argument],
     ) -> Result<()> {
         V::check_grid(grid)?;
-        let mut values = SmallVec::<[*mut c_void; INLINE_ARGUMENTS]>::new();
+        let mut values = SmallVec::<[*mut c_void; INLINE_ARGUMENTS + 1]>::new();
         values.extend(arguments.iter().map(|argument| argument.value.cast_mut()));
+        // Later compilers give a kernel the size of its dynamic shared memory in a hidden parameter.
+        // HIP 6.0 takes that for one more of the caller's. No other driver reads this entry.
+        values.push((&raw const grid.shared_bytes).cast_mut().cast());
         let (stream, values, extra) =
             (for_driver(stream), values.as_mut_ptr(), std::ptr::null_mut());
         let Grid { blocks: [bx, by, bz], threads: [tx, ty, tz], shared_bytes, .. } = *grid;

@@ -112,6 +112,7 @@ impl<V: Vendor> Pages<V> {
     unsafe fn create_and_map(&self, address: u64, bytes: usize, rdma: bool) -> Outcome {
         let (calls, Binding { driver, id, .. }, mut memory) = (self.calls, &self.binding, 0);
         let properties = PageProperties { rdma_capable: rdma.into(), ..properties(*id) };
+        driver.vendor.before_map();
         // SAFETY: the caller gives reserved, unmapped pages, and only a real mapping is unmapped.
         unsafe {
             calls.create(&mut memory, bytes, &properties, 0)?;

@@ -5,10 +5,13 @@ use std::thread;
 use strex::{ErrorKind, Rows};
 
 use super::foreign::synchronize_device;
-use super::rig::{Check, Checked, LEN, MIB, Rig, ensure, equal, invalid, optional, ramp, same};
+use super::rig::{
+    Check, Checked, LEN, MIB, Rig, Slow, ensure, equal, invalid, optional, ramp, same,
+};
 
 pub(super) const CHECKS: &[Check] = &[
     ("capture/replay", replay),
+    ("capture/many-replays", many_replays),
     ("capture/allocations-and-uploads", allocations_and_uploads),
     ("capture/rows-and-fills", rows_and_fills),
     ("capture/other-threads-go-on", other_threads_go_on),
@@ -28,6 +31,23 @@ fn replay(rig: &Rig) -> Checked {
     [stream, &other, stream].into_iter().try_for_each(|stream| stream.replay(&graph))?;
     drop(graph);
     same("the buffer after three replays", &other.download(&x)?, &ramp(6))
+}
+
+/// Many replays of one graph are in flight at once, and it is dropped with its kernel before they end.
+fn many_replays(rig: &Rig) -> Checked {
+    const LAUNCHES: u32 = 20;
+    const REPLAYS: u32 = 40;
+    let (stream, other, slow) = (&rig.stream, rig.device.new_stream()?, rig.slow()?);
+    let x = stream.zeros::<u32>(1)?;
+    let (len, rounds) = (1u32, Slow::ROUNDS / 200);
+    // SAFETY: the arguments match the kernel, whose one thread adds 1 to the one element.
+    let bump =
+        |_| unsafe { stream.launch(&slow.0, Slow::GRID, (&x, x.shared_mut(), len, rounds, 0u32)) };
+    let (graph, ()) = optional(stream.capture(|| (0..LAUNCHES).try_for_each(bump)))?;
+    let turns = [stream, &other, stream].into_iter().cycle();
+    turns.take(REPLAYS as usize).try_for_each(|stream| stream.replay(&graph))?;
+    drop((graph, slow, other));
+    same("the number of launches that ran", &stream.download(&x)?, &[LAUNCHES * REPLAYS])
 }
 
 fn allocations_and_uploads(rig: &Rig) -> Checked {
