@@ -11,8 +11,11 @@ cargo xtask test-cuda
 cargo xtask test-rocm
 cargo test --quiet --workspace --all-features --test on_emulator -- --ignored
 
+# strex refuses pages on these two, so the test of refused mappings has nothing to try.
 for version in 6.0.2 6.1.0; do
-  echo "strex check on HIP $version"
-  ROCM_PATH="$STREX_VENDOR_DIR/runtime-$version" \
-    cargo xtask on-emulator --cards 2 -- "${CARGO_TARGET_DIR:-target}/debug/strex" check
+  echo "HIP $version"
+  export ROCM_PATH="$STREX_VENDOR_DIR/runtime-$version"
+  cargo xtask on-emulator --cards 2 -- "${CARGO_TARGET_DIR:-target}/debug/strex" check
+  cargo xtask on-emulator -- cargo test --quiet --workspace --all-features --test hip -- \
+    --ignored runtime:: failures:: --skip refused_mappings
 done

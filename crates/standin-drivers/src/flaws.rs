@@ -27,7 +27,7 @@ pub(crate) fn hip_release() -> (c_int, c_int) {
 /// A way in which some real machines misbehave. `STANDIN_FLAWS` lists those to show.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Flaw {
-    /// The kernel driver refuses every mapping. HIP 6 does not pass that on.
+    /// The kernel driver refuses every mapping. HIP does not pass that on.
     RefusedMappings,
     /// As on WSL2, access cannot be set on memory that is marked for GPUDirect RDMA.
     RefusedRdma,

@@ -116,6 +116,10 @@ unsafe impl Vendor for Hip {
             sys::hipErrorLaunchFailure if failure.call == sys::CORE.launch => {
                 Some(ErrorKind::InvalidArgument)
             }
+            // HIP 6.0 refuses an image so.
+            sys::hipErrorSharedObjectInitFailed if failure.call == "hipModuleLoadData" => {
+                Some(ErrorKind::InvalidArgument)
+            }
             sys::hipErrorInvalidConfiguration => Some(ErrorKind::InvalidArgument),
             sys::hipErrorIllegalAddress
             | sys::hipErrorLaunchTimeOut
@@ -191,7 +195,7 @@ unsafe impl Vendor for Hip {
         if unsafe { calls.hipMemGetAccess(&mut rights, &location, address) }.is_ok() {
             return true;
         }
-        if ((6, 3)..=(6, 4)).contains(&self.release) {
+        if ((6, 3)..=(7, 2)).contains(&self.release) {
             // SAFETY: these versions hold a reference to the memory for the mapping that they did
             // not make. On others the memory stays taken, since a second release might be too many.
             let _ = unsafe { calls.hipMemRelease(memory) };

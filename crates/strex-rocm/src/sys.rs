@@ -129,6 +129,7 @@ constants! {
     pub(crate) const CONSTANTS;
     hipErrorInvalidConfiguration: c_int = 9;
     hipErrorInvalidDevice: c_int = 101;
+    hipErrorSharedObjectInitFailed: c_int = 303;
     hipErrorIllegalAddress: c_int = 700;
     hipErrorLaunchTimeOut: c_int = 702;
     hipErrorAssert: c_int = 710;

@@ -28,7 +28,7 @@ struct Physical {
     bytes: u64,
     is_rdma_capable: bool,
     was_mapped: bool,
-    /// HIP 6 takes a reference even for a mapping that it fails to make.
+    /// HIP takes a reference even for a mapping that it fails to make.
     stray_references: usize,
 }
 
