@@ -30,9 +30,11 @@ use crate::{
 /// the source's errors. To see them, free every block and [`trim`](Self::trim) first.
 pub struct Allocator<S: Source, T: Tag = ()> {
     pub(crate) heap: Heap<T>,
-    pub(crate) supply: Supply,
-    source: S,
+    /// Absent only while a [`SharedAllocator`](crate::SharedAllocator) has taken it out to grow.
+    pub(crate) backing: Option<(Supply, S)>,
 }
+
+const IN_PLACE: &str = "no guard is given out while the source is in use";
 
 struct Parts<'a, S, T>(&'a mut Heap<T>, &'a mut S);
 
@@ -94,18 +96,9 @@ impl<S: Source> Allocator<S> {
     /// What follows a miss. It takes numbers and gives a hole, so that the request and the block stay
     /// in registers on its callers' fast paths.
     #[cold]
-    pub(crate) fn make_room(&mut self, bytes: u64, align: u64) -> Result<Id, Error<S::Error>> {
+    fn make_room(&mut self, bytes: u64, align: u64) -> Result<Id, Error<S::Error>> {
         let (request, (supply, mut parts)) = (Request::aligned(bytes, align)?, self.parts());
-        if supply.outgrown(parts.0, request, Lane::Idle).is_some() {
-            supply.release_free_regions(&mut parts).map_err(Error::Source)?;
-        }
-        let mut hole = supply.grow_hole(&mut parts, request, State::IDLE).map_err(Error::Source)?;
-        if hole == NIL {
-            hole = parts.0.any_hole(request);
-        }
-        if hole == NIL {
-            hole = supply.reclaim_hole(&mut parts, request).map_err(Error::Source)?;
-        }
+        let hole = supply.make_room(&mut parts, request).map_err(Error::Source)?;
         if hole == NIL { Err(self.out_of_memory(request).into()) } else { Ok(hole) }
     }
 
@@ -120,11 +113,16 @@ impl<S: Source, T: Tag> Allocator<S, T> {
     /// An allocator whose free memory carries tags.
     pub fn tagged(source: S, options: Options) -> Self {
         let (supply, heap) = Supply::new(options, source.page_size());
-        Self { heap, supply, source }
+        Self { heap, backing: Some((supply, source)) }
     }
 
     fn parts(&mut self) -> (&mut Supply, Parts<'_, S, T>) {
-        (&mut self.supply, Parts(&mut self.heap, &mut self.source))
+        let (supply, source) = self.backing.as_mut().expect(IN_PLACE);
+        (supply, Parts(&mut self.heap, source))
+    }
+
+    pub(crate) fn supply(&self) -> &Supply {
+        &self.backing.as_ref().expect(IN_PLACE).0
     }
 
     /// Takes the best fit among the holes that are idle or in this stream's lane, with the tag that it
@@ -190,7 +188,7 @@ impl<S: Source, T: Tag> Allocator<S, T> {
 
     /// The report on a request for which every step has just failed.
     pub fn out_of_memory(&self, request: Request) -> OutOfMemory {
-        self.supply.out_of_memory(&self.heap, &self.source, request)
+        self.supply().out_of_memory(&self.heap, self.source(), request)
     }
 
     /// Gives back every region or mapping that is wholly free and idle, and says how many bytes that
@@ -224,30 +222,31 @@ impl<S: Source, T: Tag> Allocator<S, T> {
 
     /// The kind of memory that it grows by.
     pub fn memory(&self) -> MemoryKind {
-        self.supply.memory()
+        self.supply().memory()
     }
 
     /// The source.
     pub fn source(&self) -> &S {
-        &self.source
+        &self.backing.as_ref().expect(IN_PLACE).1
     }
 
     /// The source, to change.
     pub fn source_mut(&mut self) -> &mut S {
-        &mut self.source
+        self.parts().1.1
     }
 }
 
 impl<S: Source, T: Tag> Drop for Allocator<S, T> {
     fn drop(&mut self) {
-        self.supply.abandon(&mut self.source);
+        let (supply, parts) = self.parts();
+        supply.abandon(parts.1);
     }
 }
 
 impl<S: Source, T: Tag> fmt::Debug for Allocator<S, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Allocator")
-            .field("options", &self.supply.terms.options)
+            .field("options", &self.supply().terms.options)
             .field("stats", &self.stats())
             .finish_non_exhaustive()
     }

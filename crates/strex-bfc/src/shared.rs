@@ -2,16 +2,22 @@
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::{Duration, Instant};
 
+use crate::heap::Heap;
 use crate::lock::{Lock, Locked, Pauses};
 use crate::nodes::{Id, NIL};
+use crate::supply::Holder;
 use crate::{Allocator, Block, Error, FreeError, GRANULE, Options, Request, Source, Stats, Tag};
 
 /// An [`Allocator`] for many threads. A panic in a source or a tag does not poison it.
 ///
-/// It has one lock, which it also holds while it calls the source.
+/// While [`allocate`](Self::allocate) calls the source, other threads go on freeing, and allocating
+/// what is already free. A [`Guard`] keeps them all out for as long as it lives.
 pub struct SharedAllocator<S: Source, T: Tag = ()>(Lock<Allocator<S, T>>);
+
+type Core<'a, S, T = ()> = Locked<'a, Allocator<S, T>>;
 
 impl<S: Source> SharedAllocator<S> {
     /// An allocator without tags.
@@ -39,29 +45,33 @@ impl<S: Source> SharedAllocator<S> {
     }
 
     #[cold]
-    #[allow(clippy::type_complexity)]
     fn make_room<'a>(
         &'a self,
-        core: Locked<'a, Allocator<S>>,
+        core: Core<'a, S>,
         bytes: u64,
         align: u64,
-    ) -> Result<(Locked<'a, Allocator<S>>, Id), Error<S::Error>> {
+    ) -> Result<(Core<'a, S>, Id), Error<S::Error>> {
         let (request, start) = (Request::aligned(bytes, align)?, Instant::now());
-        let mut core = Guard { shared: self, core: Some(core) };
-        let mut hole = NIL;
-        while hole == NIL {
-            let left = core.supply.terms.options.wait.saturating_sub(start.elapsed());
-            hole = match core.make_room(bytes, align) {
-                Err(Error::OutOfMemory(_))
-                    if request.need() <= core.heap.ceiling && !left.is_zero() =>
-                {
-                    core.wait_for_free(left);
-                    core.find(request)
-                }
-                result => result?,
-            };
+        let mut guard = Guard { shared: self, core: Some(core) };
+        loop {
+            guard.wait_for_source();
+            let mut hole = guard.find(request);
+            if hole == NIL {
+                hole = guard.make_room_unlocked(request).map_err(Error::Source)?;
+            }
+            if hole == NIL {
+                // A block may have been freed during the last call to the source.
+                hole = guard.find(request);
+            }
+            if hole != NIL {
+                return Ok((guard.core.take().expect(HELD), hole));
+            }
+            let left = guard.supply().terms.options.wait.saturating_sub(start.elapsed());
+            if request.need() > guard.heap.ceiling || left.is_zero() {
+                return Err(guard.out_of_memory(request).into());
+            }
+            guard.wait_for_free(left);
         }
-        Ok((core.core.take().expect(HELD), hole))
     }
 
     /// Frees a block. It never calls the source.
@@ -80,12 +90,16 @@ impl<S: Source, T: Tag> SharedAllocator<S, T> {
     /// Exclusive use of the allocator. The lock is not reentrant.
     #[inline(always)]
     pub fn lock(&self) -> Guard<'_, S, T> {
-        Guard { shared: self, core: Some(self.0.lock()) }
+        let mut guard = Guard { shared: self, core: Some(self.0.lock()) };
+        if guard.backing.is_none() {
+            guard.wait_for_source();
+        }
+        guard
     }
 
     /// The present figures.
     pub fn stats(&self) -> Stats {
-        self.lock().stats()
+        self.0.lock().stats()
     }
 }
 
@@ -95,13 +109,13 @@ impl<S: Source, T: Tag> fmt::Debug for SharedAllocator<S, T> {
     }
 }
 
-const HELD: &str = "a guard lets go of the lock only inside `wait_for_free`";
+const HELD: &str = "a guard lets go of the lock only inside its own methods";
 
 /// Exclusive use of a [`SharedAllocator`].
 #[must_use]
 pub struct Guard<'a, S: Source, T: Tag = ()> {
     shared: &'a SharedAllocator<S, T>,
-    core: Option<Locked<'a, Allocator<S, T>>>,
+    core: Option<Core<'a, S, T>>,
 }
 
 impl<S: Source, T: Tag> Guard<'_, S, T> {
@@ -109,13 +123,55 @@ impl<S: Source, T: Tag> Guard<'_, S, T> {
     /// Says whether a block was freed, which it notices within about a millisecond. Make the last search
     /// under the same guard, so that no free falls between it and the wait.
     pub fn wait_for_free(&mut self, timeout: Duration) -> bool {
-        let (seen, start, mut pauses) = (self.heap.stats.frees, Instant::now(), Pauses::default());
-        while self.heap.stats.frees == seen && start.elapsed() < timeout {
+        let (seen, start) = (self.heap.stats.frees, Instant::now());
+        self.wait_until(|core| core.heap.stats.frees != seen || start.elapsed() >= timeout);
+        self.heap.stats.frees != seen
+    }
+
+    #[cold]
+    fn wait_for_source(&mut self) {
+        self.wait_until(|_| true);
+    }
+
+    /// Releases the lock until a condition holds, and no other thread is using the source.
+    fn wait_until(&mut self, condition: impl Fn(&Allocator<S, T>) -> bool) {
+        let mut pauses = Pauses::default();
+        while self.backing.is_none() || !condition(self) {
             self.core = None;
             pauses.pause();
             self.core = Some(self.shared.0.lock());
         }
-        self.heap.stats.frees != seen
+    }
+}
+
+impl<S: Source> Guard<'_, S> {
+    /// Takes the source out of the allocator, so that the lock can be released while it is called.
+    fn make_room_unlocked(&mut self, request: Request) -> Result<Id, S::Error> {
+        let (mut supply, mut source) = self.backing.take().expect("the caller waited for it");
+        let grow = || supply.make_room(&mut Unlocking(self, &mut source), request);
+        let outcome = catch_unwind(AssertUnwindSafe(grow));
+        self.core.get_or_insert_with(|| self.shared.0.lock()).backing = Some((supply, source));
+        outcome.unwrap_or_else(|panic| resume_unwind(panic))
+    }
+}
+
+struct Unlocking<'a, 'b, S: Source>(&'a mut Guard<'b, S>, &'a mut S);
+
+// SAFETY: only `make_room_unlocked` makes one, for the supply that it took from beside this heap. No
+// guard, which could replace the allocator, is given out until the supply is back.
+unsafe impl<S: Source> Holder for Unlocking<'_, '_, S> {
+    type Tag = ();
+    type Source = S;
+
+    fn heap(&mut self) -> &mut Heap<()> {
+        &mut self.0.heap
+    }
+
+    fn call<R>(&mut self, call: impl FnOnce(&mut S) -> R) -> R {
+        self.0.core = None;
+        let result = call(self.1);
+        self.0.core = Some(self.0.shared.0.lock());
+        result
     }
 }
 

@@ -129,7 +129,23 @@ impl Supply {
         Ok(holder.heap().carve_if_any(hole, request))
     }
 
-    pub(crate) fn grow_hole<H: Holder>(
+    /// All that follows a miss where there are no tags. Gives a hole, or `NIL`.
+    pub(crate) fn make_room<H: Holder<Tag = ()>>(
+        &mut self,
+        holder: &mut H,
+        request: Request,
+    ) -> Outcome<Id, H> {
+        if self.outgrown(holder.heap(), request, Lane::Idle).is_some() {
+            self.release_free_regions(holder)?;
+        }
+        let mut hole = self.grow_hole(holder, request, State::IDLE)?;
+        if hole == NIL {
+            hole = holder.heap().any_hole(request);
+        }
+        if hole == NIL { self.reclaim_hole(holder, request) } else { Ok(hole) }
+    }
+
+    fn grow_hole<H: Holder>(
         &mut self,
         holder: &mut H,
         request: Request,
@@ -151,11 +167,7 @@ impl Supply {
         Ok(holder.heap().carve_if_any(hole, request))
     }
 
-    pub(crate) fn reclaim_hole<H: Holder>(
-        &mut self,
-        holder: &mut H,
-        request: Request,
-    ) -> Outcome<Id, H> {
+    fn reclaim_hole<H: Holder>(&mut self, holder: &mut H, request: Request) -> Outcome<Id, H> {
         let terms = &mut self.terms;
         let mut hole = match &mut self.pages {
             _ if !terms.options.garbage_collection => NIL,

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Mutex;
+use std::sync::{Mutex, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use strex_bfc::{AddressSource, Options, SharedAllocator};
+use strex_bfc::{AddressSource, Options, SharedAllocator, Source, SourceError};
 
 use crate::{KIB, MIB, out_of_memory, preallocated};
 
@@ -86,4 +86,43 @@ fn a_panic_releases_the_lock() {
     });
     assert!(catch_unwind(panics).is_err());
     allocator.allocate(1).unwrap();
+}
+
+/// A source whose every request for a region first waits for a message. It panics on `false`.
+struct Slow(AddressSource, mpsc::Receiver<bool>);
+
+impl Source for Slow {
+    type Error = <AddressSource as Source>::Error;
+
+    fn allocate(&mut self, bytes: u64) -> Result<u64, SourceError<Self::Error>> {
+        assert!(self.1.recv().unwrap(), "on purpose");
+        self.0.allocate(bytes)
+    }
+
+    fn release(&mut self, address: u64, bytes: u64) -> Result<(), Self::Error> {
+        self.0.release(address, bytes)
+    }
+}
+
+#[test]
+fn hits_and_frees_go_on_during_a_call_to_the_source_even_one_that_panics() {
+    for succeeds in [true, false] {
+        let (go, gate) = mpsc::channel();
+        let allocator = SharedAllocator::new(Slow(AddressSource::new(), gate), Options::new());
+        go.send(true).unwrap();
+        allocator.allocate(KIB).unwrap();
+        thread::scope(|scope| {
+            let large = scope.spawn(|| allocator.allocate(8 * MIB).unwrap());
+            while allocator.stats().source_calls < 2 {
+                thread::yield_now();
+            }
+            let guard = scope.spawn(|| allocator.lock().source().0.traffic());
+            allocator.free(allocator.allocate(KIB).unwrap()).unwrap();
+            assert!(!guard.is_finished());
+            go.send(succeeds).unwrap();
+            assert_eq!(large.join().is_ok(), succeeds);
+        });
+        go.send(true).unwrap();
+        allocator.allocate(16 * MIB).unwrap();
+    }
 }
