@@ -20,7 +20,7 @@ use crate::program::Stacks;
 use crate::work::Work;
 
 /// How long a thread with an empty queue looks for more before it parks. A steady producer then
-/// never has to wake it.
+/// never has to wake it. The channel spins too, but for less than a framework takes between calls.
 const LINGER: Duration = Duration::from_micros(20);
 
 #[derive(Debug)]
