@@ -1,5 +1,8 @@
 //! Drivers and compilers that are missing, old, incomplete or broken.
 
+use std::env;
+
+use standin_kit::Standins;
 use strex::ErrorKind;
 
 use crate::case::assert_has;
@@ -44,16 +47,22 @@ fn falls_back_loudly(case: &Case, phrases: &[&str]) {
 }
 
 fn a_driver_is_found_by_its_versioned_name_alone(mut case: Case) {
-    // With that variable empty, the loader's own search path is used.
-    let platform = case.vendor.name();
-    case.env("STREX_DRIVER_PATH", "").env("STREX_PLATFORM", platform);
-    case.standins(|standins| standins.without_compilers());
+    // The stand-in gets the name that is tried first, so that no real driver on this machine wins.
+    let (platform, folder) = (case.vendor.name(), case.folder());
+    let link = folder.join(case.pick("libcuda.so.1", "libamdhip64.so.7"));
+    if !link.exists() {
+        let standins = Standins::built().unwrap().folder().unwrap();
+        std::os::unix::fs::symlink(standins.join(case.vendor.driver_file()), link).unwrap();
+    }
+    let inherited = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    let search = env::join_paths([folder].into_iter().chain(env::split_paths(&inherited))).unwrap();
+    // With `STREX_DRIVER_PATH` empty, the loader's own search path is used.
+    case.env("LD_LIBRARY_PATH", search)
+        .env("STREX_DRIVER_PATH", "")
+        .env("STREX_PLATFORM", platform);
     let ended = case.child(|| {
         let device = strex::open(0).unwrap();
-        if !device.info().description.name().ends_with("(stand-in)") {
-            // A newer real driver on the search path is preferred, as it should be.
-            return assert_eq!(case.vendor.name(), "rocm");
-        }
+        assert_has(&device, &["(stand-in)"]);
         let stream = device.stream();
         assert_eq!(stream.download(&stream.upload(&[1, 2]).unwrap()).unwrap(), [1, 2]);
     });
