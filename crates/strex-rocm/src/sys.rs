@@ -114,6 +114,11 @@ symbols! {
         fn hipMemRelease(pages: Pages);
     }
 
+    /// ROCr, the runtime under HIP, whose symbols are found through HIP. It counts its users.
+    pub(crate) struct Rocr {
+        fn hsa_init();
+    }
+
     /// The targets that hipRTC's compiler knows: looked for through hipRTC, then in comgr's files.
     pub(crate) struct Comgr {
         fn amd_comgr_get_isa_count(count: *mut usize);
@@ -126,6 +131,7 @@ constants! {
     pub(crate) const CONSTANTS;
     hipErrorInvalidConfiguration: c_int = 9;
     hipErrorInvalidDevice: c_int = 101;
+    hipErrorSharedObjectInitFailed: c_int = 303;
     hipErrorIllegalAddress: c_int = 700;
     hipErrorLaunchTimeOut: c_int = 702;
     hipErrorAssert: c_int = 710;

@@ -3,12 +3,16 @@
 use std::thread;
 
 use strex::{ErrorKind, Rows};
+use strex_platform::process::spawn_scoped;
 
 use super::foreign::synchronize_device;
-use super::rig::{Check, Checked, LEN, MIB, Rig, ensure, equal, invalid, optional, ramp, same};
+use super::rig::{
+    Check, Checked, LEN, MIB, Rig, Slow, ensure, equal, invalid, optional, ramp, same,
+};
 
 pub(super) const CHECKS: &[Check] = &[
     ("capture/replay", replay),
+    ("capture/many-replays", many_replays),
     ("capture/allocations-and-uploads", allocations_and_uploads),
     ("capture/rows-and-fills", rows_and_fills),
     ("capture/other-threads-go-on", other_threads_go_on),
@@ -28,6 +32,23 @@ fn replay(rig: &Rig) -> Checked {
     [stream, &other, stream].into_iter().try_for_each(|stream| stream.replay(&graph))?;
     drop(graph);
     same("the buffer after three replays", &other.download(&x)?, &ramp(6))
+}
+
+/// Many replays of one graph are in flight at once, and it is dropped with its kernel before they end.
+fn many_replays(rig: &Rig) -> Checked {
+    const LAUNCHES: u32 = 20;
+    const REPLAYS: u32 = 40;
+    let (stream, other, slow) = (&rig.stream, rig.device.new_stream()?, rig.slow()?);
+    let x = stream.zeros::<u32>(1)?;
+    let (len, rounds) = (1u32, Slow::ROUNDS / 200);
+    // SAFETY: the arguments match the kernel, whose one thread adds 1 to the one element.
+    let bump =
+        |_| unsafe { stream.launch(&slow.0, Slow::GRID, (&x, x.shared_mut(), len, rounds, 0u32)) };
+    let (graph, ()) = optional(stream.capture(|| (0..LAUNCHES).try_for_each(bump)))?;
+    let turns = [stream, &other, stream].into_iter().cycle();
+    turns.take(REPLAYS as usize).try_for_each(|stream| stream.replay(&graph))?;
+    drop((graph, slow, other));
+    same("the number of launches that ran", &stream.download(&x)?, &[LAUNCHES * REPLAYS])
 }
 
 fn allocations_and_uploads(rig: &Rig) -> Checked {
@@ -73,9 +94,9 @@ fn rows_and_fills(rig: &Rig) -> Checked {
     same("a fill of 64 bits", &stream.download(&wide)?, &wanted)
 }
 
-fn on_another_thread<T: Send>(body: impl FnOnce() -> T + Send) -> T {
-    let joined = thread::scope(|scope| scope.spawn(body).join());
-    joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+fn on_another_thread<T: Send>(body: impl FnOnce() -> T + Send) -> strex::Result<T> {
+    let joined = thread::scope(|scope| spawn_scoped(scope, "check", body).map(|it| it.join()))?;
+    Ok(joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
 }
 
 /// The driver may end the capture for this. Either way none of its work runs before a replay.
@@ -84,7 +105,7 @@ fn foreign_wait_on_another_thread(rig: &Rig) -> Checked {
     let mut x = stream.upload(&ramp(0))?;
     let captured = stream.capture(|| {
         stream.fill(x.view_mut(..1)?, 3)?;
-        let waited = on_another_thread(|| synchronize_device(rig));
+        let waited = on_another_thread(|| synchronize_device(rig))?;
         stream.fill(x.view_mut(1..)?, 3).map(|()| waited)
     });
     synchronize_device(rig)?;
@@ -116,7 +137,7 @@ fn other_threads_go_on(rig: &Rig) -> Checked {
     };
     let (graph, data) = optional(stream.capture(|| {
         stream.fill(&mut x, 3)?;
-        Ok(on_another_thread(meanwhile))
+        on_another_thread(meanwhile)
     }))?;
     same("another thread's data", &data?, &ramp(7))?;
     stream.replay(&graph)?;
