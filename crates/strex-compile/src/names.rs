@@ -1,4 +1,4 @@
-//! Finding C++ kernels, whose symbols are mangled, by their names in the source.
+//! Finding C++ kernels and variables, whose symbols are mangled, by their names in the source.
 //!
 //! A template's instances are listed after the end of the image, where drivers do not read. So the
 //! list follows the image through the cache, a precompiled folder and a program's own files.
@@ -40,6 +40,31 @@ pub fn unknown(name: &str) -> Error {
     Error::new(ErrorKind::NotFound, message)
 }
 
+/// The symbol of a variable such as `table` or `ops::table`, unless that is not a variable's name.
+pub fn variable_symbol(name: &str) -> Option<String> {
+    let name = name.trim();
+    let parts: Vec<_> = name.strip_prefix("::").unwrap_or(name).split("::").collect();
+    let is_name = |part: &&str| !part.is_empty() && part.chars().all(is_word);
+    parts.iter().all(is_name).then(|| match parts[..] {
+        [plain] => plain.to_owned(),
+        _ => format!("_ZN{}E", String::from_iter(parts.iter().copied().map(with_length))),
+    })
+}
+
+/// One part of a mangled name.
+fn with_length(part: &str) -> String {
+    format!("{}{part}", part.len())
+}
+
+/// The error for a name that no variable of a module has.
+pub fn unknown_variable(name: &str) -> Error {
+    let message = format!(
+        "the module has no variable {name:?}; it must be `__device__` or `__constant__`, outside \
+         any function, and neither `static` nor `const`"
+    );
+    Error::new(ErrorKind::NotFound, message)
+}
+
 /// Lists each name with its symbol at the end of an image.
 pub fn append(image: &mut Vec<u8>, names: &[String], symbols: &[String]) {
     if !names.is_empty() {
@@ -56,7 +81,7 @@ pub fn symbols<'a>(image: &'a [u8], name: &str) -> BTreeSet<&'a str> {
     if let Some(symbol) = listed(image, &name) {
         return [symbol].into();
     }
-    let parts: Vec<_> = name.split("::").map(|part| format!("{}{part}", part.len())).collect();
+    let parts: Vec<_> = name.split("::").map(with_length).collect();
     // An `L` marks a static function, and an `I` after the name a template's instance.
     let prefixes = ["", "L"].map(|linkage| match &parts[..] {
         [scopes @ .., last] if !scopes.is_empty() => {
@@ -91,6 +116,15 @@ mod tests {
         assert_eq!(symbols(&image, "k< float,4 >"), ["_Za"].into());
         assert_eq!(symbols(&image, "k"), ["_Zb"].into());
         assert_eq!(symbols(&image, "k<int>"), [].into());
+    }
+
+    #[test]
+    fn a_variable_is_mangled_only_in_a_namespace() {
+        assert_eq!(variable_symbol(" ::table").unwrap(), "table");
+        assert_eq!(variable_symbol("a::bc::table").unwrap(), "_ZN1a2bc5tableE");
+        for name in ["", "a::", "k.kd", "t[0]", "a b", "t\0"] {
+            assert_eq!(variable_symbol(name), None);
+        }
     }
 
     #[test]

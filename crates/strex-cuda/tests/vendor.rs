@@ -13,7 +13,7 @@ mod toolkit;
 
 use std::process::Command;
 
-use strex_driver::gpu::api::{Core, Graphs, Paging};
+use strex_driver::gpu::api::{Core, Graphs, Paging, Queries};
 use strex_driver::gpu::rtc::RtcCalls;
 use strex_driver::{Declaration, Library, precompiled};
 use strex_platform::{ErrorKind, Source};
@@ -59,13 +59,18 @@ const SHARED_CONSTANTS: &str = "
     PAGE_SIZE_RECOMMENDED CU_MEM_ALLOC_GRANULARITY_RECOMMENDED
     PAGES_RESIDENT CU_MEM_ALLOCATION_TYPE_PINNED
     LOCATION_DEVICE CU_MEM_LOCATION_TYPE_DEVICE
-    ACCESS_READ_WRITE CU_MEM_ACCESS_FLAGS_PROT_READWRITE";
+    ACCESS_READ_WRITE CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+    KERNEL_MAX_THREADS CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
+    KERNEL_SHARED_BYTES CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES
+    KERNEL_LOCAL_BYTES CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES
+    KERNEL_REGISTERS CU_FUNC_ATTRIBUTE_NUM_REGS";
 
 /// Everything that CUDA 12.0 has.
 fn driver_calls() -> Vec<Declaration> {
     let (paging, graphs) = (Paging::declarations(&sys::PAGING), Graphs::declarations(&sys::GRAPHS));
     let (version, own) = (sys::Version::declarations(), sys::Own::declarations());
-    [Core::declarations(&sys::CORE), paging, graphs, version, own].concat()
+    let queries = Queries::declarations(&sys::QUERIES);
+    [Core::declarations(&sys::CORE), paging, graphs, queries, version, own].concat()
 }
 
 fn compiler_calls() -> Vec<Declaration> {

@@ -7,7 +7,9 @@ mod order;
 mod scope;
 mod setup;
 
-pub use api::arguments::{Indirect, KernelArgument, KernelArguments, Null, Uses};
+pub use api::arguments::{
+    ByValue, Indirect, KernelArgument, KernelArguments, Null, Nullable, Uses,
+};
 pub use api::buffer::Buffer;
 pub use api::copy::Rows;
 pub use api::device::Device;
@@ -18,6 +20,7 @@ pub use api::pinned::PinnedBuffer;
 pub use api::raw::Raw;
 pub use api::staging::{Download, DownloadFuture};
 pub use api::stream::Stream;
+pub use api::variable::Variable;
 pub use api::view::{View, ViewMut};
 pub use bytemuck::{Pod, Zeroable};
 pub use setup::*;
@@ -25,8 +28,8 @@ pub use strex_bfc::{Cause as OutOfMemoryCause, OutOfMemory, Stats as MemoryStats
 pub use strex_desc::{ByteSize, Capability, Family, GfxTarget, ParseError};
 pub use strex_platform::{
     Architecture, ContextHandle, Description, DeviceInfo, Error, ErrorKind, FunctionHandle, Grid,
-    MemoryInfo, Parameter, Platform, Priority, Registry, Result, RustParameter, RustParameters,
-    Source, StreamHandle, ThreadBlock,
+    KernelLimits, MemoryInfo, Parameter, Platform, Priority, Registry, Result, RustParameter,
+    RustParameters, Source, StreamHandle, ThreadBlock,
 };
 
 fn invalid(message: impl std::fmt::Display) -> Error {

@@ -4,6 +4,7 @@
 //! module. Calls that release something succeed even on a lost device.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,8 +14,9 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use strex_platform::{
     Argument, Capture, Compiler, Error, ErrorKind, EventHandle, EventKind, Events, Executor,
-    Function, FunctionHandle, GraphHandle, Grid, Memory, MemoryInfo, ModuleHandle, Modules,
-    Priority, Result, RustKernel, Source, StreamHandle, Streams, Transfer, VirtualMemory, process,
+    Function, FunctionHandle, GraphHandle, Grid, KernelLimits, Memory, MemoryInfo, ModuleHandle,
+    Modules, Occupancy, Priority, Result, RustKernel, Source, StreamHandle, Streams, Transfer,
+    Variables, VirtualMemory, process,
 };
 
 use crate::health::Health;
@@ -122,6 +124,14 @@ unsafe impl Executor for Device {
     }
 
     fn compiler(&self) -> Option<&dyn Compiler> {
+        Some(self)
+    }
+
+    fn variables(&self) -> Option<&dyn Variables> {
+        Some(self)
+    }
+
+    fn occupancy(&self) -> Option<&dyn Occupancy> {
         Some(self)
     }
 }
@@ -341,6 +351,26 @@ impl Modules for Device {
             let launch = Launch::new(borrow::<Kernel>(function.0), grid, arguments)?;
             self.submit(stream, Work::Launch(Arc::new(launch)))
         }
+    }
+}
+
+impl Variables for Device {
+    unsafe fn variable(&self, module: ModuleHandle, name: &str) -> Result<Range<u64>> {
+        self.health.check()?;
+        // SAFETY: the module is live.
+        unsafe { borrow::<Program>(module.0) }.variable(name)
+    }
+}
+
+/// Every kernel has the device's own limits, and a core runs one block at a time.
+impl Occupancy for Device {
+    unsafe fn limits(&self, _: FunctionHandle) -> Result<KernelLimits> {
+        self.health.check()?;
+        Ok(KernelLimits::new(program::MAX_THREADS, program::MAX_SHARED_BYTES))
+    }
+
+    unsafe fn blocks_per_multiprocessor(&self, _: FunctionHandle, _: u32, _: u32) -> Result<u32> {
+        self.health.check().map(|()| 1)
     }
 }
 

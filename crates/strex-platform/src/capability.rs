@@ -1,6 +1,11 @@
 //! What a backend may offer besides the core. The rules of [`Executor`](crate::Executor) hold here.
 
-use crate::{Error, ErrorKind, GraphHandle, Result, Source, StreamHandle};
+use std::ops::Range;
+
+use crate::{
+    Error, ErrorKind, FunctionHandle, GraphHandle, KernelLimits, ModuleHandle, Result, Source,
+    StreamHandle,
+};
 
 /// Address ranges whose memory is mapped piece by piece.
 ///
@@ -122,4 +127,40 @@ pub trait Compiler {
         }
         self.compile(source.text(), &Vec::from_iter(source.options().iter().map(String::as_str)))
     }
+}
+
+/// Finding the `__device__` and `__constant__` variables of a module.
+pub trait Variables {
+    /// The addresses of a variable, whose name may have namespaces, as in `ops::table`. An unknown
+    /// name is [`ErrorKind::NotFound`](crate::ErrorKind::NotFound).
+    ///
+    /// The range is device memory that copies can read and write until the module is unloaded.
+    ///
+    /// # Safety
+    ///
+    /// The module is loaded.
+    unsafe fn variable(&self, module: ModuleHandle, name: &str) -> Result<Range<u64>>;
+}
+
+/// What a kernel needs of the device, and how many of its blocks run at once.
+pub trait Occupancy {
+    /// The kernel's limits.
+    ///
+    /// # Safety
+    ///
+    /// The function's module is loaded.
+    unsafe fn limits(&self, function: FunctionHandle) -> Result<KernelLimits>;
+
+    /// How many blocks of the kernel one multiprocessor runs at once.
+    ///
+    /// # Safety
+    ///
+    /// The function's module is loaded. A block has at least one thread, and its threads and dynamic
+    /// shared memory are within the kernel's [`limits`](Self::limits).
+    unsafe fn blocks_per_multiprocessor(
+        &self,
+        function: FunctionHandle,
+        threads: u32,
+        shared_bytes: u32,
+    ) -> Result<u32>;
 }

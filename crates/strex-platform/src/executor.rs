@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use crate::{
     Argument, Capture, Compiler, ContextHandle, Error, ErrorKind, EventHandle, Function,
-    FunctionHandle, Grid, ModuleHandle, Peer, Result, RustKernel, StreamHandle, Transfer,
-    VirtualMemory,
+    FunctionHandle, Grid, ModuleHandle, Occupancy, Peer, Result, RustKernel, StreamHandle,
+    Transfer, Variables, VirtualMemory,
 };
 
 /// An open device.
@@ -54,6 +54,16 @@ pub unsafe trait Executor:
 
     /// Compiling kernels at run time, if the backend can.
     fn compiler(&self) -> Option<&dyn Compiler> {
+        None
+    }
+
+    /// Finding a module's variables, if the backend can.
+    fn variables(&self) -> Option<&dyn Variables> {
+        None
+    }
+
+    /// Kernels' limits and occupancy, if the backend knows them.
+    fn occupancy(&self) -> Option<&dyn Occupancy> {
         None
     }
 }

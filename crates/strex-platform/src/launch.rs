@@ -82,3 +82,32 @@ impl Function {
         Self { handle, parameter_sizes }
     }
 }
+
+/// The largest block that a kernel can be launched with, and what its compiler gave it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct KernelLimits {
+    /// The most threads in a block. Registers or `__launch_bounds__` can put it below the device's.
+    pub max_threads_per_block: u32,
+    /// The most dynamic shared memory for a block, in bytes.
+    pub max_dynamic_shared_bytes: u32,
+    /// The size of the kernel's own `__shared__` variables, if the backend knows it.
+    pub static_shared_bytes: Option<u32>,
+    /// The registers of each thread, if the backend knows them.
+    pub registers: Option<u32>,
+    /// The local memory of each thread, where registers spill, if the backend knows it.
+    pub local_bytes: Option<u32>,
+}
+
+impl KernelLimits {
+    /// Limits with nothing else known.
+    pub fn new(max_threads_per_block: u32, max_dynamic_shared_bytes: u32) -> Self {
+        Self {
+            max_threads_per_block,
+            max_dynamic_shared_bytes,
+            static_shared_bytes: None,
+            registers: None,
+            local_bytes: None,
+        }
+    }
+}

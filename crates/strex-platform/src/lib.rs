@@ -12,13 +12,13 @@ mod rust_kernel;
 mod source;
 mod transfer;
 
-pub use capability::{Capture, Compiler, Peer, VirtualMemory};
+pub use capability::{Capture, Compiler, Occupancy, Peer, Variables, VirtualMemory};
 pub use error::{Error, ErrorKind, Result};
 pub use executor::{EventKind, Events, Executor, Memory, MemoryInfo, Modules, Priority, Streams};
 pub use handle::{
     ContextHandle, EventHandle, FunctionHandle, GraphHandle, ModuleHandle, StreamHandle,
 };
-pub use launch::{Argument, Function, Grid};
+pub use launch::{Argument, Function, Grid, KernelLimits};
 pub use platform::{DeviceInfo, Platform};
 pub use registry::Registry;
 pub use rust_kernel::{Parameter, RustKernel, RustParameter, RustParameters, ThreadBlock};

@@ -69,6 +69,7 @@ unsafe impl Vendor for Hip {
     const CORE: api::CoreNames = sys::CORE;
     const PAGING: api::PagingNames = sys::PAGING;
     const GRAPHS: api::GraphNames = sys::GRAPHS;
+    const QUERIES: api::QueryNames = sys::QUERIES;
     const REMEDY: &str =
         "to use an AMD GPU, install ROCm 6 or later, or set ROCM_PATH to its folder";
     const CAPTURE_HAZARD: &str = "HIP ends every capture in the process if any thread makes a \

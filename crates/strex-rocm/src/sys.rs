@@ -4,7 +4,7 @@
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
-use strex_driver::gpu::api::{Address, CoreNames, GraphNames, Pages, PagingNames};
+use strex_driver::gpu::api::{Address, CoreNames, GraphNames, Pages, PagingNames, QueryNames};
 use strex_driver::gpu::rtc::RtcNames;
 use strex_driver::{constants, symbols};
 use strex_platform::{ModuleHandle, StreamHandle};
@@ -69,6 +69,12 @@ pub(crate) const GRAPHS: GraphNames = GraphNames {
     destroy: "hipGraphDestroy",
     launch: "hipGraphLaunch",
     destroy_ready: "hipGraphExecDestroy",
+};
+
+pub(crate) const QUERIES: QueryNames = QueryNames {
+    variable: "hipModuleGetGlobal",
+    attribute: "hipFuncGetAttribute",
+    occupancy: "hipModuleOccupancyMaxActiveBlocksPerMultiprocessor",
 };
 
 pub(crate) const RTC: RtcNames = RtcNames {

@@ -9,7 +9,7 @@ mod sys;
 use std::mem::offset_of;
 use std::process::Command;
 
-use strex_driver::gpu::api::{Core, Graphs, Paging};
+use strex_driver::gpu::api::{Core, Graphs, Paging, Queries};
 use strex_driver::gpu::rtc::RtcCalls;
 use strex_driver::{Declaration, Library};
 use strex_platform::ErrorKind;
@@ -63,7 +63,11 @@ const SHARED_CONSTANTS: &str = "
     PAGE_SIZE_RECOMMENDED hipMemAllocationGranularityRecommended
     PAGES_RESIDENT hipMemAllocationTypePinned
     LOCATION_DEVICE hipMemLocationTypeDevice
-    ACCESS_READ_WRITE hipMemAccessFlagsProtReadWrite";
+    ACCESS_READ_WRITE hipMemAccessFlagsProtReadWrite
+    KERNEL_MAX_THREADS HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
+    KERNEL_SHARED_BYTES HIP_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES
+    KERNEL_LOCAL_BYTES HIP_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES
+    KERNEL_REGISTERS HIP_FUNC_ATTRIBUTE_NUM_REGS";
 
 const OFFSETS: &[(&str, &str, usize)] = &[
     ("Properties", "name", offset_of!(Properties, name)),
@@ -84,6 +88,7 @@ fn driver_calls() -> Vec<Declaration> {
         Core::declarations(&sys::CORE),
         Paging::declarations(&sys::PAGING),
         Graphs::declarations(&sys::GRAPHS),
+        Queries::declarations(&sys::QUERIES),
         sys::Rocm6::declarations(),
         sys::Own::declarations(),
         sys::MapCheck::declarations(),

@@ -1,4 +1,5 @@
-//! What each address is: an allocation, pinned memory, a reservation, or something freed lately.
+//! What each address is: an allocation, pinned memory, a reservation, a variable, or
+//! something freed lately.
 //!
 //! All devices and the host share one address space, as under CUDA's unified addressing. A freed
 //! region keeps its addresses for a while, so a stale pointer is recognised and stays harmless.
@@ -17,6 +18,8 @@ pub(crate) enum Kind {
     Allocation,
     Pinned,
     Reservation,
+    /// A module's variable, whose memory is the module's.
+    Variable,
 }
 
 pub(crate) struct Region {
@@ -55,6 +58,7 @@ impl Region {
         match self.kind {
             Kind::Allocation => format!("the allocation {start:#x}..{end:#x} of device {device}"),
             Kind::Reservation => format!("the reservation {start:#x}..{end:#x} of device {device}"),
+            Kind::Variable => format!("the variable {start:#x}..{end:#x} of device {device}"),
             Kind::Pinned => format!("the pinned memory {start:#x}..{end:#x}"),
         }
     }
@@ -83,7 +87,9 @@ impl AddressSpace {
     }
 
     pub(crate) fn remove(&mut self, start: u64, call: u64) {
-        let Some(region) = self.live.remove(&start) else { return };
+        // A variable's addresses go with its module, so they cannot be kept.
+        let region = self.live.remove(&start).filter(|region| region.kind != Kind::Variable);
+        let Some(region) = region else { return };
         region.backing.discard(start, region.backing.end);
         self.freed.push_back((region, call));
         let mut bytes: u64 = self.freed.iter().map(|(region, _)| region.bytes()).sum();

@@ -1,6 +1,7 @@
 //! The backend traits, each method as one logged call on the machine's state.
 
 use std::fmt;
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,9 +10,9 @@ use parking_lot::Mutex;
 use strex_host::program::{self, Program};
 use strex_platform::{
     Argument, Capture, Compiler, ContextHandle, DeviceInfo, Direction, EventHandle, EventKind,
-    Events, Executor, Function, FunctionHandle, GraphHandle, Grid, Memory, MemoryInfo,
-    ModuleHandle, Modules, Peer, Platform, Priority, Result, RustKernel, Source, StreamHandle,
-    Streams, Transfer, VirtualMemory,
+    Events, Executor, Function, FunctionHandle, GraphHandle, Grid, KernelLimits, Memory,
+    MemoryInfo, ModuleHandle, Modules, Occupancy, Peer, Platform, Priority, Result, RustKernel,
+    Source, StreamHandle, Streams, Transfer, Variables, VirtualMemory,
 };
 
 use crate::address_space::Kind;
@@ -135,6 +136,14 @@ unsafe impl Executor for SimDevice {
     }
 
     fn compiler(&self) -> Option<&dyn Compiler> {
+        Some(self)
+    }
+
+    fn variables(&self) -> Option<&dyn Variables> {
+        Some(self)
+    }
+
+    fn occupancy(&self) -> Option<&dyn Occupancy> {
         Some(self)
     }
 }
@@ -322,6 +331,33 @@ impl Modules for SimDevice {
         self.call(self.record(Call::Launch).on(stream).of(function.0), |state, device| {
             // SAFETY: the caller vouches for the arguments.
             unsafe { state.launch(device, stream, function, grid, arguments) }
+        })
+    }
+}
+
+impl Variables for SimDevice {
+    unsafe fn variable(&self, module: ModuleHandle, name: &str) -> Result<Range<u64>> {
+        self.call(self.record(Call::Variable).of(module.0), |state, device| {
+            state.find_variable(device, module, name)
+        })
+    }
+}
+
+impl Occupancy for SimDevice {
+    unsafe fn limits(&self, function: FunctionHandle) -> Result<KernelLimits> {
+        self.call(self.record(Call::Limits).of(function.0), |state, device| {
+            state.limits(device, function)
+        })
+    }
+
+    unsafe fn blocks_per_multiprocessor(
+        &self,
+        function: FunctionHandle,
+        threads: u32,
+        shared_bytes: u32,
+    ) -> Result<u32> {
+        self.call(self.record(Call::BlocksPerMultiprocessor).of(function.0), |state, device| {
+            state.blocks_per_multiprocessor(device, function, threads, shared_bytes)
         })
     }
 }

@@ -1,5 +1,6 @@
 //! Sparse host memory: address space that costs nothing until it is written.
 
+use std::ops::Range;
 use std::ptr;
 
 use strex_platform::process;
@@ -18,9 +19,10 @@ const FLAGS: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE
 
 /// A range that is readable and writable for as long as this lives, whatever the model says of it.
 ///
-/// Unused space follows it, so no two ranges touch.
+/// Unused space follows each that is not borrowed, so those never touch.
 pub(crate) struct Backing {
     base: u64,
+    /// The size of the mapping, or zero if the range is borrowed.
     length: usize,
     pub(crate) start: u64,
     pub(crate) end: u64,
@@ -40,6 +42,11 @@ impl Backing {
         backing.filter(|_| process::check_headroom().is_ok())
     }
 
+    /// Memory that something else keeps readable and writable for as long as this lives.
+    pub(crate) fn borrowed(range: &Range<u64>) -> Self {
+        Self { base: range.start, length: 0, start: range.start, end: range.end }
+    }
+
     /// Fills the start of a fresh part with junk.
     pub(crate) fn soil(&self, start: u64, end: u64) {
         assert!(self.start <= start && start <= end && end <= self.end);
@@ -57,8 +64,10 @@ impl Backing {
 
 impl Drop for Backing {
     fn drop(&mut self) {
-        // SAFETY: this is the mapping that `new` made.
-        unsafe { libc::munmap(pointer(self.base).cast(), self.length) };
+        if self.length > 0 {
+            // SAFETY: this is the mapping that `new` made.
+            unsafe { libc::munmap(pointer(self.base).cast(), self.length) };
+        }
     }
 }
 

@@ -42,6 +42,7 @@ calls! {
     BeginCapture "begin_capture" EndCapture "end_capture" LaunchGraph "launch_graph"
     DestroyGraph "destroy_graph"
     EnablePeer "enable_peer" CopyFromPeer "copy_from_peer"
+    Variable "variable" Limits "limits" BlocksPerMultiprocessor "blocks_per_multiprocessor"
 }
 
 impl Call {

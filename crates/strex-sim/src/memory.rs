@@ -32,6 +32,7 @@ impl State {
             Kind::Allocation => self.check_room(device, bytes)?,
             Kind::Pinned => check_fit("pinned memory", bytes, self.pinned_room)?,
             Kind::Reservation => alignment = self.whole_pages(device, 0, bytes)?,
+            Kind::Variable => {}
         }
         let backing = self.space.back(bytes, alignment).ok_or_else(|| {
             let message = format!(
@@ -44,7 +45,7 @@ impl State {
         match kind {
             Kind::Allocation => self.hold_bytes(device, bytes),
             Kind::Pinned => self.pinned_room -= bytes,
-            Kind::Reservation => {}
+            Kind::Reservation | Kind::Variable => {}
         }
         if kind != Kind::Reservation {
             backing.soil(start, backing.end);
@@ -68,7 +69,7 @@ impl State {
         match kind {
             Kind::Allocation => self.devices[device].held -= bytes,
             Kind::Pinned => self.pinned_room += bytes,
-            Kind::Reservation => {}
+            Kind::Reservation | Kind::Variable => {}
         }
         self.space.remove(start, self.log.latest());
         Ok(())

@@ -320,6 +320,7 @@ impl Resources {
         for region in state.space.regions().filter(|region| counts(region.device)) {
             match region.kind {
                 Kind::Allocation => all.allocations += 1,
+                Kind::Variable => {}
                 Kind::Pinned => {
                     all.pinned += 1;
                     all.pinned_bytes += region.bytes();

@@ -58,16 +58,15 @@ impl State {
         grid: &Grid,
         arguments: &[Argument],
     ) -> Outcome {
-        let Some(function) = self.functions.get(&handle).filter(|found| found.device == device)
-        else {
-            violate!(BadHandle, "{:#x} is not a loaded kernel of device {device}", handle.0);
-        };
+        let function = self.function(device, handle)?.clone();
         self.log.note(|record| record.kernel = Some(function.name.clone()));
         self.check_grid(device, grid)?;
         // The work may run on another thread, but most often runs on this one.
         function.kernel.prepare(grid)?;
+        let module = &self.modules[&function.module];
         // SAFETY: the caller vouches for the values.
-        let (work, spans) = unsafe { Work::launch(function.clone(), *grid, arguments)? };
+        let (work, mut spans) = unsafe { Work::launch(function, *grid, arguments)? };
+        spans.extend(module.spans());
         self.submit(device, stream, work, spans)
     }
 

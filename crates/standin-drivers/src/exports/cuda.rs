@@ -300,14 +300,18 @@ exports! {
     fn cuModuleGetFunction(function: Out<usize>, module: usize, name: Text) {
         function.set(driver()?.find_function(module, name.get()?)?)
     }
+    fn cuModuleGetGlobal_v2(address: Out<u64>, bytes: Out<usize>, module: usize, name: Text) {
+        let (start, size) = driver()?.find_variable(module, name.get()?)?;
+        address.set(start)?;
+        bytes.set(size)
+    }
+    fn cuOccupancyMaxActiveBlocksPerMultiprocessor(
+        blocks: Out<c_int>, function: usize, threads: c_int, shared_bytes: usize
+    ) {
+        blocks.set(driver()?.occupancy(function, threads, shared_bytes)?)
+    }
     fn cuFuncGetAttribute(value: Out<c_int>, attribute: u32, function: usize) {
-        let max_shared_bytes = driver()?.function(function)?.max_shared_bytes;
-        match attribute {
-            0 => value.set(1024),
-            1 => value.set(0),
-            8 => value.set(max_shared_bytes as c_int),
-            _ => Err(Fault::Violation(format!("the stand-in lacks attribute {attribute}"))),
-        }
+        value.set(driver()?.function_attribute(function, attribute)?)
     }
     fn cuFuncSetAttribute(function: usize, attribute: u32, value: c_int) {
         rule!(attribute == 8, "the stand-in cannot set attribute {attribute}");

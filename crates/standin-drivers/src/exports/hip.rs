@@ -312,6 +312,19 @@ exports! {
     fn hipModuleGetFunction(function: Out<usize>, module: usize, name: Text) {
         function.set(driver()?.find_function(module, name.get()?)?)
     }
+    fn hipModuleGetGlobal(address: Out<u64>, bytes: Out<usize>, module: usize, name: Text) {
+        let (start, size) = driver()?.find_variable(module, name.get()?)?;
+        address.set(start)?;
+        bytes.set(size)
+    }
+    fn hipModuleOccupancyMaxActiveBlocksPerMultiprocessor(
+        blocks: Out<c_int>, function: usize, threads: c_int, shared_bytes: usize
+    ) {
+        blocks.set(driver()?.occupancy(function, threads, shared_bytes)?)
+    }
+    fn hipFuncGetAttribute(value: Out<c_int>, attribute: u32, function: usize) {
+        value.set(driver()?.function_attribute(function, attribute)?)
+    }
     fn hipModuleLaunchKernel(
         function: usize, grid_x: u32, grid_y: u32, grid_z: u32, block_x: u32, block_y: u32,
         block_z: u32, shared_bytes: u32, stream: usize, values: *const *const c_void,

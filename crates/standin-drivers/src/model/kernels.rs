@@ -1,7 +1,8 @@
-//! Modules, functions and launches.
+//! Modules, their functions and variables, and launches.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ffi::{c_int, c_void};
+use std::ops::Range;
 
 use strex_host::program::Program;
 use strex_platform::{Argument, FunctionHandle, Grid, ModuleHandle, Parameter};
@@ -10,7 +11,9 @@ use super::{ContextId, Driver};
 use crate::Vendor;
 use crate::compiler::Image;
 use crate::flaws::hip_release;
-use crate::status::{INVALID_IMAGE, INVALID_VALUE, NO_BINARY, Result, unknown};
+use crate::status::{
+    Fault, INVALID_IMAGE, INVALID_VALUE, NO_BINARY, NOT_SUPPORTED, Result, unknown,
+};
 
 /// The dynamic shared memory that a CUDA kernel may have until its limit is raised.
 pub(crate) const DEFAULT_SHARED_BYTES: u32 = 48 << 10;
@@ -27,6 +30,8 @@ struct Module {
     /// Loaded here too, for its kernels' signatures.
     program: Program,
     functions: BTreeMap<String, usize>,
+    /// The variables that have been looked up.
+    variables: HashSet<Range<u64>>,
 }
 
 pub(crate) struct Function {
@@ -46,7 +51,8 @@ impl Driver {
         let program = unsafe { Program::load(&image.code) }.map_err(|_| INVALID_IMAGE)?;
         // SAFETY: as above.
         let handle = unsafe { context.executor.load_module(&image.code) }?;
-        let module = Module { context: context.id, handle, program, functions: BTreeMap::new() };
+        let (functions, variables) = Default::default();
+        let module = Module { context: context.id, handle, program, functions, variables };
         let id = self.new_handle();
         self.kernels.modules.insert(id, module);
         Ok(id)
@@ -79,6 +85,47 @@ impl Driver {
         module.functions.insert(name.to_owned(), id);
         self.kernels.functions.insert(id, function);
         Ok(id)
+    }
+
+    /// The address and size of the variable with that symbol.
+    pub(crate) fn find_variable(&mut self, id: usize, symbol: &str) -> Result<(u64, usize)> {
+        let owner = self.kernels.modules.get(&id).ok_or_else(|| unknown("module", id))?.context;
+        let context = self.current_as(owner, "module")?;
+        let module = self.kernels.modules.get_mut(&id).expect("it was found above");
+        let variables = context.executor.variables().ok_or(NOT_SUPPORTED)?;
+        let range = checked!(variables.variable(module.handle, symbol))?;
+        module.variables.insert(range.clone());
+        Ok((range.start, (range.end - range.start) as usize))
+    }
+
+    /// The context of the variable that holds an address.
+    pub(super) fn variable_context(&self, address: u64) -> Option<ContextId> {
+        let holds =
+            |module: &&Module| module.variables.iter().any(|range| range.contains(&address));
+        self.kernels.modules.values().find(holds).map(|module| module.context)
+    }
+
+    /// An attribute, by the number that both vendors give it.
+    pub(crate) fn function_attribute(&mut self, id: usize, attribute: u32) -> Result<c_int> {
+        let (device, dynamic) = (self.current_device()?, self.function(id)?.max_shared_bytes);
+        match attribute {
+            0 => Ok(self.info(device)?.max_threads_per_block as c_int),
+            // The host's code takes none of a card's shared memory, local memory or registers.
+            1 | 3 | 4 => Ok(0),
+            8 => Ok(dynamic as c_int),
+            _ => Err(Fault::Violation(format!("the stand-in lacks attribute {attribute}"))),
+        }
+    }
+
+    pub(crate) fn occupancy(&mut self, id: usize, threads: c_int, shared: usize) -> Result<c_int> {
+        let (context, function) = (self.current()?, self.function(id)?);
+        let threads = u32::try_from(threads).ok().filter(|&n| n > 0).ok_or(INVALID_VALUE)?;
+        if shared > function.max_shared_bytes as usize {
+            return Ok(0);
+        }
+        let model = context.executor.occupancy().ok_or(NOT_SUPPORTED)?;
+        Ok(checked!(model.blocks_per_multiprocessor(function.handle, threads, shared as u32))?
+            as c_int)
     }
 
     /// A function of the current context.

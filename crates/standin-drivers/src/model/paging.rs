@@ -207,7 +207,9 @@ impl Driver {
         address: u64,
         bytes: u64,
     ) -> Result<Option<usize>> {
-        if let Some(owner) = self.allocation_context(address) {
+        if let Some(owner) =
+            self.allocation_context(address).or_else(|| self.variable_context(address))
+        {
             let owner = self.device_of(owner)? as usize;
             rule!(
                 owner == user || self.peers.contains(&(user, owner)),

@@ -72,10 +72,13 @@ pub(crate) mod sealed {
 /// | `&Buffer<T>`, [`View`] or `&ViewMut` | `const T*` |
 /// | `&mut Buffer<T>`, [`ViewMut`] or `&mut ViewMut` | `T*` |
 /// | [`Null`] | A null pointer |
+/// | [`Nullable`] of an `Option` of a buffer or view | The pointer, or a null one |
+/// | [`ByValue`] | A struct of as many bytes, by value |
 /// | [`Indirect`] | No parameter |
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be an argument of a kernel",
     note = "pass a number, a `Pod` struct, `&buffer`, `&mut buffer` or a view; upload host data first",
+    note = "an `Option` of a buffer or view is passed as `Nullable(option)`",
     note = "a buffer in an `Arc` is `&*buffer` to read, or `buffer.shared_mut()` to write"
 )]
 pub trait KernelArgument: sealed::Argument {}
@@ -102,6 +105,30 @@ pub trait Uses: sealed::Uses {
 #[derive(Clone, Copy, Debug)]
 pub struct Null;
 
+/// An optional buffer or view, as a kernel's argument. `None` is a null pointer.
+///
+/// An `Option` cannot be an argument by itself, because Rust cannot tell it from a [`Pod`] value.
+///
+/// ```
+/// # use strex_device::{Buffer, Device, Grid, Nullable};
+/// # let device = Device::open(strex_host::platform()?, 0)?;
+/// # let kernel = device.rust_kernel("add", |_, (_, _): (*mut f32, *const f32)| {})?;
+/// # let (stream, bias) = (device.stream(), None::<Buffer<f32>>);
+/// # let mut y = stream.zeros::<f32>(1)?;
+/// // SAFETY: the kernel tests `bias` for null.
+/// unsafe { stream.launch(&kernel, Grid::linear(1), (&mut y, Nullable(bias.as_ref()))) }?;
+/// # Ok::<(), strex_device::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct Nullable<B>(pub Option<B>);
+
+/// One by-value argument of a kernel, whose size is chosen at run time.
+///
+/// The bytes are those of the parameter, padding included, and need no alignment. Declare any buffer
+/// whose address is among them with [`Indirect`].
+#[derive(Clone, Copy, Debug)]
+pub struct ByValue<'a>(pub &'a [u8]);
+
 /// Among a kernel's arguments, declares buffers that it reaches through a table of addresses or a
 /// struct. It is no parameter itself.
 #[derive(Clone, Copy, Debug)]
@@ -123,6 +150,13 @@ impl sealed::Argument for Null {
     }
 }
 
+impl KernelArgument for ByValue<'_> {}
+impl sealed::Argument for ByValue<'_> {
+    fn push<'a>(&'a self, list: &mut ArgumentList<'a>) {
+        list.arguments.push(Argument::new(self.0.as_ptr().cast(), self.0.len()));
+    }
+}
+
 impl<U: Uses> KernelArgument for Indirect<U> {}
 impl<U: Uses> sealed::Argument for Indirect<U> {
     fn push<'a>(&'a self, list: &mut ArgumentList<'a>) {
@@ -139,6 +173,17 @@ macro_rules! buffers {
                 let $this = self;
                 let (storage, span) = $parts;
                 list.push_buffer(span, Use { storage, write: $write });
+            }
+        }
+
+        impl<T: Pod> KernelArgument for Nullable<$type> {}
+        impl<T: Pod> sealed::Argument for Nullable<$type> {
+            #[inline]
+            fn push<'a>(&'a self, list: &mut ArgumentList<'a>) {
+                match &self.0 {
+                    Some(buffer) => buffer.push(list),
+                    None => Null.push(list),
+                }
             }
         }
 

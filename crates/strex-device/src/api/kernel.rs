@@ -6,11 +6,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use strex_event::{Hub, release};
 use strex_platform::{
-    Error, ErrorKind, Function, Grid, ModuleHandle, Result, RustKernel, RustParameters, Source,
-    ThreadBlock, process,
+    Error, ErrorKind, Function, FunctionHandle, Grid, KernelLimits, ModuleHandle, Occupancy,
+    Result, RustKernel, RustParameters, Source, ThreadBlock, process,
 };
 
 use crate::api::arguments::ArgumentList;
+use crate::api::variable::Variables;
 use crate::order::Kind;
 use crate::{Device, KernelArguments, Stream, capture, invalid};
 
@@ -29,9 +30,34 @@ impl Drop for Loaded {
 }
 
 #[derive(Debug)]
-struct Code {
+pub(super) struct Code {
     loaded: Arc<Loaded>,
-    device: Device,
+    pub(super) device: Device,
+    pub(super) variables: Variables,
+}
+
+impl Code {
+    pub(super) fn handle(&self) -> ModuleHandle {
+        self.loaded.handle
+    }
+
+    /// Fails unless work on `stream` can use the module. A capture there keeps the module.
+    #[inline]
+    pub(super) fn admit(&self, stream: &Stream) -> Result<()> {
+        if self.device != stream.device {
+            let (there, here) = (self.device.name(), stream.device.name());
+            return Err(invalid(format_args!(
+                "it was loaded on {there}, but the stream is on another device, {here}"
+            )));
+        }
+        capture::of(&stream.timeline, |capture| capture.keep(&self.loaded));
+        Ok(())
+    }
+
+    pub(super) fn lacks(&self, what: &str) -> Error {
+        let platform = self.device.platform_name();
+        Error::new(ErrorKind::Unsupported, format!("{platform} cannot look up {what}"))
+    }
 }
 
 impl Drop for Code {
@@ -45,7 +71,7 @@ impl Drop for Code {
 
 /// Kernels that are loaded on one device. It may be dropped while they run.
 #[derive(Clone, Debug)]
-pub struct Module(Arc<Code>);
+pub struct Module(pub(super) Arc<Code>);
 
 /// A kernel, ready for [`Stream::launch`] on its device. It keeps its module loaded.
 #[derive(Clone)]
@@ -118,6 +144,7 @@ impl Device {
         Module(Arc::new(Code {
             loaded: Arc::new(Loaded { handle, hub: self.hub().clone() }),
             device: self.clone(),
+            variables: Variables::new(self),
         }))
     }
 }
@@ -132,7 +159,7 @@ impl Module {
     /// A C++ kernel is named with its namespaces, as in `ops::scale`. A template's instance must
     /// have been asked for with [`Source::with_kernel`].
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
-        let Code { loaded, device } = &*self.0;
+        let Code { loaded, device, .. } = &*self.0;
         // SAFETY: `loaded` keeps the module.
         let function =
             device.hub().call(|executor| unsafe { executor.function(loaded.handle, name) })?;
@@ -146,18 +173,54 @@ impl Kernel {
         &self.0.name
     }
 
+    /// The largest block that it can be launched with, and what its compiler gave it.
+    pub fn limits(&self) -> Result<KernelLimits> {
+        // SAFETY: the kernel keeps its module.
+        self.ask(|occupancy, function| unsafe { occupancy.limits(function) })
+    }
+
+    /// Its occupancy: how many of its blocks one multiprocessor runs at once, if each has that many
+    /// threads and bytes of dynamic shared memory.
+    ///
+    /// The answer is zero for a block that cannot be launched.
+    ///
+    /// ```
+    /// # let device = strex_device::Device::open(strex_host::platform()?, 0)?;
+    /// # let kernel = device.rust_kernel("k", |_, (_,): (u32,)| {})?;
+    /// let threads = kernel.limits()?.max_threads_per_block.min(256);
+    /// let blocks = kernel.blocks_per_multiprocessor(threads, 0)? * device.info().multiprocessors;
+    /// let fills_the_device = strex_device::Grid::new([blocks, 1, 1], [threads, 1, 1]);
+    /// # assert!(blocks > 0);
+    /// # Ok::<(), strex_device::Error>(())
+    /// ```
+    pub fn blocks_per_multiprocessor(&self, threads: u32, shared_bytes: u32) -> Result<u32> {
+        let limits = self.limits()?;
+        let fits = (1..=limits.max_threads_per_block).contains(&threads)
+            && shared_bytes <= limits.max_dynamic_shared_bytes;
+        if !fits {
+            return Ok(0);
+        }
+        // SAFETY: the kernel keeps its module, and the block is within its limits.
+        self.ask(|occupancy, function| unsafe {
+            occupancy.blocks_per_multiprocessor(function, threads, shared_bytes)
+        })
+    }
+
+    fn ask<T>(
+        &self,
+        question: impl FnOnce(&dyn Occupancy, FunctionHandle) -> Result<T>,
+    ) -> Result<T> {
+        let Entry { function, code, .. } = &*self.0;
+        code.device.hub().call(|executor| {
+            let occupancy = executor.occupancy().ok_or_else(|| code.lacks("kernels' limits"))?;
+            question(occupancy, function.handle)
+        })
+    }
+
     /// Its function, for work on `stream`. A capture there keeps the module.
     #[inline]
     pub(crate) fn function_for(&self, stream: &Stream) -> Result<&Function> {
-        let Code { loaded, device } = &*self.0.code;
-        if *device != stream.device {
-            let (there, here) = (device.name(), stream.device.name());
-            return Err(invalid(format_args!(
-                "it was loaded on {there}, but the stream is on another device, {here}"
-            )));
-        }
-        capture::of(&stream.timeline, |capture| capture.keep(loaded));
-        Ok(&self.0.function)
+        self.0.code.admit(stream).map(|()| &self.0.function)
     }
 }
 
@@ -195,7 +258,7 @@ impl Stream {
 
     unsafe fn launch_list<'a>(
         &'a self,
-        kernel: &Kernel,
+        kernel: &'a Kernel,
         grid: &Grid,
         list: &mut ArgumentList<'a>,
     ) -> Result<()> {
@@ -208,10 +271,19 @@ impl Stream {
         if grid.blocks.contains(&0) {
             return self.device.hub().check();
         }
+        let variables = &kernel.0.code.variables;
+        let is_declared = variables.is_tracked() || capture::is_active();
+        if is_declared {
+            list.uses.push(variables.by_launch());
+        }
         self.submit(&mut list.uses, Kind::Compute, |executor, stream| {
             // SAFETY: the caller vouches for the kernel, and `submit` orders its buffers.
             unsafe { executor.launch(stream, function.handle, grid, &list.arguments) }
-        })
+        })?;
+        if !is_declared && variables.is_tracked() {
+            variables.catch_up();
+        }
+        Ok(())
     }
 
     fn check_block(&self, grid: &Grid) -> Result<()> {

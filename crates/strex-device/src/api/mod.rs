@@ -17,4 +17,5 @@ pub(crate) mod pinned;
 pub(crate) mod raw;
 pub(crate) mod staging;
 pub(crate) mod stream;
+pub(crate) mod variable;
 pub(crate) mod view;

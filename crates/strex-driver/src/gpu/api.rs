@@ -87,6 +87,13 @@ symbols! {
         fn launch(ready: GraphHandle, stream: StreamHandle);
         fn destroy_ready(ready: GraphHandle);
     }
+
+    /// The calls behind variables and occupancy. A driver that lacks one lacks both capabilities.
+    pub struct Queries(QueryNames) {
+        fn variable(address: *mut Address, bytes: *mut usize, module: ModuleHandle, name: *const c_char);
+        fn attribute(value: *mut c_int, attribute: c_uint, function: FunctionHandle);
+        fn occupancy(blocks: *mut c_int, function: FunctionHandle, threads: c_int, shared_bytes: usize);
+    }
 }
 
 constants! {
@@ -117,6 +124,10 @@ constants! {
     PAGES_RESIDENT: c_uint = 1;
     LOCATION_DEVICE: c_uint = 1;
     ACCESS_READ_WRITE: c_uint = 3;
+    KERNEL_MAX_THREADS: c_uint = 0;
+    KERNEL_SHARED_BYTES: c_uint = 1;
+    KERNEL_LOCAL_BYTES: c_uint = 3;
+    KERNEL_REGISTERS: c_uint = 4;
 }
 
 /// What kind of physical memory to create, and on which device.

@@ -10,8 +10,8 @@ use std::fmt;
 
 use parking_lot::Mutex;
 use strex_platform::{
-    Capture, Compiler, ContextHandle, DeviceInfo, ErrorKind, Executor, ModuleHandle, Peer, Result,
-    VirtualMemory, process,
+    Capture, Compiler, ContextHandle, DeviceInfo, ErrorKind, Executor, ModuleHandle, Occupancy,
+    Peer, Result, Variables, VirtualMemory, process,
 };
 
 use super::api::Core;
@@ -143,5 +143,13 @@ unsafe impl<V: Vendor> Executor for Device<V> {
 
     fn compiler(&self) -> Option<&dyn Compiler> {
         Some(self)
+    }
+
+    fn variables(&self) -> Option<&dyn Variables> {
+        self.binding.driver.queries.as_ref().and(Some(self))
+    }
+
+    fn occupancy(&self) -> Option<&dyn Occupancy> {
+        self.binding.driver.queries.as_ref().and(Some(self))
     }
 }

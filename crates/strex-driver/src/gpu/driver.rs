@@ -10,7 +10,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use strex_platform::{DeviceInfo, Error, ErrorKind, Executor, Platform, Result, process};
 
-use super::api::{self, Core, Graphs, Paging};
+use super::api::{self, Core, Graphs, Paging, Queries};
 use super::device::Device;
 use super::mappings::Mappings;
 use super::records::Records;
@@ -24,6 +24,7 @@ pub(super) struct Driver<V: Vendor> {
     pub(super) core: Core,
     pub(super) paging: Option<Paging>,
     pub(super) graphs: Option<Graphs>,
+    pub(super) queries: Option<Queries>,
     pub(super) mappings: Mappings,
     pub(super) records: Option<Records>,
     count: usize,
@@ -37,9 +38,13 @@ pub(super) struct Driver<V: Vendor> {
 /// The library is the vendor's driver.
 pub unsafe fn start<V: Vendor>(library: &Library, vendor: V) -> Result<Arc<dyn Platform>> {
     // SAFETY: `Vendor` vouches for the signatures of these names in its driver.
-    let (core, paging, graphs) = unsafe {
-        let paging = optional(Paging::load(library, &V::PAGING));
-        (Core::load(library, &V::CORE), paging, optional(Graphs::load(library, &V::GRAPHS)))
+    let (core, paging, graphs, queries) = unsafe {
+        (
+            Core::load(library, &V::CORE),
+            optional(Paging::load(library, &V::PAGING)),
+            optional(Graphs::load(library, &V::GRAPHS)),
+            optional(Queries::load(library, &V::QUERIES)),
+        )
     };
     let core = core.map_err(|e| Error::new(e.kind(), format_args!("{e}; {}", V::REMEDY)))?;
     let quirks = vendor.quirks();
@@ -53,6 +58,7 @@ pub unsafe fn start<V: Vendor>(library: &Library, vendor: V) -> Result<Arc<dyn P
         quirks,
         core,
         graphs,
+        queries,
     };
 
     let mut count = 0;

@@ -13,6 +13,7 @@ mod memory;
 mod modules;
 mod pages;
 mod peer;
+mod queries;
 mod records;
 pub mod rtc;
 mod streams;
@@ -80,6 +81,8 @@ pub unsafe trait Vendor: Debug + Send + Sync + 'static {
     const PAGING: api::PagingNames;
     /// The symbols for capture.
     const GRAPHS: api::GraphNames;
+    /// The symbols for variables and occupancy.
+    const QUERIES: api::QueryNames;
     /// What to do about a library that is broken.
     const REMEDY: &str;
     /// Which foreign calls invalidate a relaxed capture.

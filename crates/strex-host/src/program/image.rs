@@ -4,6 +4,8 @@
 
 use strex_platform::{Error, ErrorKind, Result};
 
+use super::elf::Elf;
+
 /// Raise it with any change to `Entry` or `Call`.
 const VERSION: u32 = 1;
 const MAGIC: &str = "strex-host ";
@@ -48,7 +50,7 @@ pub(super) fn targets(wave_width: u32) -> Vec<String> {
 }
 
 pub(super) fn wrap(library: &[u8]) -> Result<Vec<u8>> {
-    let message = match runs_code_when_loaded(library) {
+    let message = match Elf::parse(library).and_then(|elf| elf.runs_code_when_loaded()) {
         Some(false) => return Ok([header().as_bytes(), library].concat()),
         Some(true) => {
             "the source has code that would run when it is loaded or unloaded, which a device does \
@@ -77,33 +79,4 @@ pub(super) fn unwrap(image: &[u8]) -> Result<&[u8]> {
         };
         Error::new(ErrorKind::InvalidArgument, message)
     })
-}
-
-/// Whether an ELF library has an initialiser, a finaliser or an indirect function's resolver.
-fn runs_code_when_loaded(elf: &[u8]) -> Option<bool> {
-    const SHT_SYMTAB: usize = 2;
-    const SHT_DYNAMIC: usize = 6;
-    const STT_GNU_IFUNC: u8 = 10;
-    /// `DT_INIT`, `DT_FINI`, `DT_INIT_ARRAY`, `DT_FINI_ARRAY` and `DT_PREINIT_ARRAY`.
-    const TAGS: [usize; 5] = [12, 13, 25, 26, 32];
-
-    let number = |bytes: &[u8], at: usize, size: usize| {
-        Some(bytes.get(at..at + size)?.iter().rfold(0, |sum, &byte| sum << 8 | usize::from(byte)))
-    };
-    elf.strip_prefix(b"\x7fELF\x02\x01")?;
-    let sections = elf.get(number(elf, 0x28, 8)?..)?.chunks_exact(64).take(number(elf, 0x3c, 2)?);
-    let mut found = false;
-    for section in sections {
-        let contents = || elf.get(number(section, 24, 8)?..)?.get(..number(section, 32, 8)?);
-        found |= match number(section, 4, 4)? {
-            SHT_DYNAMIC => contents()?
-                .chunks_exact(16)
-                .any(|entry| number(entry, 0, 8).is_some_and(|tag| TAGS.contains(&tag))),
-            SHT_SYMTAB => contents()?
-                .chunks_exact(24)
-                .any(|symbol| symbol[4] & 15 == STT_GNU_IFUNC && number(symbol, 6, 2) != Some(0)),
-            _ => false,
-        };
-    }
-    Some(found)
 }

@@ -4,6 +4,7 @@
 
 mod compiler;
 mod coroutine;
+mod elf;
 mod image;
 mod native;
 mod source;
@@ -16,7 +17,7 @@ use std::sync::Arc;
 pub(crate) use compiler::compile_for_device;
 pub use compiler::{compile, compile_source, target};
 pub(crate) use coroutine::Stacks;
-use native::Native;
+use native::{Globals, Native};
 use strex_compile::names;
 use strex_platform::{Error, ErrorKind, Grid, Parameter, Result, RustKernel};
 
@@ -33,9 +34,12 @@ fn scratch_error(error: std::io::Error) -> Error {
     Error::new(ErrorKind::Driver, message)
 }
 
-/// Loaded kernels.
+/// Loaded kernels, and their variables.
 #[derive(Clone, Debug)]
-pub struct Program(Vec<Kernel>);
+pub struct Program {
+    kernels: Vec<Kernel>,
+    globals: Option<Arc<Globals>>,
+}
 
 impl Program {
     /// Loads what [`compile`] gave, and runs none of its code. An image of another kind is an error.
@@ -46,12 +50,17 @@ impl Program {
     pub unsafe fn load(image: &[u8]) -> Result<Self> {
         let kernel = |code: Native| Kernel::new(code.name(), code.parameters(), Code::Native(code));
         // SAFETY: the caller vouches for the image.
-        Ok(Self(unsafe { native::load(image) }?.into_iter().map(kernel).collect()))
+        let (kernels, globals) = unsafe { native::load(image) }?;
+        Ok(Self {
+            kernels: kernels.into_iter().map(kernel).collect(),
+            globals: Some(globals.into()),
+        })
     }
 
     /// A program whose one kernel answers to any name.
     pub fn from_rust(kernel: RustKernel) -> Self {
-        Self(vec![Kernel::new("rust".into(), kernel.parameters().into(), Code::Rust(kernel))])
+        let kernel = Kernel::new("rust".into(), kernel.parameters().into(), Code::Rust(kernel));
+        Self { kernels: vec![kernel], globals: None }
     }
 
     /// The kernel of that name.
@@ -59,12 +68,18 @@ impl Program {
         self.find(name).cloned()
     }
 
+    /// The addresses of the writable global variable of that name, which last as long as the program.
+    pub fn variable(&self, name: &str) -> Result<Range<u64>> {
+        let find = |symbol: String| self.globals.as_ref()?.places.get(symbol.as_bytes()).cloned();
+        names::variable_symbol(name).and_then(find).ok_or_else(|| names::unknown_variable(name))
+    }
+
     pub(crate) fn find(&self, name: &str) -> Result<&Kernel> {
         let canonical = names::canonical(name);
         let answers =
             |kernel: &&Kernel| kernel.name() == canonical || matches!(kernel.0.code, Code::Rust(_));
-        self.0.iter().find(answers).ok_or_else(|| {
-            let known = self.0.iter().map(Kernel::name).collect::<Vec<_>>();
+        self.kernels.iter().find(answers).ok_or_else(|| {
+            let known = self.kernels.iter().map(Kernel::name).collect::<Vec<_>>();
             let message = format!("{}. Its kernels are {known:?}", names::unknown(name));
             Error::new(ErrorKind::NotFound, message)
         })

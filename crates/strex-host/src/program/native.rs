@@ -1,5 +1,6 @@
 //! Loading a compiled library, and calling into the runtime that it carries (`include/runtime.h`).
 
+use std::collections::HashMap;
 use std::ffi::{CStr, c_char, c_void};
 use std::io::Write;
 use std::ops::Range;
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use libloading::Library;
 use strex_platform::{Error, ErrorKind, Grid, Parameter, Result, process};
 
+use super::elf::{Elf, Symbol};
 use super::{coroutine, image, scratch_error, source};
 
 #[repr(C)]
@@ -48,15 +50,35 @@ unsafe impl Send for Native {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Native {}
 
-/// The kernels of an image. Each load has its own copy of the source's global variables.
+/// A library's writable global variables, which keep it loaded.
+#[derive(Debug)]
+pub(super) struct Globals {
+    /// The addresses of each, by its symbol.
+    pub(super) places: HashMap<Vec<u8>, Range<u64>>,
+    _library: Arc<Library>,
+}
+
+/// Finds the variables by their distance from the table of kernels, the one symbol that is exported.
+fn places(file: &[u8], table: *const Entry) -> Option<HashMap<Vec<u8>, Range<u64>>> {
+    let symbols = Elf::parse(file)?.symbols()?;
+    let anchor = symbols.iter().find(|symbol| symbol.name == source::TABLE.as_bytes())?;
+    let base = table.expose_provenance() - anchor.offset;
+    let place = |symbol: Symbol<'_>| {
+        let start = (base + symbol.offset) as u64;
+        (symbol.name.to_vec(), start..start + symbol.size as u64)
+    };
+    Some(symbols.into_iter().filter(Symbol::is_writable_variable).map(place).collect())
+}
+
+/// The kernels and variables of an image. Each load has its own copy of the variables.
 ///
 /// # Safety
 ///
 /// An image that starts as this crate's do is whole and unchanged.
-pub(super) unsafe fn load(image: &[u8]) -> Result<Vec<Native>> {
-    let library = image::unwrap(image)?;
+pub(super) unsafe fn load(image: &[u8]) -> Result<(Vec<Native>, Globals)> {
+    let bytes = image::unwrap(image)?;
     let mut file = tempfile::NamedTempFile::with_prefix("strex-kernel-").map_err(scratch_error)?;
-    file.write_all(library).map_err(scratch_error)?;
+    file.write_all(bytes).map_err(scratch_error)?;
     let refused = |error: libloading::Error| {
         let cause =
             std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
@@ -74,7 +96,8 @@ pub(super) unsafe fn load(image: &[u8]) -> Result<Vec<Native>> {
         let entry = unsafe { *table.add(index) };
         Some(Native { entry, run: entry.run?, _library: library.clone() })
     };
-    Ok((0..).map_while(kernel).collect())
+    let kernels = (0..).map_while(kernel).collect();
+    Ok((kernels, Globals { places: places(bytes, table).unwrap_or_default(), _library: library }))
 }
 
 impl Native {

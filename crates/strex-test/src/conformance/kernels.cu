@@ -1,5 +1,10 @@
 // The conformance suite's kernels.
 
+#include <cooperative_groups.h>
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_fp8.h>
+
 // One thread. `zero` is 0, which the compiler cannot know, so every access waits for the loop.
 extern "C" __global__ void slow_increment(const unsigned* x, unsigned* y, unsigned n, unsigned rounds,
                                           unsigned zero) {
@@ -93,3 +98,31 @@ extern "C" __global__ void gather(const unsigned long long* table, unsigned* out
 
 // A block of more threads than its bound is refused.
 extern "C" __global__ void __launch_bounds__(64) bounded(unsigned* x) { x[threadIdx.x] += 1; }
+
+__constant__ unsigned table[4] = {1, 2, 3, 4};
+namespace totals { __device__ unsigned sum; }
+
+// One thread. It is as slow as `slow_increment`.
+extern "C" __global__ void add_table(unsigned rounds, unsigned zero) {
+  unsigned state = 1;
+  for (unsigned round = 0; round < rounds; round++) state = (state ^ (state >> 13)) * 1664525u + round;
+  for (unsigned i = state & zero; i < 4; i++) totals::sum += table[i];
+}
+
+// Four results for each thread, from functions that count on warps of 32 lanes.
+extern "C" __global__ void warps(unsigned* out) {
+  unsigned i = threadIdx.x, sum = i;
+  for (int step = 16; step > 0; step /= 2) sum += __shfl_xor_sync(0xffffffff, sum, step);
+  out[4 * i] = sum;
+  out[4 * i + 1] = __shfl_sync(0xffffffff, i, 31);
+  out[4 * i + 2] = __ballot_sync(0xffffffff, i % 3 == 0);
+  out[4 * i + 3] = cooperative_groups::tiled_partition<8>(cooperative_groups::this_thread_block()).shfl(i, 0);
+}
+
+// Replaces each number with its nearest 16-bit floats and 8-bit float, and the square of the first.
+extern "C" __global__ void narrow(float4* x) {
+  float value = x[threadIdx.x].x;
+  __half rounded = __float2half(value);
+  x[threadIdx.x] = make_float4(__half2float(rounded), __bfloat162float(__float2bfloat16(value)),
+                               float(__nv_fp8_e4m3(value)), __half2float(__hmul(rounded, rounded)));
+}

@@ -1,9 +1,11 @@
 //! Compiling and launching kernels.
 
-use strex::{ErrorKind, Grid, Indirect, KernelArgument, Null, Pod, Zeroable};
+use strex::{
+    ByValue, ErrorKind, Grid, Indirect, KernelArgument, Null, Nullable, Pod, View, Zeroable,
+};
 
 use super::rig::{
-    Check, Checked, LEN, Rig, SOURCE, ensure, invalid, optional, ramp, refused, same, skip,
+    Check, Checked, LEN, Rig, SOURCE, ensure, equal, invalid, optional, ramp, refused, same, skip,
 };
 
 pub(super) const CHECKS: &[Check] = &[
@@ -18,6 +20,7 @@ pub(super) const CHECKS: &[Check] = &[
     ("kernel/wrong-arguments", wrong_arguments),
     ("kernel/wrong-shapes-and-names", wrong_shapes_and_names),
     ("kernel/launch-bounds", launch_bounds),
+    ("kernel/limits-and-occupancy", limits_and_occupancy),
     ("kernel/compile-options", compile_options),
     ("kernel/compile-errors", compile_errors),
     ("kernel/rust-function", rust_function),
@@ -140,7 +143,26 @@ fn arguments(rig: &Rig) -> Checked {
         [&200u8, &mixed, &-7i16, &1e300f64, &1.5f32, &&extra, &out.shared_mut()];
     // SAFETY: as above, and `extra` has the one number that the kernel reads.
     unsafe { stream.launch(&echo, ONE, &list[..]) }?;
-    same("a list made at run time", &stream.download(&out)?, &wanted(9.0))
+    same("a list made at run time", &stream.download(&out)?, &wanted(9.0))?;
+
+    // The first byte leaves the struct unaligned.
+    let fields: [&[u8]; 6] = [
+        &[0],
+        &mixed.real.to_le_bytes(),
+        &mixed.whole.to_le_bytes(),
+        &mixed.pair[0].to_le_bytes(),
+        &mixed.pair[1].to_le_bytes(),
+        &mixed.wide.to_le_bytes(),
+    ];
+    let bytes = fields.concat();
+    for (view, last) in [(None, -1.0), (Some(View::from(&extra)), 9.0)] {
+        let arguments =
+            (200u8, ByValue(&bytes[1..]), -7i16, 1e300f64, 1.5f32, Nullable(view), &mut out);
+        // SAFETY: as above, and the bytes are those of a `Mixed`.
+        unsafe { stream.launch(&echo, ONE, arguments) }?;
+        same("a struct as bytes, and an optional view", &stream.download(&out)?, &wanted(last))?;
+    }
+    Ok(())
 }
 
 fn indirect_buffers(rig: &Rig) -> Checked {
@@ -239,4 +261,38 @@ fn launch_bounds(rig: &Rig) -> Checked {
     };
     launch(64)?;
     same("the buffer after the next launch", &stream.download(x.view(63..65)?)?, &[ran + 1, ran])
+}
+
+fn limits_and_occupancy(rig: &Rig) -> Checked {
+    let (module, info) = (rig.module_on(&rig.device)?, rig.device.info());
+    let (reverse, sums) = (module.kernel("reverse")?, module.kernel("block_sums")?);
+    let limits = optional(reverse.limits())?;
+    let (threads, shared) = (limits.max_threads_per_block, limits.max_dynamic_shared_bytes);
+    let of_device = (info.max_threads_per_block, info.max_shared_bytes);
+    equal("a small kernel's largest block", (threads, shared), of_device)?;
+
+    // The CPU has no launch bounds, and keeps a kernel's own shared memory apart.
+    let bounded = module.kernel("bounded")?;
+    let (most, mut x) = (bounded.limits()?.max_threads_per_block, rig.stream.zeros::<u32>(LEN)?);
+    ensure(
+        [64, threads].contains(&most),
+        format_args!("a bound of 64 threads is given as {most}"),
+    )?;
+    let block = Grid::new([1; 3], [most.min(LEN as u32), 1, 1]);
+    // SAFETY: each thread of the one block has an element of its own.
+    unsafe { rig.stream.launch(&bounded, block, (&mut x,)) }?;
+    let rest = sums.limits()?;
+    let fixed = rest.static_shared_bytes.unwrap_or(0);
+    ensure([0, 1024].contains(&fixed), format_args!("1024 shared bytes are given as {fixed}"))?;
+    equal("static and dynamic shared memory", fixed + rest.max_dynamic_shared_bytes, shared)?;
+
+    let blocks = |threads, shared| reverse.blocks_per_multiprocessor(threads, shared);
+    let (small, large) = (blocks(64, 0)?, blocks(threads, 0)?);
+    ensure(
+        small >= large && large > 0,
+        format_args!("{small} small blocks fit, and {large} large"),
+    )?;
+    equal("the blocks that fit, if each has all the shared memory", blocks(64, shared)?, 1)?;
+    let beyond = [blocks(0, 0)?, blocks(threads + 1, 0)?, blocks(64, shared + 1)?];
+    equal("the blocks that fit, if none can be launched", beyond, [0; 3])
 }

@@ -17,6 +17,7 @@ mod backend;
 mod buffers;
 mod capture;
 mod copies;
+mod dialect;
 mod events;
 mod foreign;
 mod kernels;
@@ -25,6 +26,7 @@ mod pages;
 mod raw;
 mod rig;
 mod streams;
+mod variables;
 mod whole_card;
 
 use std::any::Any;
@@ -40,13 +42,15 @@ use rig::{Check, Rig, Stop};
 /// Far longer than any check takes, compilation included.
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 
-const GROUPS: [&[Check]; 10] = [
+const GROUPS: [&[Check]; 12] = [
     backend::CHECKS,
     buffers::CHECKS,
     copies::CHECKS,
     memory::CHECKS,
     pages::CHECKS,
     kernels::CHECKS,
+    dialect::CHECKS,
+    variables::CHECKS,
     streams::CHECKS,
     events::CHECKS,
     capture::CHECKS,

@@ -1,0 +1,158 @@
+//! A module's `__device__` and `__constant__` variables.
+//!
+//! All the variables of a module share one storage, which orders them as a buffer's does. A launch
+//! counts as reading it and every access from the host as writing it. So an access is ordered against
+//! the module's kernels, and kernels on different streams still overlap.
+//!
+//! Launches leave the storage alone until a variable is looked up, since its lock is shared by every
+//! thread that launches from the module. A captured launch always declares it, for the replays to come.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, fence};
+
+use bytemuck::Pod;
+use strex_platform::Result;
+
+use crate::api::kernel::Code;
+use crate::api::staging::host_vec;
+use crate::api::view::Span;
+use crate::memory::{Access, Backing, Storage, Use};
+use crate::order::Kind;
+use crate::{Device, Module, Stream, View, ViewMut, invalid};
+
+/// What orders the variables of one module.
+#[derive(Debug)]
+pub(super) struct Variables {
+    storage: Arc<Storage>,
+    is_tracked: AtomicBool,
+}
+
+impl Variables {
+    pub(super) fn new(device: &Device) -> Self {
+        let storage = Storage::new(device, Backing::None, Access::default());
+        Self { storage, is_tracked: AtomicBool::new(false) }
+    }
+
+    /// Whether a launch has to declare [`by_launch`](Self::by_launch).
+    #[inline]
+    pub(super) fn is_tracked(&self) -> bool {
+        self.is_tracked.load(SeqCst)
+    }
+
+    pub(super) fn by_launch(&self) -> Use<'_> {
+        Use { storage: &self.storage, write: false }
+    }
+
+    /// Has launches declare the variables from now on, and makes later uses follow the launches that
+    /// did not. A launch that was under way meanwhile calls this again.
+    #[cold]
+    pub(super) fn catch_up(&self) {
+        let mut access = self.storage.access.lock();
+        self.is_tracked.store(true, SeqCst);
+        fence(SeqCst);
+        access.join(&self.storage.device.work().all());
+    }
+}
+
+/// A `__device__` or `__constant__` variable of a module, as an array of `T`.
+///
+/// [`Stream::write_variable`] and [`Stream::read_variable`] use it, on any stream of its device. Each
+/// follows the module's launches that were queued before it, and later launches follow it. A launch
+/// through [`Raw::function`](crate::Raw::function) is ordered only by its own stream.
+///
+/// It keeps its module loaded.
+#[derive(Clone)]
+pub struct Variable<T> {
+    name: Arc<str>,
+    span: Span,
+    code: Arc<Code>,
+    element: PhantomData<fn() -> T>,
+}
+
+impl Module {
+    /// The `__device__` or `__constant__` variable of that name, such as `table` or `ops::table`.
+    ///
+    /// The variable is neither `static` nor `const`. Its size must be a whole number of `T`s, and
+    /// nothing else about its type is checked.
+    ///
+    /// ```
+    /// # let device = strex_device::Device::open(strex_host::platform()?, 0)?;
+    /// let module = device.compile("__constant__ float weights[3] = {1, 2, 3};")?;
+    /// let (stream, weights) = (device.stream(), module.variable::<f32>("weights")?);
+    /// stream.write_variable(&weights, &[0.5])?;
+    /// assert_eq!(stream.read_variable(&weights)?, [0.5, 2.0, 3.0]);
+    /// # Ok::<(), strex_device::Error>(())
+    /// ```
+    pub fn variable<T: Pod>(&self, name: &str) -> Result<Variable<T>> {
+        let code = &self.0;
+        let range = code.device.hub().call(|executor| {
+            let variables = executor.variables().ok_or_else(|| code.lacks("modules' variables"))?;
+            // SAFETY: `code` keeps the module.
+            unsafe { variables.variable(code.handle(), name) }
+        })?;
+        let span = Span { address: range.start, bytes: (range.end - range.start) as usize };
+        let span = span.cast::<T>().map_err(|error| error.context(format_args!("`{name}`")))?;
+        if !code.variables.is_tracked() {
+            code.variables.catch_up();
+        }
+        Ok(Variable { name: name.into(), span, code: code.clone(), element: PhantomData })
+    }
+}
+
+impl<T: Pod> Variable<T> {
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.span.len::<T>()
+    }
+
+    /// Whether there is no element.
+    pub fn is_empty(&self) -> bool {
+        self.span.bytes == 0
+    }
+
+    /// Its memory, for work on `stream`. The view must not reach the user, since it does not keep the
+    /// module for another stream's work.
+    fn view_for(&self, stream: &Stream) -> Result<View<'_, T>> {
+        self.code.admit(stream).map_err(|error| error.context(format_args!("`{}`", self.name)))?;
+        Ok(View::new(&self.code.variables.storage, self.span))
+    }
+}
+
+impl<T: Pod> fmt::Debug for Variable<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (element, device) = (std::any::type_name::<T>(), self.code.device.name());
+        write!(f, "Variable<{element}>[{}] {} on {device}", self.len(), self.name)
+    }
+}
+
+impl Stream {
+    /// Queues copying `data` to the start of a variable. `data` is free again at once.
+    ///
+    /// In a capture, every replay writes the data as it is now.
+    pub fn write_variable<T: Pod>(&self, variable: &Variable<T>, data: &[T]) -> Result<()> {
+        let start = variable.view_for(self)?.view(..data.len()).map_err(|_| {
+            let (given, name, len) = (data.len(), &variable.name, variable.len());
+            invalid(format_args!("cannot write {given} elements into `{name}`, which has {len}"))
+        })?;
+        self.upload_into(ViewMut(start), data)
+    }
+
+    /// Copies a variable to the host, and blocks until it is there.
+    pub fn read_variable<T: Pod>(&self, variable: &Variable<T>) -> Result<Vec<T>> {
+        self.check_live()?;
+        let source = variable.view_for(self)?;
+        let mut data = host_vec(source.len())?;
+        data.resize(source.len(), T::zeroed());
+        if !data.is_empty() {
+            let mut operation = self.begin(source.used(true), Kind::Download)?;
+            // SAFETY: the variable is as long as the data, and the stream is not being captured.
+            unsafe {
+                operation.download(bytemuck::cast_slice_mut(&mut data), source.address(), true)
+            }?;
+        }
+        Ok(data)
+    }
+}
