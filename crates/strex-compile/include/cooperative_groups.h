@@ -1,4 +1,4 @@
-// Cooperative groups: the block, its tiles of up to 32 threads, and the grid's coordinates.
+// Cooperative groups: the block, its tiles of up to 32 threads, sets of lanes, and the grid's coordinates.
 
 #ifndef STREX_COOPERATIVE_GROUPS
 #define STREX_COOPERATIVE_GROUPS
@@ -49,6 +49,7 @@ template <unsigned Size, class Parent = void> class thread_block_tile : public t
 
   static constexpr unsigned num_threads() { return Size; }
   static constexpr unsigned size() { return Size; }
+  STREX_INLINE unsigned __lanes() { return mask(); }
   STREX_INLINE unsigned thread_rank() { return __strex::thread_rank() % Size; }
   STREX_METHOD unsigned meta_group_rank() const { return rank; }
   STREX_METHOD unsigned meta_group_size() const { return count; }
@@ -67,6 +68,44 @@ template <unsigned Size, class Parent = void> class thread_block_tile : public t
   template <class T> STREX_INLINE unsigned match_all(T value, int& is_same) {
     return own(__match_all_sync(mask(), value, &is_same));
   }
+};
+
+// Any set of the lanes of one warp, ranked in their order.
+class coalesced_group {
+  unsigned lanes;
+
+  STREX_METHOD int lane_of(unsigned rank) const {
+    unsigned rest = lanes;
+    while (rank--) rest &= rest - 1;
+    return __ffs(rest) - 1;
+  }
+
+ public:
+  STREX_METHOD explicit coalesced_group(unsigned lanes) : lanes(lanes) {}
+  STREX_METHOD unsigned __lanes() const { return lanes; }
+  STREX_METHOD unsigned num_threads() const { return __popc(lanes); }
+  STREX_METHOD unsigned size() const { return num_threads(); }
+  STREX_METHOD unsigned thread_rank() const { return __popc(lanes & ((1u << __strex::thread_rank() % 32) - 1)); }
+  STREX_METHOD void sync() const { __syncwarp(lanes); }
+
+  template <class T> STREX_METHOD T shfl(T value, unsigned rank) const {
+    int lane = lane_of(rank % size());
+    return __strex::by_words(value, [&](unsigned word) { return __shfl_sync(lanes, word, lane); });
+  }
+  template <class T> STREX_METHOD T shfl_up(T value, unsigned n) const {
+    return shfl(value, thread_rank() - (n <= thread_rank() ? n : 0));
+  }
+  template <class T> STREX_METHOD T shfl_down(T value, unsigned n) const {
+    return shfl(value, thread_rank() + (n < size() - thread_rank() ? n : 0));
+  }
+
+  STREX_METHOD unsigned ballot(int vote) const {
+    unsigned ayes = __ballot_sync(lanes, vote), packed = 0;
+    for (unsigned rest = lanes, rank = 0; rest; rest &= rest - 1, rank++) packed |= unsigned((ayes & rest & -rest) != 0) << rank;
+    return packed;
+  }
+  STREX_METHOD int any(int vote) const { return __ballot_sync(lanes, vote) != 0; }
+  STREX_METHOD int all(int vote) const { return !any(!vote); }
 };
 
 struct grid_group {
@@ -92,6 +131,20 @@ template <unsigned Size, class Parent> STREX_INLINE thread_block_tile<Size, Pare
 }
 STREX_API thread_group tiled_partition(const thread_group&, unsigned size) { return thread_group(size); }
 
+STREX_API coalesced_group coalesced_threads() { return coalesced_group(__activemask()); }
+template <class Group, class Label> STREX_INLINE coalesced_group labeled_partition(const Group& group, Label label) {
+  return coalesced_group(__match_any_sync(group.__lanes(), label));
+}
+template <class Group> STREX_INLINE coalesced_group binary_partition(const Group& group, bool side) {
+  unsigned ayes = __ballot_sync(group.__lanes(), side), noes = __ballot_sync(group.__lanes(), !side);
+  return coalesced_group(side ? ayes : noes);
+}
+
+template <class Group, class Function, class... Arguments>
+STREX_INLINE void invoke_one(const Group& group, Function&& function, Arguments&&... arguments) {
+  if (group.thread_rank() == 0) function(static_cast<Arguments&&>(arguments)...);
+}
+
 template <class Group> STREX_INLINE void sync(const Group& group) { group.sync(); }
 template <class Group> STREX_INLINE auto thread_rank(const Group& group) { return group.thread_rank(); }
 template <class Group> STREX_INLINE auto group_size(const Group& group) { return group.size(); }
@@ -112,11 +165,15 @@ template <class Tile, class T, class Operation> STREX_INLINE T reduce(const Tile
 
 template <class Tile, class T, class Operation = plus<T>>
 STREX_INLINE T inclusive_scan(const Tile& tile, T value, Operation operation = {}) {
-  for (unsigned step = 1; step < Tile::size(); step *= 2) {
+  for (unsigned step = 1; step < tile.size(); step *= 2) {
     T earlier = tile.shfl_up(value, step);
     if (tile.thread_rank() >= step) value = operation(earlier, value);
   }
   return value;
+}
+
+template <class T, class Operation> STREX_INLINE T reduce(const coalesced_group& group, T value, Operation operation) {
+  return group.shfl(inclusive_scan(group, value, operation), group.size() - 1);
 }
 
 template <class Tile, class T, class Operation = plus<T>>

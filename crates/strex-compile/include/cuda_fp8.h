@@ -85,8 +85,8 @@ STREX_TO_FP8_PAIR(bfloat16raw, __nv_bfloat162_raw)
     __nv_fp8x4_##name() = default;                                                                             \
     template <class Pair> STREX_METHOD explicit __nv_fp8x4_##name(Pair low, Pair high)                         \
         : __x(__nv_fp8x2_##name(low).__x | unsigned(__nv_fp8x2_##name(high).__x) << 16) {}                     \
-    STREX_METHOD explicit __nv_fp8x4_##name(float4 v) : __nv_fp8x4_##name(float2{v.x, v.y}, float2{v.z, v.w}) {} \
-    STREX_METHOD explicit __nv_fp8x4_##name(double4 v) : __nv_fp8x4_##name(double2{v.x, v.y}, double2{v.z, v.w}) {} \
+    template <class Four, class = decltype(Four::w)> STREX_METHOD explicit __nv_fp8x4_##name(Four v)           \
+        : __x(__nv_fp8x2_##name(v).__x | __nv_fp8_##name(v.z).__x << 16 | unsigned(__nv_fp8_##name(v.w).__x) << 24) {} \
     STREX_METHOD explicit operator float4() const {                                                            \
       __half2 low = __nv_cvt_fp8x2_to_halfraw2(__x, kind), high = __nv_cvt_fp8x2_to_halfraw2(__x >> 16, kind); \
       return make_float4(low.x, low.y, high.x, high.y);                                                        \

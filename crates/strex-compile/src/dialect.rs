@@ -12,13 +12,16 @@ macro_rules! headers {
 }
 
 /// The parts that only the dialect itself includes.
-const PARTS: [(&str, &str); 11] = headers![
+const PARTS: [(&str, &str); 14] = headers![
     "strex/constants.h",
     "strex/core.h",
+    "strex/cuda_std.h",
+    "strex/hip.h",
     "strex/intrinsics.h",
     "strex/math.h",
     "strex/narrow.h",
     "strex/narrow_api.h",
+    "strex/overloads.h",
     "strex/rounding.h",
     "strex/std.h",
     "strex/traits.h",
@@ -38,21 +41,28 @@ const STAND_INS: [(&str, &str); 5] = headers![
 /// CUDA's vector types, which the CPU's compiler needs with or without the dialect.
 pub const VECTORS: &str = include_str!("../include/strex/vectors.h");
 
-/// The toolkit's headers of which a kernel needs only what every source has.
+/// The headers of which a kernel needs only what every source has.
 const EMPTY: &str = "assert.h cassert builtin_types.h cuda.h cuda_runtime.h cuda_runtime_api.h \
     device_atomic_functions.h device_functions.h device_launch_parameters.h device_types.h \
-    driver_types.h math_functions.h vector_functions.h vector_types.h";
+    driver_types.h math_functions.h vector_functions.h vector_types.h cuda_profiler_api.h \
+    host_defines.h sm_20_atomic_functions.h sm_32_atomic_functions.h sm_60_atomic_functions.h \
+    sm_20_intrinsics.h sm_30_intrinsics.h sm_32_intrinsics.h sm_35_intrinsics.h sm_61_intrinsics.h \
+    iostream";
 
 /// C's headers, without their `.h`. Each also has its name in C++, such as `cmath`.
 const C_HEADERS: &str = "float inttypes limits math stdbool stddef stdint stdio stdlib string time";
-const CPP_HEADERS: &str = "algorithm array initializer_list limits type_traits utility";
+/// A GPU gets nothing from those on the second line, which are only safe to include.
+const CPP_HEADERS: &str = "algorithm array initializer_list limits type_traits utility \
+    functional memory new numeric stdexcept string tuple vector";
 
 /// The integer types that a source gets unless it declares them itself.
 const INTEGERS: &str = "int8_t int16_t int32_t int64_t uint8_t uint16_t uint32_t uint64_t intptr_t \
     uintptr_t uint ushort ulong";
 
-/// Functions of hipRTC's whose results are not CUDA's.
-const UNLIKE_IN_HIP: &str = "min max __hadd __rhadd __uhadd __urhadd __saturatef __fsqrt_rn";
+/// Names that hipRTC defines, and not as CUDA does.
+const UNLIKE_IN_HIP: &str = "min max __hadd __rhadd __uhadd __urhadd __saturatef __fsqrt_rn std \
+    int64_t uint64_t threadIdx blockIdx blockDim gridDim atomicAdd atomicSub atomicExch atomicMin \
+    atomicMax atomicCAS atomicInc atomicDec atomicAnd atomicOr atomicXor";
 
 /// The headers that come before a toolkit's, by name and text.
 pub(crate) fn common() -> impl Iterator<Item = (String, String)> {
@@ -69,10 +79,13 @@ pub(crate) fn common() -> impl Iterator<Item = (String, String)> {
 
 /// The headers that a toolkit's own replace, by name and text.
 pub(crate) fn stand_ins() -> impl Iterator<Item = (String, String)> {
-    let standard = standard_names().chain(["cassert".into()]).filter(|name| !name.ends_with(".h")).map(|name| {
-        let text = format!("#include <{name}>\nnamespace std {{}}\nnamespace cuda::std {{ using namespace ::std; }}\n");
-        (format!("cuda/std/{name}"), text)
-    });
+    let standard = standard_names()
+        .chain(["cassert".into()])
+        .filter(|name| !name.ends_with(".h"))
+        .map(|name| {
+            let text = format!("#include <{name}>\n#include <strex/cuda_std.h>\n");
+            (format!("cuda/std/{name}"), text)
+        });
     let groups = ["reduce", "scan"].map(|name| {
         (format!("cooperative_groups/{name}.h"), "#include <cooperative_groups.h>\n".to_owned())
     });
@@ -88,16 +101,15 @@ fn standard_names() -> impl Iterator<Item = String> {
     c.chain(CPP_HEADERS.split(' ').map(str::to_owned))
 }
 
-/// The names that hipRTC's built-in header must leave to the dialect or to the source.
+/// The names that hipRTC's built-in header must leave to the dialect.
 ///
 /// That header precedes all text, so an option renames each of them in it.
-pub(crate) fn taken_from_hip(facts: &Facts) -> Vec<String> {
+pub(crate) fn taken_from_hip() -> Vec<String> {
     let elements = "char uchar short ushort int uint long ulong longlong ulonglong float double";
     let vectors = elements.split(' ').flat_map(|element| {
         (1..=4).flat_map(move |n| [format!("{element}{n}"), format!("make_{element}{n}")])
     });
-    let own = ["int64_t", "uint64_t"].into_iter().filter(|name| facts.declared.contains(*name));
-    UNLIKE_IN_HIP.split(' ').chain(["std"]).chain(own).map(str::to_owned).chain(vectors).collect()
+    UNLIKE_IN_HIP.split(' ').map(str::to_owned).chain(vectors).collect()
 }
 
 /// The options that leave HIP's own halves and cooperative groups out of its built-in header.

@@ -75,6 +75,9 @@ impl Reading {
 
 const ARCHITECTURE: &str = "__CUDA_ARCH__";
 
+/// What Clang says of a kernel that its pragma has made a device function too.
+const CLASH: &str = "attributes are not compatible";
+
 /// Compiles a source through the cache. `run` is the compiler, and may be called several times.
 pub fn compile(
     source: &Source,
@@ -127,7 +130,7 @@ impl Job<'_> {
                 _ => {
                     let trees =
                         [Tree::write(dialect::common())?, Tree::write(dialect::stand_ins())?];
-                    run(&self.unit(reading, own, &trees))
+                    self.run_dialect(self.unit(reading, own, &trees), run)
                 }
             }
         };
@@ -166,6 +169,31 @@ impl Job<'_> {
             }
         }
         Err(self.explain(errors))
+    }
+
+    /// Lets a kernel call a function that has no `__device__`, as it can on the CPU.
+    fn run_dialect(
+        &self,
+        mut unit: Unit,
+        run: &dyn Fn(&Unit) -> Result<Vec<u8>>,
+    ) -> Result<Vec<u8>> {
+        let is_given = |option: &String| {
+            option.ends_with("-default-device") || option.ends_with("-default-execution-space")
+        };
+        match self.target.backend {
+            Backend::Host => {}
+            Backend::Cuda if unit.options.iter().any(is_given) => {}
+            Backend::Cuda => unit.options.push("-default-device".into()),
+            Backend::Rocm => {
+                // Clang's way to do that rejects the explicit instantiation of a kernel.
+                unit.options.push("-DSTREX_DEFAULT_DEVICE".into());
+                match run(&unit) {
+                    Err(error) if error.to_string().contains(CLASH) => unit.options.pop(),
+                    other => return other,
+                };
+            }
+        }
+        run(&unit)
     }
 
     fn reads_toolkit(&self) -> bool {
@@ -213,7 +241,7 @@ impl Job<'_> {
         let mut before = "#line 1 \"strex_dialect.h\"\n".to_owned();
         if backend == Backend::Rocm {
             options.extend(dialect::HIP_GUARDS.map(str::to_owned));
-            for name in dialect::taken_from_hip(&self.reach.facts) {
+            for name in dialect::taken_from_hip() {
                 options.push(format!("-D{name}=__hip_own_{name}"));
                 before += &format!("#undef {name}\n");
             }
@@ -223,26 +251,33 @@ impl Job<'_> {
             Reading::NoArchitecture => "#define STREX_NO_ARCHITECTURE\n",
             _ => "",
         };
+        let names_toolkit = || self.options.folders.iter().any(|folder| is_toolkit(folder));
+        if reading == Reading::Toolkit
+            || backend == Backend::Cuda && names_toolkit()
+            || self.reach.facts.has_long_long_integers
+        {
+            before += "#define STREX_LONG_LONG\n";
+        }
         before += &dialect::preamble(&self.reach);
         // As text, the user's macros come after every header that they could garble.
         before.extend(macros.iter().map(|definition| definition.directive.as_str()));
 
-        // A function without `__device__` can be called from a kernel, as it can on the CPU.
-        let mut after = "";
-        match backend {
-            Backend::Host => {}
-            Backend::Cuda
-                if options.iter().any(|option| {
-                    option.ends_with("-default-device")
-                        || option.ends_with("-default-execution-space")
-                }) => {}
-            Backend::Cuda => options.push("-default-device".into()),
-            Backend::Rocm => {
-                before += "#ifdef __HIP__\n#pragma clang force_cuda_host_device begin\n#endif\n";
-                after = "\n#ifdef __HIP__\n#pragma clang force_cuda_host_device end\n#endif\n";
-            }
+        // NVRTC takes the type only if it is told to.
+        if backend == Backend::Cuda
+            && self.reach.facts.words.iter().any(|word| word.contains("int128"))
+            && !options.iter().any(|option| option.ends_with("-device-int128"))
+        {
+            options.push("--device-int128".into());
         }
-        let text = prelude::assemble(&before, self.source.text(), self.target.wave_width) + after;
+        let pragma = |edge| {
+            format!(
+                "\n#if defined(__HIP__) && defined(STREX_DEFAULT_DEVICE)\n\
+                 #pragma clang force_cuda_host_device {edge}\n#endif\n"
+            )
+        };
+        before += &pragma("begin");
+        let text =
+            prelude::assemble(&before, self.source.text(), self.target.wave_width) + &pragma("end");
         Unit { text, options, has_dialect: true }
     }
 
@@ -251,15 +286,18 @@ impl Job<'_> {
         let [common, stand_ins] = trees.each_ref().map(|tree| tree.root.as_path());
         let toolkit = if reading == Reading::Toolkit { self.target.toolkit } else { &[] };
         // Options that are meant for all backends may name a toolkit, which only NVRTC can read.
-        let is_readable = |folder: &&Path| {
-            self.target.backend == Backend::Cuda || !folder.join("cuda_runtime_api.h").exists()
-        };
+        let is_readable =
+            |folder: &&Path| self.target.backend == Backend::Cuda || !is_toolkit(folder);
         let (readable, foreign): (Vec<_>, Vec<_>) =
             self.options.folders.iter().map(PathBuf::as_path).partition(is_readable);
         let first = own.into_iter().chain(readable).chain([common]);
         let last = toolkit.iter().map(PathBuf::as_path).chain([stand_ins]).chain(foreign);
         first.chain(last).map(search).collect()
     }
+}
+
+fn is_toolkit(folder: &Path) -> bool {
+    folder.join("cuda_runtime_api.h").exists()
 }
 
 fn search(folder: &Path) -> String {

@@ -22,6 +22,8 @@ pub(crate) struct Facts {
     pub(crate) macros: HashSet<String>,
     /// The types, namespaces and variables that the text seems to declare.
     pub(crate) declared: HashSet<String>,
+    /// Whether the text defines `int64_t` or its kind as `long long`, where nvcc has `long`.
+    pub(crate) has_long_long_integers: bool,
     /// Whether a header may be included that the scan cannot name, as by `#include MACRO`.
     pub(crate) hides_includes: bool,
     /// Whether some code is under a test of `__CUDA_ARCH__` that has no `#else`.
@@ -79,6 +81,13 @@ impl Facts {
     }
 
     fn find_declarations(&mut self, tokens: &[&str]) {
+        let defines_long_long = |statement: &[&str]| {
+            let has = |words: &[&str]| statement.iter().any(|token| words.contains(token));
+            has(&["typedef", "using"])
+                && has(&["int64_t", "uint64_t", "intptr_t", "uintptr_t"])
+                && statement.windows(2).any(|pair| pair == ["long", "long"])
+        };
+        self.has_long_long_integers |= tokens.split(|token| *token == ";").any(defines_long_long);
         let mut in_typedef = false;
         for window in tokens.windows(4) {
             in_typedef |= window[0] == "typedef";

@@ -11,6 +11,13 @@
 #define HUGE_VALF INFINITY
 #define HUGE_VAL ((double)INFINITY)
 #define MAXFLOAT 3.40282347e+38f
+#ifndef STREX_HOST  // There they are enumerators of the C library's.
+#define FP_NAN 0
+#define FP_INFINITE 1
+#define FP_ZERO 2
+#define FP_SUBNORMAL 3
+#define FP_NORMAL 4
+#endif
 #define M_E 2.718281828459045
 #define M_LOG2E 1.4426950408889634
 #define M_LOG10E 0.4342944819032518
@@ -78,9 +85,17 @@
 #define INT32_MAX 0x7fffffff
 #define INT32_MIN (-INT32_MAX - 1)
 #define UINT32_MAX 0xffffffffU
-#define INT64_MAX 0x7fffffffffffffffLL
+#define INT64_MAX 0x7fffffffffffffffL
 #define INT64_MIN (-INT64_MAX - 1)
-#define UINT64_MAX 0xffffffffffffffffULL
+#define UINT64_MAX 0xffffffffffffffffUL
+#define INTMAX_MAX INT64_MAX
+#define INTMAX_MIN INT64_MIN
+#define UINTMAX_MAX UINT64_MAX
+#define INTPTR_MAX INT64_MAX
+#define INTPTR_MIN INT64_MIN
+#define UINTPTR_MAX UINT64_MAX
+#define PTRDIFF_MAX INT64_MAX
+#define PTRDIFF_MIN INT64_MIN
 #define SIZE_MAX 0xffffffffffffffffUL
 
 // <stddef.h> and <cuda.h>

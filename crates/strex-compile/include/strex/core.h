@@ -54,13 +54,13 @@ typedef unsigned char uint8_t;
 typedef unsigned short uint16_t, ushort;
 typedef unsigned uint32_t, uint;
 typedef unsigned long ulong;
-// As each compiler's own headers have them.
-#ifdef STREX_HOST
-typedef long int64_t, intptr_t;
-typedef unsigned long uint64_t, uintptr_t;
-#else
+// nvcc's are `long`. A toolkit's headers under NVRTC, and most sources that bring their own, differ.
+#if defined(STREX_LONG_LONG) && !defined(STREX_HOST)
 typedef long long int64_t, intptr_t;
 typedef unsigned long long uint64_t, uintptr_t;
+#else
+typedef long int64_t, intptr_t;
+typedef unsigned long uint64_t, uintptr_t;
 #endif
 
 template <bool condition, class T> struct Enable {};
@@ -103,15 +103,19 @@ template <class T, class Move> STREX_INLINE T by_words(T value, Move move) {
   return value;
 }
 
-// The thread's number in its block, with x fastest.
-STREX_INLINE unsigned thread_rank() { return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z); }
-
 }  // namespace __strex
 
 #include <strex/constants.h>
 #ifdef STREX_ROCM
 #include <strex/vectors.h>
+#include <strex/hip.h>
 #endif
+
+namespace __strex {
+// The thread's number in its block, with x fastest.
+STREX_INLINE unsigned thread_rank() { return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z); }
+}  // namespace __strex
+
 #if defined(STREX_ROCM) || STREX_WAVE_WIDTH == 64
 #include <strex/warp.h>
 #endif
@@ -120,6 +124,7 @@ STREX_INLINE unsigned thread_rank() { return threadIdx.x + blockDim.x * (threadI
 #include <strex/math.h>
 #include <strex/rounding.h>
 #endif
+#include <strex/overloads.h>
 
 #if defined(STREX_ROCM) || defined(STREX_CUDA) && __CUDA_ARCH__ < 700
 // These devices exchange no less than the word that the two bytes are in.

@@ -167,14 +167,6 @@ STREX_HINTED_STORE(__stwb) STREX_HINTED_STORE(__stcg) STREX_HINTED_STORE(__stcs)
 #ifdef STREX_ROCM
 STREX_HINTED_LOAD(__ldg, )
 
-// An atomic for the whole device is also one for the block.
-#define STREX_BLOCK_ATOMIC(name) \
-  template <class T, class... Values> STREX_INLINE T name##_block(T* address, Values... values) { return name(address, T(values)...); }
-STREX_BLOCK_ATOMIC(atomicAdd) STREX_BLOCK_ATOMIC(atomicSub) STREX_BLOCK_ATOMIC(atomicExch)
-STREX_BLOCK_ATOMIC(atomicMin) STREX_BLOCK_ATOMIC(atomicMax) STREX_BLOCK_ATOMIC(atomicAnd)
-STREX_BLOCK_ATOMIC(atomicOr) STREX_BLOCK_ATOMIC(atomicXor) STREX_BLOCK_ATOMIC(atomicInc)
-STREX_BLOCK_ATOMIC(atomicDec) STREX_BLOCK_ATOMIC(atomicCAS)
-
 STREX_API void __nanosleep(unsigned) { __builtin_amdgcn_s_sleep(1); }
 #else
 template <class T> STREX_INLINE T atomicCAS_block(T* address, __strex::Given<T> expected, __strex::Given<T> value) {

@@ -17,6 +17,7 @@ STREX_INLINE unsigned drop_bits(unsigned bits, int dropped) {
 
 struct Binary16 {
   static constexpr unsigned short infinity = 0x7c00;
+  static constexpr int digits = 11;
 #if defined(STREX_CUDA)
   STREX_INLINE float widen(unsigned short bits) {
     float x;
@@ -50,6 +51,7 @@ struct Binary16 {
 
 struct Brain16 {
   static constexpr unsigned short infinity = 0x7f80;
+  static constexpr int digits = 8;
   STREX_INLINE float widen(unsigned short bits) { return __uint_as_float(unsigned(bits) << 16); }
   STREX_INLINE unsigned short nearest(float x) {
 #if defined(STREX_CUDA) && __CUDA_ARCH__ >= 800

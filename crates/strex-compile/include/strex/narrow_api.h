@@ -23,6 +23,7 @@ struct alignas(2) STREX_H {
   STREX_METHOD explicit STREX_H(const Other& x) : STREX_H(float(x)) {}
   template <class = void> STREX_METHOD STREX_H(const volatile STREX_H& other) : __x(other.__x) {}
   template <class = void> STREX_METHOD void operator=(const STREX_H& other) volatile { __x = other.__x; }
+  template <class = void> STREX_METHOD void operator=(const volatile STREX_H& other) volatile { __x = other.__x; }
 
   STREX_METHOD operator float() const { return STREX_FORMAT::widen(__x); }
   STREX_METHOD operator float() const volatile { return STREX_FORMAT::widen(__x); }
@@ -31,6 +32,7 @@ struct alignas(2) STREX_H {
   STREX_METHOD explicit operator I() const { return __strex::to_integer<I>(STREX_FORMAT::widen(__x)); }
 
   typedef STREX_FORMAT __format;
+  typedef STREX_RAW __raw;
 };
 
 struct alignas(4) STREX_H2 {
@@ -202,8 +204,8 @@ STREX_ATOMIC_ADD(STREX_H2, unsigned)
 #define STREX_STORE_AS(name, T, Word) \
   STREX_API void name(T* address, T value) { name((Word*)address, __strex::recast<Word>(value)); }
 #define STREX_SHUFFLE_AS(name, T)                                                                 \
-  template <class V, __strex::If<__strex::is_same<V, T>> = 0>                                     \
-  STREX_INLINE T name(unsigned mask, V value, int n, int width = 32) {                            \
+  template <class M, class V, class N, class W = int, __strex::If<__strex::is_same<V, T>> = 0>    \
+  STREX_INLINE T name(M mask, V value, N n, W width = 32) {                                       \
     return __strex::by_words(value, [=](unsigned word) { return name(mask, word, n, width); });   \
   }
 #define STREX_MOVES(T, Word)                                                                      \

@@ -11,16 +11,18 @@
 STREX_WIDTH(8) STREX_WIDTH(16) STREX_WIDTH(32) STREX_WIDTH(64)
 typedef __strex::int64_t intptr_t, intmax_t, int_fast64_t;
 typedef __strex::uint64_t uintptr_t, uintmax_t, uint_fast64_t;
-typedef __strex::int32_t int_fast32_t;
-typedef __strex::uint32_t uint_fast32_t;
+typedef __strex::int32_t int_fast32_t, int_fast16_t;
+typedef __strex::uint32_t uint_fast32_t, uint_fast16_t;
+typedef __strex::int8_t int_fast8_t;
+typedef __strex::uint8_t uint_fast8_t;
 #define INT8_C(n) n
 #define INT16_C(n) n
 #define INT32_C(n) n
-#define INT64_C(n) n##LL
+#define INT64_C(n) n##L
 #define UINT8_C(n) n
 #define UINT16_C(n) n
 #define UINT32_C(n) n##U
-#define UINT64_C(n) n##ULL
+#define UINT64_C(n) n##UL
 
 #include <strex/traits.h>
 
@@ -28,7 +30,11 @@ namespace std {
 
 using ::size_t, ::ptrdiff_t, ::clock_t, ::intptr_t, ::uintptr_t, ::intmax_t, ::uintmax_t;
 using ::memcpy, ::memset, ::printf, ::abs, ::labs, ::llabs, ::isnan, ::isinf, ::isfinite, ::signbit;
+using ::int_fast8_t, ::int_fast16_t, ::int_fast32_t, ::int_fast64_t;
+using ::uint_fast8_t, ::uint_fast16_t, ::uint_fast32_t, ::uint_fast64_t;
+using ::fpclassify, ::isnormal, ::isgreater, ::isgreaterequal, ::isless, ::islessequal, ::islessgreater, ::isunordered;
 typedef decltype(nullptr) nullptr_t;
+enum class byte : unsigned char {};
 
 #define STREX_IN_STD(name) using ::name, ::name##f;
 STREX_IN_STD(acos) STREX_IN_STD(acosh) STREX_IN_STD(asin) STREX_IN_STD(asinh) STREX_IN_STD(atan)
@@ -65,6 +71,21 @@ template <class T> constexpr void swap(T& a, T& b) {
 }
 template <class T> constexpr const T& min(const T& a, const T& b) { return b < a ? b : a; }
 template <class T> constexpr const T& max(const T& a, const T& b) { return a < b ? b : a; }
+template <class T> constexpr T min(initializer_list<T> all) {
+  T least = *all.begin();
+  for (const T& x : all) least = std::min(least, x);
+  return least;
+}
+template <class T> constexpr T max(initializer_list<T> all) {
+  T greatest = *all.begin();
+  for (const T& x : all) greatest = std::max(greatest, x);
+  return greatest;
+}
+template <class Out, class T> constexpr void fill(Out first, Out last, const T& value) { while (first != last) *first++ = value; }
+template <class In, class Out> constexpr Out copy(In first, In last, Out out) {
+  while (first != last) *out++ = *first++;
+  return out;
+}
 template <class T> constexpr const T& clamp(const T& x, const T& low, const T& high) { return std::min(std::max(x, low), high); }
 
 template <class A, class B> struct pair {
@@ -89,9 +110,16 @@ template <class T, size_t count> struct array {
   constexpr const T* begin() const { return __elements; }
   constexpr T* end() { return __elements + count; }
   constexpr const T* end() const { return __elements + count; }
+  constexpr T& front() { return __elements[0]; }
+  constexpr const T& front() const { return __elements[0]; }
+  constexpr T& back() { return __elements[count - 1]; }
+  constexpr const T& back() const { return __elements[count - 1]; }
   constexpr size_t size() const { return count; }
+  constexpr bool empty() const { return count == 0; }
   constexpr void fill(const T& value) { for (T& element : *this) element = value; }
 };
+template <size_t i, class T, size_t count> constexpr T& get(array<T, count>& all) { return all[i]; }
+template <size_t i, class T, size_t count> constexpr const T& get(const array<T, count>& all) { return all[i]; }
 
 template <class T, T... all> struct integer_sequence {
   static constexpr size_t size() { return sizeof...(all); }

@@ -16,7 +16,7 @@ template <bool truth> using bool_constant = integral_constant<bool, truth>;
 typedef bool_constant<true> true_type;
 typedef bool_constant<false> false_type;
 template <class...> using void_t = void;
-template <class T> T&& declval() noexcept;
+template <class T> __host__ __device__ T&& declval() noexcept;
 
 template <bool condition, class T = void> struct enable_if {};
 template <class T> struct enable_if<true, T> { typedef T type; };
@@ -40,7 +40,12 @@ STREX_MAPS(remove_extent, T) STREX_STRIPS(remove_extent, T[])
 template <class T, size_t count> struct remove_extent<T[count]> { typedef T type; };
 STREX_MAPS(remove_cv, remove_const_t<remove_volatile_t<T>>)
 STREX_MAPS(remove_cvref, remove_cv_t<remove_reference_t<T>>)
+STREX_MAPS(remove_all_extents, T)
+template <class T> struct remove_all_extents<T[]> : remove_all_extents<T> {};
+template <class T, size_t count> struct remove_all_extents<T[count]> : remove_all_extents<T> {};
 STREX_MAPS(add_const, const T)
+STREX_MAPS(add_volatile, volatile T)
+STREX_MAPS(add_cv, const volatile T)
 STREX_MAPS(add_pointer, remove_reference_t<T>*)
 STREX_MAPS(add_lvalue_reference, T&)
 STREX_MAPS(add_rvalue_reference, T&&)
@@ -77,6 +82,13 @@ STREX_ASKS(is_trivial, __is_trivial(T))
 STREX_ASKS(is_trivially_copyable, __is_trivially_copyable(T))
 STREX_ASKS(is_standard_layout, __is_standard_layout(T))
 STREX_ASKS(is_default_constructible, __is_constructible(T))
+STREX_ASKS(is_copy_constructible, __is_constructible(T, const T&))
+STREX_ASKS(is_move_constructible, __is_constructible(T, T&&))
+STREX_ASKS(is_copy_assignable, __is_assignable(T&, const T&))
+STREX_ASKS(is_move_assignable, __is_assignable(T&, T&&))
+STREX_ASKS(is_trivially_default_constructible, __is_trivially_constructible(T))
+STREX_ASKS(is_trivially_destructible, __is_trivially_destructible(T))
+STREX_ASKS(is_object, !is_function_v<T> && !is_reference_v<T> && !is_void_v<T>)
 STREX_ASKS(is_fundamental, is_arithmetic_v<T> || is_void_v<T> || is_null_pointer_v<T>)
 STREX_ASKS(is_scalar, is_arithmetic_v<T> || is_enum_v<T> || is_pointer_v<T> || is_null_pointer_v<T>)
 STREX_ASKS(negation, !T::value)
@@ -85,11 +97,27 @@ STREX_ASKS(negation, !T::value)
   template <class A, class B> struct name : bool_constant<__VA_ARGS__> {};   \
   template <class A, class B> constexpr bool name##_v = name<A, B>::value;
 STREX_RELATES(is_base_of, __is_base_of(A, B))
+STREX_RELATES(is_assignable, __is_assignable(A, B))
 STREX_RELATES(is_convertible, __is_convertible_to(A, B))
 template <class T, class... Parts> struct is_constructible : bool_constant<__is_constructible(T, Parts...)> {};
 template <class T, class... Parts> constexpr bool is_constructible_v = is_constructible<T, Parts...>::value;
 template <class T> struct alignment_of : integral_constant<size_t, alignof(T)> {};
 template <class T> constexpr size_t alignment_of_v = alignof(T);
+
+template <class T> struct rank : integral_constant<size_t, 0> {};
+template <class T, size_t count> struct rank<T[count]> : integral_constant<size_t, rank<T>::value + 1> {};
+template <class T> constexpr size_t rank_v = rank<T>::value;
+template <class T, unsigned axis = 0> struct extent : integral_constant<size_t, 0> {};
+template <class T, size_t count, unsigned axis> struct extent<T[count], axis>
+    : integral_constant<size_t, axis ? extent<T, axis - 1>::value : count> {};
+template <class T, unsigned axis = 0> constexpr size_t extent_v = extent<T, axis>::value;
+
+template <class F, class... Arguments> using invoke_result_t = decltype(declval<F>()(declval<Arguments>()...));
+template <class F, class... Arguments> struct invoke_result { typedef invoke_result_t<F, Arguments...> type; };
+template <size_t bytes, size_t alignment = 16> struct aligned_storage {
+  struct type { alignas(alignment) unsigned char __bytes[bytes]; };
+};
+template <size_t bytes, size_t alignment = 16> using aligned_storage_t = typename aligned_storage<bytes, alignment>::type;
 
 #define STREX_JUNCTION(name, goes_on)                                                       \
   template <class...> struct name : bool_constant<goes_on> {};                              \

@@ -17,3 +17,4 @@ mod recording;
 mod stress;
 mod support;
 mod tensors;
+mod variables;

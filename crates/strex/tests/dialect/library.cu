@@ -6,6 +6,7 @@
 #include <math_constants.h>
 
 #include <algorithm>
+#include <array>
 #include <cfloat>
 #include <cmath>
 #include <limits>
@@ -118,4 +119,19 @@ KERNEL(standard) {
   std::swap(a, b);
   CHECK(std::max(a, b) == 2 && std::clamp(9, b, a) == 2 && std::move(b) == 1 && std::make_pair(a, 0.5).second == 0.5);
   CHECK(std::isinf(lowest<double>()) && std::sqrt(4.0f) == 2 && std::abs(-1.5) == 1.5 && sum_of(std::make_index_sequence<4>()) == 6);
+}
+
+// CUDA has no such atomic, so sources bring their own. This one is wrong on purpose, to be told apart.
+__device__ float atomicMax(float* address, float value) { return atomicExch(address, -value); }
+
+KERNEL(as_nvcc) {
+  __shared__ alignas(16) float peak[1];
+  __shared__ long long bits;
+  peak[0] = 0, bits = 6;
+  CHECK(atomicMax(peak, 2.0f) == 0 && peak[0] == -2 && (uintptr_t)peak % 16 == 0 && atomicAnd(&bits, 3ll) == 6 && bits == 2);
+  uint3 index = blockDim;
+  CHECK(index.x == 1 && sqrt(4 * index.y) == 2 && pow(2, 3u) == 8 && fmax(1.0f, 1 + 1e-12) > 1);
+  CHECK(fpclassify(FLT_MIN / 2) == FP_SUBNORMAL && std::isnormal(1.0) && isunordered(NAN, 1.0f) && !isless(NAN, 1.0f));
+  CHECK(std::max({1, 3, 2}) == 3 && std::array<int, 2>{4, 5}.back() == 5 && int((unsigned __int128)~0ull * 4 >> 64) == 3);
+  static_assert(std::extent_v<int[2][3], 1> == 3 && std::is_copy_assignable_v<float2> && alignof(std::aligned_storage_t<3, 8>) == 8);
 }

@@ -46,14 +46,14 @@ fn assert_checks(device: &Device, text: &str, kernels: &[&str], threads: u32) {
 
 #[test]
 fn the_library_gives_what_cuda_documents() {
-    let kernels = ["integers", "bytes", "math", "rounding", "memory", "standard"];
+    let kernels = ["integers", "bytes", "math", "rounding", "memory", "standard", "as_nvcc"];
     assert_checks(&device(), include_str!("library.cu"), &kernels, 1);
 }
 
 #[test]
 fn a_warp_has_32_lanes_on_every_card() {
     for device in devices() {
-        let kernels = ["shuffles", "votes", "partial", "block_sum", "groups"];
+        let kernels = ["shuffles", "votes", "partial", "block_sum", "groups", "coalesced"];
         assert_checks(&device, include_str!("warps.cu"), &kernels, 96);
     }
 }

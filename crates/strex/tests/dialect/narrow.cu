@@ -1,4 +1,5 @@
 // The 16-bit and 8-bit floats. Each thread of the first kernels fills a row for narrow.rs to judge.
+#include <cuda/std/limits>
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
@@ -56,6 +57,11 @@ template <class T, class Pair> __device__ void check(int* line, float epsilon, f
   CHECK(hsqrt(of(4)) == two && hexp2(one) == two && hrint(of(2.5f)) == two && is(h2rcp(a), 1, 0.5f));
   // The product is a tie, which only a fused sum breaks upwards.
   CHECK(float(__hfma(of(1 + 3 * epsilon), of(1.5f), of(least))) == 1.5f + 5 * epsilon);
+
+  using Limits = cuda::std::numeric_limits<T>;
+  CHECK(float(Limits::epsilon()) == epsilon && __hisinf(Limits::infinity()) == 1 && __hisnan(Limits::quiet_NaN()));
+  CHECK(Limits::lowest() == -Limits::max() && float(Limits::max()) == ldexp(2.0 - epsilon, Limits::max_exponent - 1));
+  CHECK(float(Limits::min()) == ldexp(1.0, Limits::min_exponent - 1) && Limits::max_exponent == (epsilon < 0x1p-8f ? 16 : 128));
 
   T count = 2;
   count += one, count++;

@@ -78,6 +78,22 @@ fn what_nvcc_supplies_needs_no_include() {
 }
 
 #[test]
+fn a_source_can_instantiate_its_kernels_and_tell_integers_apart() {
+    let text = "template <class T> constexpr int rank = 0;
+        template <> constexpr int rank<long long> = 1;
+        template <> constexpr int rank<int64_t> = 2;
+        template <class T> __global__ void k(int* out) { *out = __vadd4(rank<T>, 40); }
+        template __global__ void k<long>(int*);";
+    assert_eq!(run(&Source::new(text).with_kernel("k<long>"), "k<long>"), 42);
+}
+
+#[test]
+fn headers_for_host_code_are_harmless_if_nothing_uses_them() {
+    let includes = "#include <iostream>\n#include <vector>\n#include <cuda_runtime_api.h>";
+    assert_eq!(value(includes, "__vadd4(1, 2)", &[]), 3);
+}
+
+#[test]
 fn the_users_macros_garble_no_header() {
     let includes = "#include <cuda_fp8.h>\n#include <cooperative_groups.h>\n#include <limits>";
     let options = ["-DT=int", "-DN=4", "-Dtile_size=2", "-Dvalue=1"];
@@ -90,6 +106,7 @@ fn a_source_keeps_its_own_definitions_and_still_has_the_dialect() {
     for own in [
         "typedef unsigned long long uint64_t; constexpr uint64_t own = 7;",
         "using uint64_t = unsigned long; constexpr uint64_t own = 7;",
+        "#include <stdint.h>\ntypedef unsigned long uint64_t; constexpr uint64_t own = 7;",
         "#define INFINITY 7\nconstexpr int own = INFINITY;",
         "constexpr int INFINITY = 7, own = INFINITY;",
         "__device__ unsigned __vneg4(unsigned) { return 7; }\n#define own __vneg4(1)",

@@ -22,6 +22,7 @@ KERNEL(shuffles) {
   CHECK(__shfl_xor_sync(everyone, t + 0x1p40, 16) == (t ^ 16) + 0x1p40);
   CHECK(__high2float(__shfl_xor_sync(everyone, __floats2half2_rn(0, t), 1)) == (t ^ 1));
   CHECK(__half2float(__shfl_sync(everyone, __float2half(t), 0)) == first);
+  CHECK(__half2float(__shfl_down_sync(everyone, __float2half(t), 1u)) == t + (lane < 31));
 }
 
 KERNEL(votes) {
@@ -73,7 +74,29 @@ KERNEL(groups) {
   CHECK(cg::reduce(eight, 0.5f, cg::plus<float>()) == 4);
   CHECK(cg::inclusive_scan(warp, 1) == t % 32 + 1);
   CHECK(cg::exclusive_scan(eight, 2) == t % 8 * 2);
+  cg::coalesced_group thirds = cg::labeled_partition(eight, t % 8 % 3), odd = cg::binary_partition(warp, t % 2);
+  CHECK(thirds.size() == (t % 8 % 3 == 2 ? 2 : 3) && thirds.thread_rank() == t % 8 / 3);
+  CHECK(thirds.shfl(t, 1) == t / 8 * 8 + t % 8 % 3 + 3);
+  CHECK(odd.shfl_down(t, 1) == (t % 32 < 30 ? t + 2 : t));
+  CHECK(odd.ballot(t % 32 < 6) == 7);
+  CHECK(cg::reduce(odd, t % 32, cg::plus<int>()) == 240 + 16 * (t % 2));
   cg::thread_group four = cg::tiled_partition(block, 4);
   four.sync();
   CHECK(four.thread_rank() == t % 4 && four.size() == 4);
+}
+
+// One atomic for all the lanes that take a branch together.
+KERNEL(coalesced) {
+  __shared__ int count, taken[32];
+  cg::invoke_one(cg::this_thread_block(), [&] { count = 0; });
+  __syncthreads();
+  int place = 0;
+  if (threadIdx.x % 3 == 0) {
+    cg::coalesced_group active = cg::coalesced_threads();
+    if (active.thread_rank() == 0) place = atomicAdd(&count, active.size());
+    place = active.shfl(place, 0) + active.thread_rank();
+    taken[place % 32] = threadIdx.x;
+  }
+  __syncthreads();
+  CHECK(count == 32 && (threadIdx.x % 3 != 0 || taken[place % 32] == threadIdx.x));
 }

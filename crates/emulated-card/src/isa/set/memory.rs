@@ -63,7 +63,9 @@ fn atomics(t: &mut Table) {
     t.lds_atomic("or_b32", |old: u32, a: u32| old | a);
     t.lds_atomic("xor_b32", |old: u32, a: u32| old ^ a);
     t.lds_atomic("cmpst_b32", |old: u32, expected, new| if old == expected { new } else { old });
+    t.lds_atomic("wrxchg_b32", |_: u32, new: u32| new);
     t.lds_atomic("add_u64", u64::wrapping_add);
+    t.lds_atomic("and_b64", |old: u64, a: u64| old & a);
     t.lds_atomic("add_f32", |old: f32, a: f32| old + a);
     t.lds_atomic("add_f64", |old: f64, a: f64| old + a);
 }
