@@ -17,6 +17,8 @@ GENERIC = "_"
 NOT_COMPARED = {"lifetime", "outlives", "use", "generic_params"}
 # Traits that say how a type is implemented, and that programs do not ask for.
 INTERNAL_TRAITS = {"Drop", "StructuralPartialEq", "TrivialClone"}
+# A type may have these without an impl in the source. cargo-semver-checks compares them.
+AUTO_TRAITS = {"Send", "Sync", "Unpin"}
 
 
 class Api:
@@ -94,7 +96,7 @@ class Api:
                 yield from self.types(path, kind, inner)
         for _, kind, impl in self.items(list(self.json["index"])):
             trait = self.show(impl["trait"]) if kind == "impl" else ""
-            if trait and trait not in INTERNAL_TRAITS and self.is_public(impl):
+            if trait and trait not in INTERNAL_TRAITS | AUTO_TRAITS and self.is_public(impl):
                 name = f"impl {trait} for {self.show(impl['for'])}"
                 yield name, ""
                 for member, member_kind, details in self.items(impl["items"]):

@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 
 use crate::heap::Heap;
-use crate::nodes::{Id, State};
+use crate::nodes::{Id, NIL, State};
 use crate::{Block, FreeError, Lane, Request, Tag};
 
 #[derive(Debug, Default)]
@@ -107,27 +107,26 @@ impl<T: Tag> Heap<T> {
         self.fronts(accept).min_by_key(|front| front.0).map(|(_, id, _)| &self.nodes[id].tag)
     }
 
-    /// As [`Allocator::take_any`](crate::Allocator::take_any), but if nothing fits it takes blocks out of those queues, oldest
-    /// first, until something does.
+    /// Takes the best fit of any lane, if `accept` allows its tag. Otherwise it takes blocks out of
+    /// those queues, oldest first, until something fits.
     pub fn take_oldest(
         &mut self,
         request: Request,
         accept: impl Fn(&T) -> bool,
     ) -> Option<(Block, T)> {
-        if let Some(found) = self.take_any(request) {
-            return Some(found);
-        }
-        let fits = |heap: &Self, id: Id| request.fits(heap.nodes[id].address, heap.nodes[id].size);
-        loop {
+        let suits = |heap: &Self, id: Id| {
+            let node = &heap.nodes[id];
+            request.fits(node.address, node.size) && accept(&node.tag)
+        };
+        let mut hole = self.any_hole(request);
+        while hole == NIL || !suits(self, hole) {
             let (_, id, lane) = self.fronts(&accept).min_by_key(|front| front.0)?;
             self.dequeue(lane);
-            let mut hole = self.restore(id);
-            if !fits(self, hole) {
+            hole = self.restore(id);
+            if !suits(self, hole) {
                 hole = self.merge_run(hole, |_| true);
             }
-            if fits(self, hole) {
-                return Some(self.carve(hole, request));
-            }
         }
+        Some(self.carve(hole, request))
     }
 }

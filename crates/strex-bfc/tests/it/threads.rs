@@ -126,3 +126,12 @@ fn hits_and_frees_go_on_during_a_call_to_the_source_even_one_that_panics() {
         allocator.allocate(16 * MIB).unwrap();
     }
 }
+
+#[test]
+fn threads_may_share_an_allocator_whose_source_and_tag_are_only_send() {
+    fn is_shareable<A: Send + Sync>() {}
+    fn for_any<S: strex_bfc::Source + Send, T: strex_bfc::Tag + Send>() {
+        is_shareable::<SharedAllocator<S, T>>();
+    }
+    for_any::<strex_bfc::AddressSource, ()>();
+}

@@ -1,7 +1,7 @@
 //! An open device: its identity, its memory figures, and what its streams and buffers share.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use strex_event::{Hub, Timeline};
 use strex_platform::{DeviceInfo, MemoryInfo, Priority, Result, process};
@@ -17,6 +17,20 @@ use crate::{MemoryStats, Settings, scope};
 /// that is still queued, and gives all memory back.
 #[derive(Clone)]
 pub struct Device(Arc<Shared>);
+
+/// A reference to a device that does not keep it open.
+#[derive(Clone)]
+pub(crate) struct WeakDevice(Weak<Shared>);
+
+impl WeakDevice {
+    pub(crate) fn upgrade(&self) -> Option<Device> {
+        self.0.upgrade().map(Device)
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.0.strong_count() > 0
+    }
+}
 
 /// The fields drop in this order, so work ends before its memory goes.
 struct Shared {
@@ -141,10 +155,8 @@ impl Device {
         &self.0.card
     }
 
-    /// A function that gives a handle for as long as there is another.
-    pub(crate) fn downgrade(&self) -> impl Fn() -> Option<Self> + use<> {
-        let weak = Arc::downgrade(&self.0);
-        move || weak.upgrade().map(Self)
+    pub(crate) fn downgrade(&self) -> WeakDevice {
+        WeakDevice(Arc::downgrade(&self.0))
     }
 
     #[inline]
@@ -162,7 +174,7 @@ impl Device {
         &self.0.pool
     }
 
-    pub(crate) fn pinned_pool(&self) -> &PinnedPool {
+    pub(crate) fn pinned_pool(&self) -> &Arc<PinnedPool> {
         &self.0.pinned
     }
 }

@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use strex_event::{Hub, release};
 use strex_platform::{
@@ -101,7 +100,7 @@ impl Device {
         function: impl Fn(ThreadBlock, P) + Send + Sync + 'static,
     ) -> Result<Kernel> {
         if needs_drop(&function) {
-            self.work().has_owning_kernels.store(true, Relaxed);
+            self.expect_owning_kernels();
         }
         let handle =
             self.hub().call(|executor| executor.load_rust_kernel(RustKernel::new(function)))?;

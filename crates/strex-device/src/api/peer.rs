@@ -7,7 +7,7 @@ use strex_platform::{Result, Transfer};
 
 use crate::api::pinned::await_host_turn;
 use crate::api::staging::host_vec;
-use crate::memory::{PIECE, SHORT_BACKLOG};
+use crate::memory::PIECE;
 use crate::order::Kind;
 use crate::{Device, Stream, View, ViewMut};
 
@@ -68,15 +68,13 @@ impl Stream {
         } else if destination.storage.is_pinned {
             let first = await_host_turn(destination, true)?;
             // SAFETY: a pinned destination is borrowed exclusively, and no work on it is pending.
-            reader.download_bytes(
-                unsafe { slice::from_raw_parts_mut(first, source.len()) },
-                source,
-            )?;
+            let data = unsafe { slice::from_raw_parts_mut(first, source.len()) };
+            reader.download_bytes(data, source)?;
         } else if source.storage.is_pinned {
             let first = await_host_turn(source, false)?;
             // SAFETY: a pinned source is borrowed, and no write to it is pending.
-            writer
-                .upload_bytes(destination, unsafe { slice::from_raw_parts(first, source.len()) })?;
+            let data = unsafe { slice::from_raw_parts(first, source.len()) };
+            writer.upload_bytes(destination, data)?;
         } else if !(are_siblings && writer.copy_from_peer(destination, source)?) {
             copy_through_host((&writer, destination), (&reader, source))?;
         }
@@ -116,7 +114,7 @@ fn copy_through_host(
     let (to, from, len) = (destination.used(true), source.used(false), source.len());
     let are_siblings = writer.device.hub().is_sibling_of(reader.device.hub());
     reader.check_live()?;
-    if !are_siblings || len as u64 > SHORT_BACKLOG {
+    if !are_siblings || !writer.device.pinned_pool().make_room(writer, len)? {
         // The host is going to wait for both streams.
         reader.await_turn(from)?;
         writer.await_turn(to)?;

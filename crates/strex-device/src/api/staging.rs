@@ -83,7 +83,7 @@ impl Stream {
         if data.is_empty() {
             return Ok(());
         }
-        if data.len() > PIECE {
+        if data.len() > PIECE || !self.device.pinned_pool().make_room(self, data.len())? {
             self.await_turn(source.used(false))?;
         }
         let mut operation = self.begin(source.used(false), Kind::Download)?;

@@ -31,13 +31,16 @@ thread_local! {
     static CAPTURE: Scoped<Capture> = const { empty() };
 }
 
+/// A buffer of a graph, and whether the graph writes it.
+pub(crate) type GraphUse = (Arc<Storage>, bool);
+
 /// A capture in progress.
 pub(crate) struct Capture {
     /// The id of the timeline whose work is captured.
     timeline: u16,
     private: PrivateStream,
-    /// Each storage by its serial, and whether the graph writes it.
-    uses: BTreeMap<u64, (Arc<Storage>, bool)>,
+    /// By each storage's serial.
+    uses: BTreeMap<u64, GraphUse>,
     temporaries: Temporaries,
     /// The modules that its kernels are in, by their addresses.
     modules: BTreeMap<usize, Arc<dyn Any + Send + Sync>>,
@@ -83,8 +86,8 @@ impl Capture {
         Ok((CAPTURE.with(|held| held.take()).expect("captures do not nest"), result))
     }
 
-    /// Makes the graph, and gives the buffers that a replay uses, each with whether it writes it.
-    pub(crate) fn finish(mut self) -> Result<(Executable, Vec<(Arc<Storage>, bool)>)> {
+    /// Makes the graph, and gives the buffers that a replay uses.
+    pub(crate) fn finish(mut self) -> Result<(Executable, Vec<GraphUse>)> {
         let executable = self.private.end(self.modules.into_values().collect())?;
         Ok((executable, self.uses.into_values().collect()))
     }

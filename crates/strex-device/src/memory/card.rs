@@ -7,6 +7,8 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::{DevicePool, PerPlatform};
+use crate::Device;
+use crate::api::device::WeakDevice;
 use crate::setup::Config;
 
 #[derive(Default)]
@@ -14,6 +16,8 @@ pub(crate) struct Card {
     /// The bytes that all of its devices hold from the driver.
     held: AtomicU64,
     pools: Mutex<Vec<Weak<DevicePool>>>,
+    /// The devices whose kernels could own memory.
+    kernel_owners: Mutex<Vec<WeakDevice>>,
 }
 
 impl Card {
@@ -36,6 +40,19 @@ impl Card {
         let mut pools = self.pools.lock();
         pools.retain(|pool| pool.strong_count() > 0);
         pools.push(Arc::downgrade(pool));
+    }
+
+    pub(crate) fn add_kernel_owner(&self, device: WeakDevice) {
+        let mut owners = self.kernel_owners.lock();
+        owners.retain(WeakDevice::is_open);
+        owners.push(device);
+    }
+
+    /// Frees the memory that its devices' dropped kernels own, and says whether there may have been any.
+    pub(super) fn release_retired(&self) -> bool {
+        let owners = self.kernel_owners.lock().clone();
+        let devices = owners.iter().filter_map(WeakDevice::upgrade);
+        devices.filter(Device::release_retired).count() > 0
     }
 
     /// The other devices' pools, oldest first, or `None` if no other device has shared the card.

@@ -1,5 +1,7 @@
 //! What an allocation tries, in order, when no block is ready for it. See [`Ladder::climb`].
 
+use std::cell::Cell;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use strex_bfc::halves::{Holder, Pauses};
@@ -8,13 +10,13 @@ use strex_event::Stamps;
 use strex_platform::{Error, ErrorKind, Result};
 
 use super::journal::Journal;
-use super::pool::{Grant, Pool, forget};
+use super::pool::{Grant, Pool};
 use super::source::DriverSource;
 use crate::{Device, Stream};
 
 /// A backlog is the dropped blocks that wait in queues for their work. Up to this size it is never a
 /// reason to reuse busy memory.
-pub(crate) const SHORT_BACKLOG: u64 = 64 << 20;
+pub(super) const SHORT_BACKLOG: u64 = 64 << 20;
 
 /// Other threads can keep dropping busy blocks, so an allocation starts again at most this often.
 const MOST_ROUNDS: u32 = 16;
@@ -77,9 +79,11 @@ impl Reach {
 
 /// One request that has missed.
 pub(super) struct Ladder<'a, S: DriverSource> {
-    pub(super) pool: &'a Pool<S>,
-    pub(super) client: Client<'a>,
-    pub(super) request: Request,
+    pool: &'a Pool<S>,
+    client: Client<'a>,
+    request: Request,
+    /// Whether the driver, or a cap that devices share, refused its last attempt to grow.
+    was_refused: Cell<bool>,
 }
 
 /// What came of a step.
@@ -94,9 +98,16 @@ macro_rules! try_step {
     };
 }
 
-impl<S: DriverSource> Ladder<'_, S> {
+impl<'a, S: DriverSource> Ladder<'a, S> {
+    pub(super) fn new(pool: &'a Pool<S>, client: Client<'a>, request: Request) -> Self {
+        Self { pool, client, request, was_refused: Cell::new(false) }
+    }
+
     #[cold]
     pub(super) fn climb(&self) -> Result<Grant> {
+        if self.request.bytes() > self.pool.terms.limit {
+            return Err(self.out_of_memory());
+        }
         let (start, mut rounds) = (Instant::now(), 0);
         loop {
             let frees = self.frees();
@@ -135,14 +146,14 @@ impl<S: DriverSource> Ladder<'_, S> {
             }
 
             // 8. Start again if memory was freed meanwhile. A dropped kernel may own some too.
-            self.client.device().release_retired();
+            others_gave |= self.client.device().card().release_retired();
             rounds += 1;
             if rounds < MOST_ROUNDS && (others_gave || self.frees() != frees) {
                 continue;
             }
             // 9. If the options say so, wait for another thread to free some.
             let patience = self.pool.terms.free_wait.saturating_sub(start.elapsed());
-            if patience.is_zero() || self.request.bytes() > self.pool.terms.limit {
+            if patience.is_zero() {
                 return Err(self.out_of_memory());
             }
             self.wait_for_free(frees, patience.min(LOOK_AGAIN));
@@ -208,22 +219,26 @@ impl<S: DriverSource> Ladder<'_, S> {
             }
             let Some(oldest) = books.heap.oldest(within_reach).cloned() else { return Ok(None) };
             drop(books);
-            oldest.outlast()?;
-            if let Some(grant) = self.take_after(|stamps| forget(stamps, &oldest))? {
+            self.pool.wait_for_oldest(&oldest)?;
+            if let Some(grant) = self.take_after(Stamps::prune)? {
                 return Ok(Some(grant));
             }
         }
     }
 
-    /// Drivers make a free wait for all the work on the card. So this happens only while the client's
-    /// stream is the only one with any, and never for pinned memory, which all cards share.
+    /// Drivers make a free wait for all the work on the card, and for pinned memory on every card. So
+    /// this happens only while no other device uses the card or the pool, and no other stream has work.
     fn release_outgrown_regions(&self) -> Step {
-        let Client::Stream(stream) = self.client else { return Ok(None) };
         let (request, lane) = (self.request, self.client.lane());
-        let is_alone = || {
-            let Stream { device, timeline, .. } = stream;
-            device.work().is_quiet_beside(timeline)
-                && device.card().pools_beside(device.pool()).is_none_or(|pools| pools.is_empty())
+        let is_alone = || match self.client {
+            Client::Stream(Stream { device, timeline, .. }) => {
+                device.work().is_quiet_beside(Some(timeline.id()))
+                    && device.card().pools_beside(device.pool()).is_none_or(|all| all.is_empty())
+            }
+            Client::Host(device) => {
+                Arc::strong_count(device.pinned_pool()) == 1 && device.work().is_quiet_beside(None)
+            }
+            Client::Staging(_) => false,
         };
         let mut work = None;
         let found = self.pool.with_supply(|supply, parts| {
@@ -266,12 +281,10 @@ impl<S: DriverSource> Ladder<'_, S> {
         let (request, lane) = (self.request, self.client.lane());
         self.pool.with_supply(|supply, parts| {
             parts.source.serve(self.client.device().hub());
-            let mut found = match self.client {
-                Client::Stream(_) => {
-                    parts.heap().take_oldest(request, |stamps| reach.covers(stamps))
-                }
-                Client::Host(_) | Client::Staging(_) => parts.heap().take(request, lane),
-            };
+            let mut found = parts.heap().take(request, lane);
+            if found.is_none() && matches!(self.client, Client::Stream(_)) {
+                found = parts.heap().take_oldest(request, |stamps| reach.covers(stamps));
+            }
             if found.is_none() {
                 found = supply.grow(parts, request, lane)?;
             }
@@ -279,6 +292,7 @@ impl<S: DriverSource> Ladder<'_, S> {
             if found.is_none() {
                 found = supply.reclaim(parts, request)?;
             }
+            self.was_refused.set(supply.was_refused());
             Ok(found.map(|found| self.pool.grant(parts.books(), self.client, request, found)))
         })
     }
@@ -286,8 +300,8 @@ impl<S: DriverSource> Ladder<'_, S> {
     /// Says how many bytes they gave back, unless they cannot be the cause of the shortage.
     fn trim_other_pools(&self, waits: bool) -> Option<u64> {
         let Client::Stream(Stream { device, .. }) = self.client else { return None };
-        let was_refused = self.pool.with_supply(|supply, _| supply.was_refused());
-        let others = device.card().pools_beside(device.pool()).filter(|_| was_refused)?;
+        let others =
+            device.card().pools_beside(device.pool()).filter(|_| self.was_refused.get())?;
         let willing = others.iter().filter(|pool| pool.terms.shares_idle_memory);
         // A pool that fails keeps its memory, and its own device reports the failure.
         Some(willing.map(|pool| pool.trim(waits).unwrap_or(0)).sum())

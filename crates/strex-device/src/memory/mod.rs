@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use strex_platform::Platform;
 
 pub(crate) use card::Card;
-pub(crate) use ladder::{Client, SHORT_BACKLOG};
+pub(crate) use ladder::Client;
 pub(crate) use pinned::{PIECE, PinnedPool, Staging};
 pub(crate) use pool::DevicePool;
 pub(crate) use storage::{Access, Backing, Storage, Use, UseList};

@@ -8,9 +8,10 @@ use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+use strex_bfc::halves::Pauses;
 use strex_bfc::{Block, GRANULE, MemoryKind, Options};
 use strex_event::Stamps;
 use strex_platform::{ErrorKind, Result};
@@ -24,6 +25,9 @@ use crate::{Device, Stream};
 
 /// Larger transfers are staged in pieces of this size, which overlaps staging with copying.
 pub(crate) const PIECE: usize = 4 << 20;
+
+/// A request that needs all staging back keeps other transfers waiting this long at a time.
+const TURN: Duration = Duration::from_millis(20);
 
 const HINT: &str =
     "The `pinned_limit` setting, or TF_GPU_HOST_MEM_LIMIT_IN_MB, bounds pinned memory.";
@@ -42,10 +46,10 @@ impl PinnedPool {
         static POOLS: PerPlatform<Option<u32>, PinnedPool> = PerPlatform::new();
         POOLS.get(&config.platform, config.numa_node, || {
             let limit = config.pinned_limit;
-            let options = Options::new()
-                .memory(MemoryKind::Regions)
-                .limit(limit)
-                .min_region(2 * PIECE as u64);
+            // No buffer can span two regions, so a small limit is not divided.
+            let region = if limit <= SHORT_BACKLOG { limit } else { 2 * PIECE as u64 };
+            let options =
+                Options::new().memory(MemoryKind::Regions).limit(limit).min_region(region);
             let terms = Terms {
                 name: "pinned host memory".into(),
                 limit,
@@ -101,21 +105,43 @@ impl PinnedPool {
         Ok(Staging { pool: &self.pool, block, address, len, stamps, _shared: shared })
     }
 
+    /// Waits until a stream can stage `len` bytes without waiting for itself, and says whether it ever
+    /// can. A transfer does this before it locks a buffer that it reads.
+    pub(crate) fn make_room(&self, stream: &Stream, len: usize) -> Result<bool> {
+        let len = len as u64;
+        let room = |own: u64, spare: u64| SHORT_BACKLOG.min((own + spare) / 4);
+        let (own, spare) = self.drain_while(Client::Staging(stream), |own, spare| {
+            (len..own + len).contains(&room(own, spare))
+        })?;
+        Ok(len <= room(own, spare))
+    }
+
     /// The most that one piece may take, so that other streams' transfers always find room.
     ///
     /// That is a quarter of what is spare. If the stream's own pieces hold more than is spare, this
     /// first waits for them.
     fn share(&self, client: Client<'_>) -> Result<u64> {
+        let (_, spare) = self.drain_while(client, |own, spare| own > spare)?;
+        Ok((spare / 4 / GRANULE).max(1) * GRANULE)
+    }
+
+    /// Waits for the client's oldest pieces while `is_short` holds. That is given the bytes of those
+    /// pieces and the spare bytes, and so is the caller at the end.
+    fn drain_while(
+        &self,
+        client: Client<'_>,
+        is_short: impl Fn(u64, u64) -> bool,
+    ) -> Result<(u64, u64)> {
         loop {
-            let (own, books) = (client.own_work(), self.pool.books.lock());
-            let (spare, is_own) = (books.heap.spare_bytes(), |stamps: &Stamps| own.covers(stamps));
-            let is_short = spare < 2 * SHORT_BACKLOG && books.heap.backlog(is_own) > spare;
-            let Some(oldest) = is_short.then(|| books.heap.oldest(is_own).cloned()).flatten()
-            else {
-                return Ok((spare / 4 / GRANULE).max(1) * GRANULE);
-            };
+            let (reach, books) = (client.own_work(), self.pool.books.lock());
+            let is_own = |stamps: &Stamps| reach.covers(stamps);
+            let (own, spare) = (books.heap.backlog(is_own), books.heap.spare_bytes());
+            let oldest = is_short(own, spare).then(|| books.heap.oldest(is_own).cloned());
             drop(books);
-            self.pool.wait_for(&oldest)?;
+            match oldest.flatten() {
+                Some(oldest) => self.pool.wait_for_oldest(&oldest)?,
+                None => return Ok((own, spare)),
+            }
         }
     }
 
@@ -123,14 +149,29 @@ impl PinnedPool {
         self.kept.load(Relaxed).saturating_add(bytes) <= self.pool.terms.limit
     }
 
-    /// Waits until no staging is out, and allocates before any more goes out.
+    /// Waits until no staging is out or in use, and allocates before any more goes out.
+    ///
+    /// A busy card can keep its staging for long. So this holds other transfers up only in turns.
     fn allocate_alone(
         &self,
         client: Client<'_>,
         bytes: u64,
     ) -> Result<(Grant, RwLockWriteGuard<'_, ()>)> {
-        let alone = self.staging.write();
-        Ok((self.pool.allocate(client, bytes)?, alone))
+        loop {
+            let start = Instant::now();
+            if let Some(alone) = self.staging.try_write_for(TURN) {
+                let (pending, mut pauses) = (self.pool.pending(), Pauses::default());
+                while start.elapsed() < 2 * TURN {
+                    if pending.iter().all(|stamp| stamp.poll().unwrap_or(true)) {
+                        return Ok((self.pool.allocate(client, bytes)?, alone));
+                    }
+                    pauses.pause();
+                }
+                drop(alone);
+                self.pool.wait_for(&pending)?;
+            }
+            std::thread::sleep(TURN);
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use strex_bfc::halves::{Heap, Holder, Lock, Locked, Supply};
-use strex_bfc::{Block, Options, Request, Stats};
+use strex_bfc::{Block, Lane, Options, Request, Stats};
 use strex_event::{Hub, Stamps, release};
 use strex_platform::Result;
 
@@ -91,7 +91,7 @@ impl<S: DriverSource> Pool<S> {
         drop(books);
         let grant = match hit {
             Some(grant) => grant,
-            None => Ladder { pool: self, client, request }.climb()?,
+            None => Ladder::new(self, client, request).climb()?,
         };
         self.with_journal(Journal::write);
         Ok(grant)
@@ -154,6 +154,13 @@ impl<S: DriverSource> Pool<S> {
         let mut books = self.books.lock();
         forget(&mut books.awaited, work);
         books.heap.settle(|stamps| forget(stamps, work));
+        Ok(())
+    }
+
+    /// As `wait_for`, for the work at the front of a queue. It does not visit the blocks behind.
+    pub(super) fn wait_for_oldest(&self, work: &Stamps) -> Result<()> {
+        work.outlast()?;
+        self.books.lock().heap.collect(Lane::Idle, |stamps| forget(stamps, work));
         Ok(())
     }
 
@@ -236,7 +243,7 @@ impl<S: DriverSource> Drop for Pool<S> {
 }
 
 /// Drops the stamps that are complete, or that `over` covers. A lost device's never complete.
-pub(super) fn forget(stamps: &mut Stamps, over: &Stamps) {
+fn forget(stamps: &mut Stamps, over: &Stamps) {
     stamps.retain(|stamp| !stamp.is_complete() && !over.covers(stamp));
 }
 

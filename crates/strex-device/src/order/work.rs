@@ -21,9 +21,11 @@ pub(crate) struct Work {
     /// The length of `lists.others`, for the path of every operation.
     others: AtomicUsize,
     /// Whether any kernel has been loaded that could own a handle to the device.
-    pub(crate) has_owning_kernels: AtomicBool,
+    pub(super) has_owning_kernels: AtomicBool,
     /// Whether such a kernel may be among the retired. See [`retired`](super::retired).
     is_watched: AtomicBool,
+    /// Held while such kernels are being dropped, so that another thread can wait for that.
+    pub(super) releasing: Mutex<()>,
     lists: Mutex<Lists>,
 }
 
@@ -51,14 +53,8 @@ fn is_finished(timeline: &Timeline) -> bool {
 
 impl Work {
     pub(crate) fn new(main: Arc<Timeline>) -> Self {
-        let (has_owning_kernels, is_watched) = Default::default();
-        Self {
-            main,
-            others: AtomicUsize::new(0),
-            has_owning_kernels,
-            is_watched,
-            lists: Mutex::default(),
-        }
+        let (has_owning_kernels, is_watched, releasing, lists) = Default::default();
+        Self { main, others: AtomicUsize::new(0), has_owning_kernels, is_watched, releasing, lists }
     }
 
     #[inline]
@@ -158,10 +154,11 @@ impl Work {
         timelines.map(|timeline| timeline.last()).filter(|stamp| !stamp.is_complete()).collect()
     }
 
-    /// Whether no other timeline has any work. On an adopted stream there may always be some.
-    pub(crate) fn is_quiet_beside(&self, own: &Timeline) -> bool {
-        let is_foreign = |other: &Arc<Timeline>| other.is_adopted() && other.id() != own.id();
-        self.all().is_within(own.id()) && !self.lists.lock().others.values().any(is_foreign)
+    /// Whether no timeline but `own` has any work. On an adopted stream there may always be some.
+    pub(crate) fn is_quiet_beside(&self, own: Option<u16>) -> bool {
+        let is_foreign = |other: &Arc<Timeline>| other.is_adopted() && Some(other.id()) != own;
+        self.all().iter().all(|stamp| Some(stamp.timeline()) == own)
+            && !self.lists.lock().others.values().any(is_foreign)
     }
 
     /// Blocks until all the work is complete, and its callbacks have run.

@@ -1,5 +1,8 @@
 //! A busy or lost card neither blocks nor fails the work of another.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use strex_device::{Device, ErrorKind, MemoryKind, Options, Result};
 use strex_sim::{Call, Card, Sim};
 
@@ -181,5 +184,81 @@ fn a_long_download_from_a_busy_card_lets_another_read_the_buffer() -> Result<()>
         sim.release(handle);
         download.join().unwrap()?;
     }
+    Ok(())
+}
+
+#[test]
+fn a_pinned_buffer_that_waits_for_a_busy_cards_staging_lets_another_card_transfer() -> Result<()> {
+    for is_download in [false, true] {
+        let (sim, first, second) = two_cards(Card::h100(), Options::new().pinned_limit(16 * MIB));
+        let (busy, idle) = (first.stream(), second.stream());
+        let (mut x, handle) = (busy.zeros::<u8>(4)?, busy.handle());
+        sim.hold(handle);
+        let transfer = std::thread::spawn(move || match is_download {
+            true => busy.download(&x).map(drop),
+            false => busy.upload_into(&mut x, &[1; 4]),
+        });
+        eventually("staging is out", || first.pinned_stats().allocations > 0);
+        let whole = std::thread::spawn(move || first.alloc_pinned::<u8>(16 << 20).map(drop));
+        for _ in 0..20 {
+            let idle = idle.clone();
+            assert_eq!(without_hanging(move || idle.download(&idle.upload(&[7u8])?))?, [7]);
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        sim.release(handle);
+        transfer.join().unwrap().and(whole.join().unwrap())?;
+    }
+    Ok(())
+}
+
+#[test]
+fn copies_to_a_busy_card_do_not_keep_their_source_locked() -> Result<()> {
+    let (sim, first, second) = two_cards(Card::mi300x(), Options::new().pinned_limit(MIB));
+    let (idle, busy) = (first.stream(), second.stream());
+    let (x, handle) = (Arc::new(idle.zeros::<u8>(200 << 10)?), busy.handle());
+    sim.hold(handle);
+    let shared = x.clone();
+    let copy = move |_| busy.copy(&mut busy.alloc(shared.len())?, &*shared);
+    let copies = std::thread::spawn(move || (0..8).try_for_each(copy));
+    sim.wait_until_blocked(1);
+    without_hanging(move || idle.copy(&mut idle.alloc(4)?, x.view(..4)?))?;
+    sim.release(handle);
+    copies.join().unwrap()
+}
+
+#[test]
+fn a_download_on_a_busy_stream_does_not_keep_its_source_locked() -> Result<()> {
+    for (limit, len) in [(MIB, 512 << 10), (128 * MIB, 9 << 20)] {
+        let (sim, first, second) = two_cards(Card::h100(), Options::new().pinned_limit(limit));
+        let x = Arc::new(first.stream().zeros::<u8>(len)?);
+        let (busy, other, shared) = (first.new_stream()?, second.stream(), x.clone());
+        let handle = busy.handle();
+        sim.hold(handle);
+        busy.raw((), |_, ()| ())?;
+        let download = std::thread::spawn(move || busy.download(&*shared).map(drop));
+        sim.wait_until_blocked(1);
+        without_hanging(move || other.copy(&mut other.alloc(len)?, &*x))?;
+        sim.release(handle);
+        download.join().unwrap()?;
+    }
+    Ok(())
+}
+
+#[test]
+fn the_rest_of_a_block_that_a_busy_card_reads_is_the_last_resort_too() -> Result<()> {
+    let options = Options::new().memory_cap(8 * MIB).memory_kind(MemoryKind::Pages);
+    let (sim, first, second) = two_cards(Card::h100(), options);
+    let (a, other, b) = (first.stream(), first.new_stream()?, second.stream());
+    let theirs = a.alloc::<u8>(4 << 20)?;
+    let [_wall, mut ours] = [(); 2].map(|()| a.alloc::<u8>(2 << 20).unwrap());
+    sim.hold(b.handle());
+    b.copy(&mut b.alloc(theirs.len())?, &theirs)?;
+    other.fill(&mut ours, 1)?;
+    drop(theirs);
+    let _splits_theirs = first.new_stream()?.alloc::<u8>(256)?;
+    drop(ours);
+    let _kept = a.zeros::<u8>(2 << 20)?;
+    without_hanging(move || a.synchronize())?;
+    sim.release(b.handle());
     Ok(())
 }

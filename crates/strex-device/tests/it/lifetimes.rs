@@ -1,8 +1,10 @@
 //! Dropping every handle frees everything, and nothing is freed early.
 
 use std::any::Any;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
-use strex_device::{Device, Grid, Options, Result, Stream};
+use strex_device::{Device, ErrorKind, Grid, Options, Result, Stream};
 
 use crate::support::*;
 
@@ -103,5 +105,65 @@ fn modules_and_streams_that_are_dropped_behind_work_do_not_pile_up() -> Result<(
     let left = sim.resources();
     assert!(left.modules <= 2 && left.streams <= 3, "{left:?}");
     sim.assert_clean();
+    Ok(())
+}
+
+#[test]
+fn a_drop_does_not_wait_for_ever_on_a_kernel_that_owns_nothing_of_ours() -> Result<()> {
+    let Rig { sim, device, mix } = rig();
+    let stream = device.stream();
+    let (kept, handle) = (stream.alloc::<u8>(1)?, stream.handle());
+    sim.hold(handle);
+    launch_owner(&stream, vec![1u8])?;
+    without_hanging(move || drop((mix, device, stream)));
+    sim.release(handle);
+    drop(kept);
+    eventually("all is released", || sim.resources().is_empty());
+    Ok(())
+}
+
+/// Runs a function when it is dropped.
+struct OnDrop<F: FnMut()>(F);
+
+impl<F: FnMut()> Drop for OnDrop<F> {
+    fn drop(&mut self) {
+        self.0();
+    }
+}
+
+#[test]
+fn a_request_waits_for_a_kernel_that_another_thread_is_dropping() -> Result<()> {
+    let rig = rig_with(Options::new().memory_cap(2 * MIB));
+    let (stream, (started, starts)) = (rig.device.stream(), mpsc::channel());
+    let slow = OnDrop(move || {
+        started.send(()).unwrap();
+        std::thread::sleep(Duration::from_millis(50));
+    });
+    launch_owner(&stream, (slow, stream.alloc::<u8>(2 << 20)?))?;
+    starts.recv_timeout(PATIENCE).unwrap();
+    assert_eq!(stream.alloc::<u8>(2 << 20)?.len(), 2 << 20);
+    Ok(())
+}
+
+#[test]
+fn another_devices_dropped_kernel_gives_up_its_part_of_a_shared_cap() -> Result<()> {
+    let rig = rig_with(Options::new().memory_cap(2 * MIB));
+    let other = Device::open_with(rig.sim.platform(), 0, Options::new().memory_cap(2 * MIB))?;
+    launch_owner(&other.stream(), other.stream().alloc::<u8>(2 << 20)?)?;
+    assert_eq!(rig.device.stream().alloc::<u8>(2 << 20)?.len(), 2 << 20);
+    Ok(())
+}
+
+#[test]
+fn a_kernels_drop_may_use_the_buffer_of_a_transfer_that_needs_its_memory() -> Result<()> {
+    let rig = rig_with(Options::new().pinned_limit(8 * KIB));
+    let stream = rig.device.stream();
+    let x = Arc::new(stream.alloc::<u8>(4)?);
+    let (its_stream, its_x) = (stream.clone(), x.clone());
+    let scrub = OnDrop(move || its_stream.fill(its_x.shared_mut(), 0).unwrap());
+    launch_owner(&stream, (scrub, rig.device.alloc_pinned::<u8>(8 << 10)?))?;
+    let outcome = without_hanging(move || stream.upload_into(x.shared_mut(), &[1; 4]));
+    assert!(outcome.err().is_none_or(|error| error.kind() == ErrorKind::OutOfMemory));
+    eventually("the kernel's memory is free", || rig.device.pinned_stats().in_use_bytes == 0);
     Ok(())
 }

@@ -305,3 +305,22 @@ fn an_allocation_does_not_chase_another_threads_work() -> Result<()> {
     rig.finish();
     Ok(())
 }
+
+#[test]
+fn another_threads_failures_do_not_keep_a_request_from_a_shared_cap() -> Result<()> {
+    let rig = rig_with(Options::new().memory_cap(4 * MIB));
+    let other = Device::open_with(rig.sim.platform(), 0, Options::new().memory_cap(4 * MIB))?;
+    let (stream, _kept) = (rig.device.stream(), rig.device.stream().alloc::<u8>(2 << 20)?);
+    std::thread::scope(|scope| {
+        let takes_turns = scope.spawn(|| {
+            (0..500).try_for_each(|_| {
+                other.stream().alloc::<u8>(2 << 20)?;
+                stream.alloc::<u8>(2 << 20).map(drop)
+            })
+        });
+        while !takes_turns.is_finished() {
+            stream.alloc::<u8>(3 << 20).unwrap_err();
+        }
+        takes_turns.join().unwrap()
+    })
+}

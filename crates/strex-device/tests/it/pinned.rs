@@ -111,3 +111,47 @@ fn a_host_far_ahead_waits_instead_of_pinning_ever_more() -> Result<()> {
     rig.finish();
     Ok(())
 }
+
+#[test]
+fn a_small_buffer_leaves_the_rest_of_a_small_limit_in_one_piece() -> Result<()> {
+    let rig = rig_with(Options::new().pinned_limit(16 * MIB));
+    let _small = rig.device.alloc_pinned::<u8>(1)?;
+    assert_eq!(rig.device.alloc_pinned::<u8>(15 << 20)?.len(), 15 << 20);
+    Ok(())
+}
+
+#[test]
+fn outgrown_regions_are_freed_only_while_no_card_has_work() -> Result<()> {
+    let rig = rig();
+    let grow_to = |mib: usize| {
+        rig.device.alloc_pinned::<u8>(mib << 20)?;
+        Result::Ok(rig.device.pinned_stats().reserved_bytes / MIB)
+    };
+    assert_eq!([grow_to(8)?, grow_to(16)?], [8, 16]);
+    rig.device.stream().raw((), |_, ()| ())?;
+    assert_eq!(grow_to(24)?, 16 + 24);
+    rig.device.synchronize()?;
+    assert_eq!(grow_to(32)?, 32);
+    let _other = Device::open_with(rig.sim.platform(), 0, Options::new())?;
+    assert_eq!(grow_to(40)?, 32 + 40);
+    Ok(())
+}
+
+#[test]
+fn limits_and_sizes_at_the_edges_give_data_or_errors() -> Result<()> {
+    for limit in [1, 255, 256, 257, 511] {
+        let rig = rig_with(Options::new().pinned_limit(limit));
+        let stream = rig.device.stream();
+        for len in [0, 1, 255, 256, 257, 513, 5000] {
+            let data = vec![3u8; len];
+            let back = stream.upload(&data).and_then(|x| stream.download(&x));
+            assert_eq!(back.ok(), (limit >= 256 || len == 0).then_some(data));
+        }
+        for len in [usize::MAX, usize::MAX - 255, 1 << 63, 1 << 62, 1 << 56, 1 << 48] {
+            assert!(
+                rig.device.alloc_pinned::<u8>(len).is_err() && stream.alloc::<u8>(len).is_err()
+            );
+        }
+    }
+    Ok(())
+}
