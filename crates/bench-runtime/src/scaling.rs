@@ -10,7 +10,7 @@ use crate::SINGLE;
 use crate::table::{Table, Target};
 use crate::timing::{Budget, each, time};
 
-const PAGE: usize = 64 << 10;
+const PAGE: usize = 4 << 10;
 
 /// How many fills are timed, however many streams they pass among.
 const FILLS: usize = 2000;
