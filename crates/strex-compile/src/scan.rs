@@ -105,7 +105,7 @@ impl Facts {
     }
 
     fn declare(&mut self, name: &str) {
-        self.declared.insert(name.to_owned());
+        self.declared.extend(name.starts_with(is_word).then(|| name.to_owned()));
     }
 
     /// The text with its continued lines joined, and a space for each comment.
