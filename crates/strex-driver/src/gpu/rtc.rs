@@ -45,6 +45,9 @@ pub struct Rtc {
     identity: String,
 }
 
+/// An image, and the symbol of each kernel that was asked for.
+pub type Compiled = (Vec<u8>, Vec<String>);
+
 impl Rtc {
     /// Finds the compiler's symbols.
     ///
@@ -93,8 +96,7 @@ impl Rtc {
         })
     }
 
-    /// Gives the compiler a text as it is, past the cache. The results are the image with the symbol
-    /// of each of the kernels, and the log.
+    /// Gives the compiler a text as it is, past the cache. The second result is the log.
     ///
     /// # Safety
     ///
@@ -104,7 +106,7 @@ impl Rtc {
         source: &CStr,
         options: &[CString],
         kernels: &[CString],
-    ) -> (Outcome<(Vec<u8>, Vec<String>)>, String) {
+    ) -> (Outcome<Compiled>, String) {
         let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
         let name = CString::new(prelude::FILE_NAME).unwrap_or_default();
         let (calls, mut program) = (&self.calls, 0);

@@ -174,8 +174,9 @@ fn conversions_to_integers_saturate() {
 #[test]
 fn arithmetic_is_rounded_correctly() {
     // The second operand is near the first in half of the pairs, and anywhere in the others.
-    let other =
-        |a: u16| if a % 2 == 0 { a.wrapping_mul(40_503) } else { a ^ (a.wrapping_mul(77) >> 4) };
+    let other = |a: u16| {
+        if a.is_multiple_of(2) { a.wrapping_mul(40_503) } else { a ^ (a.wrapping_mul(77) >> 4) }
+    };
     let pairs: Vec<_> = (0..=u16::MAX).map(|a| [a, other(a)]).collect();
     for format in Format::sixteen_bits() {
         for (pair, row) in
