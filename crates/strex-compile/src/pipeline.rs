@@ -1,6 +1,6 @@
 //! The way from a [`Source`] to an image, which is the same for every compiler.
 //!
-//! A source can be read in more than one way, and the first [`Reading`] that compiles gives the
+//! A source can be read in more than one way, and the first reading that compiles gives the
 //! image. Most sources need one. The last is without the dialect, so that a source which brings its
 //! own definitions, or is written for one vendor's compiler, never collides with ours.
 
