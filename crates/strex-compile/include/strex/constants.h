@@ -5,6 +5,10 @@
 #ifndef STREX_CONSTANTS
 #define STREX_CONSTANTS
 
+#ifdef STREX_CUDA  // A toolkit's headers define many of them again, and each warning would be in the log.
+#pragma nv_diag_suppress 47
+#endif
+
 // <math.h>
 #define INFINITY __builtin_bit_cast(float, 0x7f800000)
 #define NAN __builtin_bit_cast(float, 0x7fc00000)

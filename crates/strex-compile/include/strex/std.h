@@ -11,8 +11,10 @@
 STREX_WIDTH(8) STREX_WIDTH(16) STREX_WIDTH(32) STREX_WIDTH(64)
 typedef __strex::int64_t intptr_t, intmax_t, int_fast64_t;
 typedef __strex::uint64_t uintptr_t, uintmax_t, uint_fast64_t;
-typedef __strex::int32_t int_fast32_t, int_fast16_t;
-typedef __strex::uint32_t uint_fast32_t, uint_fast16_t;
+typedef __strex::int32_t int_fast32_t;
+typedef __strex::uint32_t uint_fast32_t;
+typedef __strex::int16_t int_fast16_t;
+typedef __strex::uint16_t uint_fast16_t;
 typedef __strex::int8_t int_fast8_t;
 typedef __strex::uint8_t uint_fast8_t;
 #define INT8_C(n) n
