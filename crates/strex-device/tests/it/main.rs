@@ -14,6 +14,8 @@ mod pinned;
 mod process;
 mod random;
 mod recording;
+mod refusals;
 mod stress;
 mod support;
 mod tensors;
+mod transfers;
