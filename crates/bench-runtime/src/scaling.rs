@@ -22,7 +22,7 @@ fn live_in_a_capture(device: &Device, count: usize) -> Result<(Duration, usize)>
     let stream = device.stream();
     let allocate =
         || (0..count).map(|_| stream.alloc::<u8>(256)).collect::<strex::Result<Vec<_>>>();
-    Ok((time(|| Ok(drop(stream.capture(allocate)?)))?, count))
+    Ok((time(|| Ok(stream.capture(allocate).map(drop)?))?, count))
 }
 
 /// Every other page is given back to the driver, and then allocated again.
@@ -32,7 +32,7 @@ fn refill(device: &Device, count: usize) -> Result<(Duration, usize)> {
         |count| (0..count).map(|_| stream.alloc::<u8>(PAGE)).collect::<strex::Result<Vec<_>>>();
     let mut kept = Vec::from_iter(allocate(2 * count)?.into_iter().step_by(2));
     device.trim()?;
-    Ok((time(|| Ok(kept.extend(allocate(count)?)))?, count))
+    Ok((time(|| Ok(allocate(count).map(|more| kept.extend(more))?))?, count))
 }
 
 fn modules_behind_work(device: &Device, count: usize) -> Result<(Duration, usize)> {

@@ -67,7 +67,7 @@ impl PinnedPool {
         let client = Client::Host(device);
         let (block, address, _) = match self.pool.allocate(client, bytes) {
             Err(error) if error.kind() == ErrorKind::OutOfMemory && self.could_fit(bytes) => {
-                self.allocate_alone(client, bytes)?.0
+                self.outwait_staging(client, bytes)?.0
             }
             outcome => outcome?,
         };
@@ -95,8 +95,7 @@ impl PinnedPool {
                 Err(error) if !self.could_fit(bytes) => return Err(error),
                 Err(_) => {
                     drop(shared);
-                    let (grant, alone) = self.allocate_alone(client, bytes)?;
-                    break (grant, RwLockWriteGuard::downgrade(alone));
+                    break self.outwait_staging(client, bytes)?;
                 }
                 Ok(grant) => break (grant, shared),
             }
@@ -149,21 +148,22 @@ impl PinnedPool {
         self.kept.load(Relaxed).saturating_add(bytes) <= self.pool.terms.limit
     }
 
-    /// Waits until no staging is out or in use, and allocates before any more goes out.
+    /// Allocates once enough staging is back. It fails only when none is out or in use.
     ///
     /// A busy card can keep its staging for long. So this holds other transfers up only in turns.
-    fn allocate_alone(
+    fn outwait_staging(
         &self,
         client: Client<'_>,
         bytes: u64,
-    ) -> Result<(Grant, RwLockWriteGuard<'_, ()>)> {
+    ) -> Result<(Grant, RwLockReadGuard<'_, ()>)> {
         loop {
             let start = Instant::now();
             if let Some(alone) = self.staging.try_write_for(TURN) {
                 let (pending, mut pauses) = (self.pool.pending(), Pauses::default());
                 while start.elapsed() < 2 * TURN {
                     if pending.iter().all(|stamp| stamp.poll().unwrap_or(true)) {
-                        return Ok((self.pool.allocate(client, bytes)?, alone));
+                        let grant = self.pool.allocate(client, bytes)?;
+                        return Ok((grant, RwLockWriteGuard::downgrade(alone)));
                     }
                     pauses.pause();
                 }
@@ -171,6 +171,10 @@ impl PinnedPool {
                 self.pool.wait_for(&pending)?;
             }
             std::thread::sleep(TURN);
+            let shared = self.staging.read();
+            if let Ok(grant) = self.pool.allocate(client, bytes) {
+                return Ok((grant, shared));
+            }
         }
     }
 }

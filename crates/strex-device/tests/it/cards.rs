@@ -246,19 +246,23 @@ fn a_download_on_a_busy_stream_does_not_keep_its_source_locked() -> Result<()> {
 
 #[test]
 fn the_rest_of_a_block_that_a_busy_card_reads_is_the_last_resort_too() -> Result<()> {
-    let options = Options::new().memory_cap(8 * MIB).memory_kind(MemoryKind::Pages);
-    let (sim, first, second) = two_cards(Card::h100(), options);
-    let (a, other, b) = (first.stream(), first.new_stream()?, second.stream());
-    let theirs = a.alloc::<u8>(4 << 20)?;
-    let [_wall, mut ours] = [(); 2].map(|()| a.alloc::<u8>(2 << 20).unwrap());
-    sim.hold(b.handle());
-    b.copy(&mut b.alloc(theirs.len())?, &theirs)?;
-    other.fill(&mut ours, 1)?;
-    drop(theirs);
-    let _splits_theirs = first.new_stream()?.alloc::<u8>(256)?;
-    drop(ours);
-    let _kept = a.zeros::<u8>(2 << 20)?;
-    without_hanging(move || a.synchronize())?;
-    sim.release(b.handle());
+    // The card's own memory waits in a queue, or is a hole of another stream.
+    for is_queued in [true, false] {
+        let options = Options::new().memory_cap(8 * MIB).memory_kind(MemoryKind::Pages);
+        let (sim, first, second) = two_cards(Card::h100(), options);
+        let (a, other, b) = (first.stream(), first.new_stream()?, second.stream());
+        let (theirs, _wall) = (a.alloc::<u8>(2 << 20)?, a.alloc::<u8>(2 << 20)?);
+        let mut ours = if is_queued { &a } else { &other }.alloc::<u8>(4 << 20)?;
+        sim.hold(b.handle());
+        b.copy(&mut b.alloc(theirs.len())?, &theirs)?;
+        other.fill(&mut ours, 1)?;
+        drop(theirs);
+        let _splits_theirs = first.new_stream()?.alloc::<u8>(256)?;
+        drop(ours);
+        let _kept = a.zeros::<u8>(1 << 20)?;
+        without_hanging(move || a.synchronize())?;
+        assert_eq!(first.memory_stats().in_use_bytes, 3 * MIB + 256);
+        sim.release(b.handle());
+    }
     Ok(())
 }

@@ -77,8 +77,8 @@ fn growth_frees_regions_only_while_no_other_stream_could_be_busy() -> Result<()>
                 rig.sim.hold(other.handle());
                 other.raw((), |_, ()| ())?;
             }
-            // SAFETY: `other` outlives the adopted stream.
             "adopted stream" => {
+                // SAFETY: `other` outlives the adopted stream.
                 neighbours.push(Box::new(unsafe { rig.device.adopt_stream(other.handle()) }?))
             }
             "other device" => {

@@ -324,3 +324,50 @@ fn another_threads_failures_do_not_keep_a_request_from_a_shared_cap() -> Result<
         takes_turns.join().unwrap()
     })
 }
+
+#[test]
+fn a_wait_for_a_free_ends_with_an_error_if_none_comes() -> Result<()> {
+    let rig = rig_with(Options::new().memory_cap(2 * MIB).free_wait_ms(20));
+    let (stream, _all) = (rig.device.stream(), rig.device.stream().alloc::<u8>(2 << 20)?);
+    let error = without_hanging(move || stream.alloc::<u8>(1)).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::OutOfMemory);
+    Ok(())
+}
+
+#[test]
+fn a_request_that_the_live_buffers_leave_no_room_for_waits_for_nothing() -> Result<()> {
+    let rig = capped(MemoryKind::Pages, 4 * MIB);
+    let (stream, busy) = rig.streams();
+    let _live = stream.alloc::<u8>(2 << 20)?;
+    rig.sim.hold(busy.handle());
+    busy.zeros::<u8>(2 << 20)?;
+    let error = without_hanging(move || stream.alloc::<u8>(3 << 20)).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::OutOfMemory);
+    rig.sim.release(busy.handle());
+    Ok(())
+}
+
+#[test]
+fn busy_blocks_are_reused_only_from_an_eighth_of_the_limit() -> Result<()> {
+    let rig = capped(MemoryKind::Pages, 1024 * MIB);
+    let (stream, other) = rig.streams();
+    for _ in 0..20 {
+        other.fill(stream.alloc::<u8>(16 << 20)?.view_mut(..4)?, 1)?;
+    }
+    assert_eq!(rig.device.memory_stats().peak_reserved_bytes, 128 * MIB);
+    rig.finish();
+    Ok(())
+}
+
+#[test]
+fn growth_beside_a_busy_stream_does_not_wait_for_its_own_stream() -> Result<()> {
+    let rig = rig_with(Options::new().memory_kind(MemoryKind::Regions));
+    let (stream, other) = rig.streams();
+    other.raw((), |_, ()| ())?;
+    stream.zeros::<u8>(1)?;
+    let pending = rig.sim.pending();
+    stream.alloc::<u8>(20 << 20)?;
+    assert!(rig.sim.pending() >= pending, "nothing has run");
+    rig.finish();
+    Ok(())
+}

@@ -155,3 +155,36 @@ fn limits_and_sizes_at_the_edges_give_data_or_errors() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_transfer_takes_a_small_hole_rather_than_wait_for_another_stream() -> Result<()> {
+    let rig = rig_with(Options::new().pinned_limit(16 * KIB));
+    let (stream, busy) = rig.streams();
+    let large = rig.device.alloc_pinned::<u8>(4 << 10)?;
+    let blocks = (0..24).map(|_| rig.device.alloc_pinned::<u8>(512)).collect::<Result<Vec<_>>>()?;
+    let _every_other = Vec::from_iter(blocks.into_iter().step_by(2));
+    rig.sim.hold(busy.handle());
+    busy.copy(&mut busy.alloc(large.len())?, &large)?;
+    drop(large);
+    without_hanging(move || stream.upload(&[1u8; 1024]))?;
+    rig.sim.release(busy.handle());
+    Ok(())
+}
+
+#[test]
+fn a_transfer_that_waits_for_staging_goes_on_when_a_buffer_is_dropped() -> Result<()> {
+    let rig = rig_with(Options::new().pinned_limit(512));
+    let (stream, busy) = rig.streams();
+    let (x, kept, handle) =
+        (busy.zeros::<u8>(4)?, rig.device.alloc_pinned::<u8>(1)?, busy.handle());
+    rig.sim.hold(handle);
+    let download = std::thread::spawn(move || busy.download(&x).map(drop));
+    rig.sim.wait_until_blocked(1);
+    let upload = std::thread::spawn(move || stream.upload(&[1u8]).map(drop));
+    // The upload is right whenever it comes. It tests the most if it comes before the drop.
+    std::thread::sleep(std::time::Duration::from_millis(50));
+    drop(kept);
+    without_hanging(move || upload.join().unwrap())?;
+    rig.sim.release(handle);
+    download.join().unwrap()
+}
