@@ -172,3 +172,13 @@ impl<T: Pod> Future for DownloadFuture<T> {
         Poll::Ready(read_out(&self.staged))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_vector_that_the_host_has_no_room_for_is_an_error() {
+        assert_eq!(host_vec::<u8>(1 << 62).unwrap_err().kind(), ErrorKind::OutOfMemory);
+    }
+}

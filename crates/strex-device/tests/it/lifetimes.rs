@@ -167,3 +167,15 @@ fn a_kernels_drop_may_use_the_buffer_of_a_transfer_that_needs_its_memory() -> Re
     eventually("the kernel's memory is free", || rig.device.pinned_stats().in_use_bytes == 0);
     Ok(())
 }
+
+#[test]
+fn a_kernel_that_owns_nothing_makes_no_drop_wait() -> Result<()> {
+    let Rig { sim, device, mix } = rig();
+    let stream = device.stream();
+    let mut kept = stream.zeros::<u32>(1)?;
+    mix.run(&stream, &mut kept, &stream.zeros(1)?)?;
+    let pending = sim.pending();
+    drop((mix, stream, device));
+    assert_eq!(sim.pending(), pending);
+    Ok(())
+}

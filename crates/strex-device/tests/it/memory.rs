@@ -371,3 +371,18 @@ fn growth_beside_a_busy_stream_does_not_wait_for_its_own_stream() -> Result<()> 
     rig.finish();
     Ok(())
 }
+
+#[test]
+fn a_block_whose_work_is_known_to_be_complete_is_free_at_once() -> Result<()> {
+    let rig = rig();
+    let (stream, other) = rig.streams();
+    let mut x = stream.alloc::<u8>(1 << 10)?;
+    let address = x.address();
+    other.fill(&mut x, 1).and_then(|()| other.synchronize())?;
+    drop(x);
+    assert_eq!(stream.alloc::<u8>(1 << 10)?.address(), address);
+    assert_eq!(rig.device.memory_stats().peak_in_use_bytes, KIB);
+    rig.device.reset_peaks();
+    assert_eq!(rig.device.memory_stats().peak_in_use_bytes, 0);
+    Ok(())
+}

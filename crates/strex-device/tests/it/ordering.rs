@@ -380,3 +380,16 @@ fn a_block_that_changes_stream_inside_a_raw_scope_stays_behind_its_work() -> Res
     rig.finish();
     Ok(())
 }
+
+#[test]
+fn copies_are_marked_only_once_there_is_a_second_stream() -> Result<()> {
+    let rig = rig();
+    let stream = rig.device.stream();
+    let (mut y, x) = (stream.alloc::<u8>(4)?, stream.zeros::<u8>(4)?);
+    stream.copy(&mut y, &x)?;
+    assert_eq!(rig.sim.count(Call::RecordEvent), 0);
+    let _other = rig.device.new_stream()?;
+    stream.copy(&mut y, &x)?;
+    assert_eq!(rig.sim.count(Call::RecordEvent), 1);
+    Ok(())
+}

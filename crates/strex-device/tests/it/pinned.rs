@@ -1,6 +1,7 @@
 //! The pinned pool, and its limit.
 
 use strex_device::{Device, ErrorKind, Options, Result};
+use strex_sim::Call;
 
 use crate::support::*;
 
@@ -166,7 +167,9 @@ fn a_transfer_takes_a_small_hole_rather_than_wait_for_another_stream() -> Result
     rig.sim.hold(busy.handle());
     busy.copy(&mut busy.alloc(large.len())?, &large)?;
     drop(large);
+    rig.sim.clear_calls();
     without_hanging(move || stream.upload(&[1u8; 1024]))?;
+    assert_eq!(rig.sim.count(Call::Copy), 2);
     rig.sim.release(busy.handle());
     Ok(())
 }
@@ -187,4 +190,14 @@ fn a_transfer_that_waits_for_staging_goes_on_when_a_buffer_is_dropped() -> Resul
     without_hanging(move || upload.join().unwrap())?;
     rig.sim.release(handle);
     download.join().unwrap()
+}
+
+#[test]
+fn a_piece_takes_a_quarter_of_what_is_spare() -> Result<()> {
+    for (len, pieces) in [(256 << 10, 1), (257 << 10, 2)] {
+        let rig = rig_with(Options::new().pinned_limit(MIB));
+        rig.device.stream().upload(&vec![1u8; len])?;
+        assert_eq!(rig.sim.count(Call::Copy), pieces);
+    }
+    Ok(())
 }

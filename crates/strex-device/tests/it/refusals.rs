@@ -60,6 +60,15 @@ fn refused_pinned_memory_is_an_error_with_the_drivers_answer() {
         rig.sim.fail_every(Call::AllocatePinned, kind);
         let error = rig.device.alloc_pinned::<u8>(1).unwrap_err();
         assert_eq!(error.kind(), kind);
-        assert_eq!(error.to_string().contains("refused to pin"), kind == ErrorKind::OutOfMemory);
+        for words in ["refused to pin", "`pinned_limit`"] {
+            assert_eq!(error.to_string().contains(words), kind == ErrorKind::OutOfMemory);
+        }
     }
+}
+
+#[test]
+fn a_transfer_reports_a_driver_that_fails_to_pin() {
+    let rig = rig();
+    rig.sim.fail_next(Call::AllocatePinned, ErrorKind::Driver);
+    assert_eq!(rig.device.stream().upload(&[1u8; 4096]).unwrap_err().kind(), ErrorKind::Driver);
 }

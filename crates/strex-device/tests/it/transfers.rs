@@ -72,11 +72,11 @@ fn the_last_piece_of_a_copy_through_the_host_stops_at_the_end_of_its_view() -> R
 fn a_short_copy_through_the_host_does_not_wait_for_either_card() -> Result<()> {
     let (sim, first, second) = two_cards(Card::mi300x(), Options::new().pinned_limit(MIB));
     let (a, b) = (first.stream(), second.stream());
-    let x = a.zeros::<u8>(256 << 10)?;
+    let x = a.zeros::<u8>(128 << 10)?;
     let mut y = b.zeros::<u8>(x.len())?;
     let pending = sim.pending();
-    b.copy(&mut y, &x)?;
-    assert!(sim.pending() >= pending + 2, "nothing has run");
+    (0..2).try_for_each(|_| b.copy(&mut y, &x))?;
+    assert!(sim.pending() >= pending + 4, "nothing has run");
     Ok(())
 }
 
@@ -102,5 +102,17 @@ fn a_pinned_buffer_tells_its_size() -> Result<()> {
     let (none, some) = (device.alloc_pinned::<u32>(0)?, device.alloc_pinned::<u32>(3)?);
     assert!(none.is_empty() && !some.is_empty());
     assert!(format!("{some:?}").starts_with("PinnedBuffer<u32>[3]"), "{some:?}");
+    Ok(())
+}
+
+#[test]
+fn a_kernel_or_a_fill_cannot_reach_pinned_memory_or_another_card() -> Result<()> {
+    let (sim, first, second) = two_cards(Card::h100(), Options::new());
+    let (stream, mix) = (first.stream(), Mix::new(&first)?);
+    let error = stream.fill(&mut first.alloc_pinned::<u32>(1)?, 1).unwrap_err();
+    assert!(error.to_string().contains("is in pinned host memory"), "{error}");
+    let error = mix.run(&stream, &mut stream.zeros(1)?, &second.stream().zeros(1)?).unwrap_err();
+    assert!(error.to_string().contains(second.name()), "{error}");
+    sim.assert_clean();
     Ok(())
 }
