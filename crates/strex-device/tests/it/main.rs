@@ -15,6 +15,7 @@ mod process;
 mod random;
 mod recording;
 mod refusals;
+mod retries;
 mod stress;
 mod support;
 mod tensors;

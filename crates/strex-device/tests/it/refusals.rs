@@ -31,7 +31,9 @@ fn refused_pages_give_way_to_regions_that_lie_beside_them() -> Result<()> {
         let stream = rig.device.stream();
         let paged = stream.upload(&[1u8; 4])?;
         rig.sim.fail_every(Call::Map, kind);
-        let (region, later) = (stream.zeros::<u8>(3 << 20)?, stream.upload(&[2u8; 4])?);
+        let region = stream.zeros::<u8>(4 << 20)?;
+        // The region is full, so this comes from the page.
+        let later = stream.upload(&[2u8; 4])?;
         assert_eq!(rig.sim.count(Call::Allocate), 1);
         assert_eq!([stream.download(&paged)?, stream.download(&later)?], [[1; 4], [2; 4]]);
         assert_eq!(stream.download(region.view(..4)?)?, [0; 4]);

@@ -5,9 +5,9 @@ use strex::{Grid, Source};
 use super::rig::{Check, Checked, Rig, optional, same};
 
 pub(super) const CHECKS: &[Check] = &[
-    ("dialect/warps-of-32", warps_of_32),
-    ("dialect/narrow-floats", narrow_floats),
-    ("dialect/headers-and-templates", headers_and_templates),
+    ("kernel/warps-of-32", warps_of_32),
+    ("kernel/narrow-floats", narrow_floats),
+    ("kernel/headers-and-templates", headers_and_templates),
 ];
 
 fn block(threads: usize) -> Grid {

@@ -5,9 +5,9 @@ use strex::{ErrorKind, Kernel, Stream};
 use super::rig::{Check, Checked, Rig, Slow, ensure, invalid, optional, refused, same};
 
 pub(super) const CHECKS: &[Check] = &[
-    ("variable/read-and-write", read_and_write),
-    ("variable/ordered-against-kernels", ordered_against_kernels),
-    ("variable/in-graphs", in_graphs),
+    ("kernel/variables", read_and_write),
+    ("kernel/variables-in-order", ordered_against_kernels),
+    ("kernel/variables-in-graphs", in_graphs),
 ];
 
 /// Queues adding the elements of `table` to `totals::sum`, slowly.
