@@ -255,3 +255,25 @@ fn short_lived_streams_leave_nothing_behind() -> Result<()> {
     rig.finish();
     Ok(())
 }
+
+#[test]
+fn a_dropped_timeline_waits_for_the_work_behind_its_last_mark() -> Result<()> {
+    let sim = strex_sim::Sim::builder().schedule(strex_sim::Schedule::Late).build();
+    let executor = sim.platform().open(0)?;
+    // SAFETY: the executor is this platform's.
+    let hub = unsafe { strex_event::Hub::new(sim.platform(), executor.clone()) };
+    let timeline = strex_event::Timeline::new(&hub, strex_device::Priority::Normal)?;
+    assert!(format!("{timeline:?}").contains(&format!("{:?}", timeline.last())));
+    let address = executor.allocate(4)?;
+    for is_marked in [true, false] {
+        // SAFETY: the four bytes are allocated, and only this stream uses them.
+        unsafe { executor.fill(timeline.handle(), address, &[1], 4) }?;
+        timeline.advance();
+        if is_marked {
+            timeline.mark()?;
+        }
+    }
+    drop(timeline);
+    assert_eq!(sim.pending(), 0);
+    Ok(())
+}
