@@ -7,7 +7,8 @@ root=$PWD
 CARGO_TARGET_DIR=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 export CARGO_TARGET_DIR STREX_PLATFORM=host
 scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
+# A C library's files have no hash in their names, so its packaged build replaces the workspace's.
+trap 'rm -rf "$scratch"; cd "$root" && cargo clean --quiet -p strex-capi -p strex-tf' EXIT
 
 # Prints a line for each published crate: its name, whether it is a Rust library, and its features.
 crates() {
