@@ -6,7 +6,7 @@ use strex_platform::Direction::{DeviceToHost, HostToDevice};
 use strex_platform::{Result, Transfer};
 
 use crate::api::pinned::await_host_turn;
-use crate::api::staging::host_vec;
+use crate::api::staging::zeroed_host_vec;
 use crate::memory::PIECE;
 use crate::order::Kind;
 use crate::{Device, Stream, View, ViewMut};
@@ -126,11 +126,7 @@ fn copy_through_host(
         let reading = reader.begin(from, Kind::Copy)?;
         (writer.begin(to, Kind::Copy)?, reading)
     };
-    let mut bounce = Vec::new();
-    if !are_siblings {
-        bounce = host_vec(len.min(PIECE))?;
-        bounce.resize(len.min(PIECE), 0);
-    }
+    let mut bounce = if are_siblings { Vec::new() } else { zeroed_host_vec(len.min(PIECE))? };
     let mut done = 0;
     while done < len {
         let (to, from) = (destination.address() + done as u64, source.address() + done as u64);

@@ -54,8 +54,7 @@ impl Stream {
     /// Copies a buffer or view to the host, and blocks until it is there.
     pub fn download<'a, T: Pod>(&self, source: impl Into<View<'a, T>>) -> Result<Vec<T>> {
         let source = source.into();
-        let mut data = host_vec(source.len())?;
-        data.resize(source.len(), T::zeroed());
+        let mut data = zeroed_host_vec(source.len())?;
         self.download_into(&mut data, source)?;
         Ok(data)
     }
@@ -103,7 +102,13 @@ impl Stream {
     }
 }
 
-pub(crate) fn host_vec<T>(len: usize) -> Result<Vec<T>> {
+pub(crate) fn zeroed_host_vec<T: Pod>(len: usize) -> Result<Vec<T>> {
+    let mut data = host_vec(len)?;
+    data.resize(len, T::zeroed());
+    Ok(data)
+}
+
+fn host_vec<T>(len: usize) -> Result<Vec<T>> {
     let mut data = Vec::new();
     let refused = |_| {
         Error::new(

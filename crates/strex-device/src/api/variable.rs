@@ -17,7 +17,7 @@ use bytemuck::Pod;
 use strex_platform::Result;
 
 use crate::api::kernel::Code;
-use crate::api::staging::host_vec;
+use crate::api::staging::zeroed_host_vec;
 use crate::api::view::Span;
 use crate::memory::{Access, Backing, Storage, Use};
 use crate::order::Kind;
@@ -144,8 +144,7 @@ impl Stream {
     pub fn read_variable<T: Pod>(&self, variable: &Variable<T>) -> Result<Vec<T>> {
         self.check_live()?;
         let source = variable.view_for(self)?;
-        let mut data = host_vec(source.len())?;
-        data.resize(source.len(), T::zeroed());
+        let mut data = zeroed_host_vec::<T>(source.len())?;
         if !data.is_empty() {
             let mut operation = self.begin(source.used(true), Kind::Download)?;
             // SAFETY: the variable is as long as the data, and the stream is not being captured.

@@ -169,9 +169,12 @@ fn memory_that_a_busy_card_reads_is_taken_last() -> Result<()> {
 
 #[test]
 fn a_long_download_from_a_busy_card_lets_another_read_the_buffer() -> Result<()> {
-    let (sim, first, second) = two_cards(Card::h100(), Options::new());
-    for len in [4, 12 << 20] {
-        let x = std::sync::Arc::new(first.stream().zeros::<u8>(len)?);
+    let limited = |limit| Options::new().pinned_limit(limit);
+    let (plain, tight, roomy) = (Options::new(), limited(MIB), limited(128 * MIB));
+    for (options, len) in [(&plain, 4), (&plain, 12 << 20), (&tight, 512 << 10), (&roomy, 9 << 20)]
+    {
+        let (sim, first, second) = two_cards(Card::h100(), options.clone());
+        let x = Arc::new(first.stream().zeros::<u8>(len)?);
         let (busy, other, shared) = (first.new_stream()?, second.stream(), x.clone());
         let handle = busy.handle();
         sim.hold(handle);
@@ -224,24 +227,6 @@ fn copies_to_a_busy_card_do_not_keep_their_source_locked() -> Result<()> {
     without_hanging(move || idle.copy(&mut idle.alloc(4)?, x.view(..4)?))?;
     sim.release(handle);
     copies.join().unwrap()
-}
-
-#[test]
-fn a_download_on_a_busy_stream_does_not_keep_its_source_locked() -> Result<()> {
-    for (limit, len) in [(MIB, 512 << 10), (128 * MIB, 9 << 20)] {
-        let (sim, first, second) = two_cards(Card::h100(), Options::new().pinned_limit(limit));
-        let x = Arc::new(first.stream().zeros::<u8>(len)?);
-        let (busy, other, shared) = (first.new_stream()?, second.stream(), x.clone());
-        let handle = busy.handle();
-        sim.hold(handle);
-        busy.raw((), |_, ()| ())?;
-        let download = std::thread::spawn(move || busy.download(&*shared).map(drop));
-        sim.wait_until_blocked(1);
-        without_hanging(move || other.copy(&mut other.alloc(len)?, &*x))?;
-        sim.release(handle);
-        download.join().unwrap()?;
-    }
-    Ok(())
 }
 
 #[test]
