@@ -17,7 +17,7 @@ use strex_platform::Result;
 
 /// Beyond this many bytes, the oldest entries are removed.
 const LIMIT: u64 = 1 << 30;
-const EXTENSION: &str = "strex-kernel";
+pub(crate) const EXTENSION: &str = "strex-kernel";
 
 /// Everything that decides what a compiler gives.
 #[derive(Clone, Copy, Debug)]
@@ -58,7 +58,7 @@ impl Key<'_> {
 /// A folder of compiled images.
 #[derive(Clone, Debug)]
 pub struct Cache {
-    folder: Option<PathBuf>,
+    pub(crate) folder: Option<PathBuf>,
 }
 
 impl Cache {
@@ -122,15 +122,7 @@ fn read(folder: &Path, name: &str) -> io::Result<Vec<u8>> {
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::custom_flags(&mut options, libc::O_NONBLOCK);
     let mut file = options.read(true).open(folder.join(name))?;
-    #[cfg(unix)]
-    {
-        use std::os::unix::fs::MetadataExt;
-        let metadata = file.metadata()?;
-        // SAFETY: `geteuid` has no preconditions.
-        if metadata.uid() != unsafe { libc::geteuid() } || metadata.mode() & 0o022 != 0 {
-            return Err(io::Error::other("another user could have written the entry"));
-        }
-    }
+    check_private(&file.metadata()?)?;
     let (mut stored, mut image) = ([0; 32], Vec::new());
     file.read_exact(&mut stored)?;
     file.read_to_end(&mut image)?;
@@ -140,13 +132,35 @@ fn read(folder: &Path, name: &str) -> io::Result<Vec<u8>> {
     Ok(image)
 }
 
-fn write(folder: &Path, name: &str, image: &[u8]) -> io::Result<()> {
+/// Fails unless this user owns the file or folder, and nobody else can write to it.
+pub(crate) fn check_private(metadata: &fs::Metadata) -> io::Result<()> {
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::MetadataExt;
+        // SAFETY: `geteuid` has no preconditions.
+        if metadata.uid() != unsafe { libc::geteuid() } || metadata.mode() & 0o022 != 0 {
+            return Err(io::Error::other("another user could have written to it"));
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn make_folder(folder: &Path) -> io::Result<()> {
     let mut builder = fs::DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(folder)?;
-    // With the extension, `trim` also collects what a killed process left behind.
-    let mut file = tempfile::NamedTempFile::with_suffix_in(format!(".{EXTENSION}"), folder)?;
+    builder.recursive(true).create(folder)
+}
+
+/// A file to rename once it is written. With the extension, `trim` also collects one that a killed
+/// process left behind.
+pub(crate) fn new_file(folder: &Path) -> io::Result<tempfile::NamedTempFile> {
+    tempfile::NamedTempFile::with_suffix_in(format!(".{EXTENSION}"), folder)
+}
+
+fn write(folder: &Path, name: &str, image: &[u8]) -> io::Result<()> {
+    make_folder(folder)?;
+    let mut file = new_file(folder)?;
     file.write_all(&checksum(name, image))?;
     file.write_all(image)?;
     file.persist(folder.join(name))?;

@@ -38,6 +38,11 @@ const STAND_INS: [(&str, &str); 5] = headers![
     "math_constants.h",
 ];
 
+/// Whether a file of this name, in a compiler's log or debug information, is one of strex's own.
+pub fn is_own_header(name: &str) -> bool {
+    name.starts_with("strex_") || PARTS.iter().chain(&STAND_INS).any(|(own, _)| *own == name)
+}
+
 /// CUDA's vector types, which the CPU's compiler needs with or without the dialect.
 pub const VECTORS: &str = include_str!("../include/strex/vectors.h");
 

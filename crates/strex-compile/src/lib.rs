@@ -1,6 +1,8 @@
 #![doc = include_str!("../README.md")]
 
 pub mod cache;
+#[doc(hidden)] // As `names`.
+pub mod debug;
 mod dialect;
 mod explain;
 mod includes;
@@ -15,4 +17,4 @@ mod scan;
 mod tree;
 
 #[doc(hidden)]
-pub use dialect::VECTORS;
+pub use dialect::{VECTORS, is_own_header};

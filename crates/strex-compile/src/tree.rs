@@ -31,9 +31,14 @@ pub(crate) fn check(name: &str) -> Result<()> {
 impl Tree {
     /// Writes headers whose names have passed [`check`].
     pub(crate) fn write<S: AsRef<str>>(headers: impl Iterator<Item = (S, S)>) -> Result<Self> {
-        let headers: Vec<_> =
-            headers.map(|(name, text)| (normalize(name.as_ref().as_ref()), text)).collect();
-        Self::write_all(&headers).map_err(|error| {
+        // The directive keeps this folder's random name out of logs and images.
+        let named = |name: &Path, text: &str| format!("#line 1 \"{}\"\n{text}\n", name.display());
+        let write = || {
+            let scratch = TempDir::with_prefix("strex-headers-")?;
+            let root = lay_out(scratch.path(), &Vec::from_iter(headers), named)?;
+            Ok(Self { root, _scratch: scratch })
+        };
+        write().map_err(|error: io::Error| {
             let folder = std::env::temp_dir();
             let message = format!(
                 "cannot write a kernel's headers in {} (TMPDIR): {error}",
@@ -42,21 +47,25 @@ impl Tree {
             Error::new(ErrorKind::Driver, message)
         })
     }
+}
 
-    fn write_all(headers: &[(PathBuf, impl AsRef<str>)]) -> io::Result<Self> {
-        let scratch = TempDir::with_prefix("strex-headers-")?;
-        // The root lies deep enough for a name such as `../common.h` to stay inside.
-        let climb = |path: &Path| path.components().filter(|c| *c == Component::ParentDir).count();
-        let depth = headers.iter().map(|(path, _)| climb(path)).max().unwrap_or(0);
-        let root = std::path::absolute(scratch.path())?.join("_/".repeat(depth + 1));
-        fs::create_dir_all(&root)?;
-        for (name, text) in headers {
-            let path = root.join(name);
-            fs::create_dir_all(path.parent().unwrap_or(&root))?;
-            // The directive keeps this folder's random name out of logs and images.
-            let text = text.as_ref().trim_start_matches('\u{feff}');
-            fs::write(path, format!("#line 1 \"{}\"\n{text}\n", name.display()))?;
-        }
-        Ok(Self { root, _scratch: scratch })
+/// Writes files below `folder`, each with the `contents` of its name and text, and gives the folder
+/// that their names start from.
+pub(crate) fn lay_out<S: AsRef<str>>(
+    folder: &Path,
+    files: &[(S, S)],
+    contents: impl Fn(&Path, &str) -> String,
+) -> io::Result<PathBuf> {
+    let names = Vec::from_iter(files.iter().map(|(name, _)| normalize(name.as_ref().as_ref())));
+    // The root lies deep enough for a name such as `../common.h` to stay inside.
+    let climb = |path: &PathBuf| path.components().filter(|c| *c == Component::ParentDir).count();
+    let depth = names.iter().map(climb).max().unwrap_or(0);
+    let root = std::path::absolute(folder)?.join("_/".repeat(depth + 1));
+    fs::create_dir_all(&root)?;
+    for (name, (_, text)) in names.iter().zip(files) {
+        let path = root.join(name);
+        fs::create_dir_all(path.parent().unwrap_or(&root))?;
+        fs::write(path, contents(name, text.as_ref().trim_start_matches('\u{feff}')))?;
     }
+    Ok(root)
 }

@@ -27,9 +27,9 @@ pub use setup::*;
 pub use strex_bfc::{Cause as OutOfMemoryCause, OutOfMemory, Stats as MemoryStats};
 pub use strex_desc::{ByteSize, Capability, Family, GfxTarget, ParseError};
 pub use strex_platform::{
-    Architecture, ContextHandle, Description, DeviceInfo, Error, ErrorKind, FunctionHandle, Grid,
-    KernelLimits, MemoryInfo, Parameter, Platform, Priority, Registry, Result, RustParameter,
-    RustParameters, Source, StreamHandle, ThreadBlock,
+    Architecture, Check, Checks, ContextHandle, Description, DeviceInfo, Error, ErrorKind, Finding,
+    FunctionHandle, Grid, KernelLimits, MemoryInfo, Parameter, Platform, Priority, Registry,
+    Result, RustParameter, RustParameters, Source, StreamHandle, ThreadBlock,
 };
 
 fn invalid(message: impl std::fmt::Display) -> Error {

@@ -8,21 +8,22 @@ use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use strex_platform::{
-    Argument, Capture, Compiler, Error, ErrorKind, EventHandle, EventKind, Events, Executor,
-    Function, FunctionHandle, GraphHandle, Grid, KernelLimits, Memory, MemoryInfo, ModuleHandle,
-    Modules, Occupancy, Priority, Result, RustKernel, Source, StreamHandle, Streams, Transfer,
-    Variables, VirtualMemory, process,
+    Argument, Capture, Checks, Compiler, Declarations, Error, ErrorKind, EventHandle, EventKind,
+    Events, Executor, Function, FunctionHandle, GraphHandle, Grid, KernelLimits, Memory,
+    MemoryInfo, ModuleHandle, Modules, Occupancy, Priority, Result, RustKernel, Sanitizer, Source,
+    StreamHandle, Streams, Transfer, Variables, VirtualMemory, process,
 };
 
 use crate::health::Health;
 use crate::memory::{self, Mapping};
 use crate::pool::Launch;
 use crate::program::{self, Kernel, Program};
+use crate::sanitizer::{self, Card, Effect, Plan};
 use crate::stream::{Point, Stream};
 use crate::work::{Graph, Work};
 use crate::{WAVE_WIDTH, machine};
@@ -110,6 +111,14 @@ impl Device {
         // SAFETY: the caller's promise.
         unsafe { borrow::<Stream>(stream.0) }.submit(work)
     }
+
+    /// # Safety
+    ///
+    /// The stream is live.
+    unsafe fn note(&self, stream: StreamHandle, effect: Option<Box<Effect>>) -> Result<()> {
+        // SAFETY: the caller's promise, and an effect touches no device memory.
+        effect.map_or(Ok(()), |effect| unsafe { self.submit(stream, Work::Effect(effect)) })
+    }
 }
 
 // SAFETY: one thread runs each stream's operations in order and publishes each after it has ended,
@@ -132,6 +141,10 @@ unsafe impl Executor for Device {
     }
 
     fn occupancy(&self) -> Option<&dyn Occupancy> {
+        Some(self)
+    }
+
+    fn sanitizer(&self) -> Option<&dyn Sanitizer> {
         Some(self)
     }
 }
@@ -235,7 +248,10 @@ impl Streams for Device {
 
     unsafe fn copy(&self, stream: StreamHandle, transfer: &Transfer) -> Result<()> {
         // SAFETY: the caller's promise is the same.
-        unsafe { self.submit(stream, Work::Copy(*transfer)) }
+        unsafe {
+            self.submit(stream, Work::Copy(*transfer))?;
+            self.note(stream, Effect::of_copy(transfer))
+        }
     }
 
     unsafe fn fill(
@@ -246,7 +262,10 @@ impl Streams for Device {
         count: u64,
     ) -> Result<()> {
         // SAFETY: the caller's promise is the same.
-        unsafe { self.submit(stream, Work::fill(address, pattern, count)?) }
+        unsafe {
+            self.submit(stream, Work::fill(address, pattern, count)?)?;
+            self.note(stream, Effect::of_write(address, count * pattern.len() as u64))
+        }
     }
 }
 
@@ -408,5 +427,44 @@ impl Compiler for Device {
 
     fn compile_source(&self, source: &Source) -> Result<Vec<u8>> {
         program::compile_for_device(source, WAVE_WIDTH)
+    }
+}
+
+impl Sanitizer for Device {
+    fn compile_checked(&self, source: &Source) -> Result<Vec<u8>> {
+        sanitizer::compile(source, WAVE_WIDTH)
+    }
+
+    fn watch(&self, range: Range<u64>, label: Option<String>, unwritten: bool) {
+        sanitizer::watch(range, label, unwritten);
+    }
+
+    fn unwatch(&self, address: u64) {
+        sanitizer::unwatch(address);
+    }
+
+    unsafe fn assume_written(&self, stream: StreamHandle, range: Range<u64>) -> Result<()> {
+        // SAFETY: the stream is live.
+        unsafe { self.note(stream, Effect::of_write(range.start, range.end - range.start)) }
+    }
+
+    unsafe fn launch_checked(
+        &self,
+        stream: StreamHandle,
+        function: FunctionHandle,
+        grid: &Grid,
+        arguments: &[Argument],
+        declarations: Declarations,
+        checks: Checks,
+    ) -> Result<()> {
+        static CARD: LazyLock<Card> = LazyLock::new(|| Card::from(&crate::describe()));
+        // SAFETY: the function's module is loaded, and the caller vouches for the launch.
+        unsafe {
+            let kernel = borrow::<Kernel>(function.0);
+            let mut launch = Launch::new(kernel, grid, arguments)?;
+            let plan = Plan::new(kernel, grid, arguments, declarations, checks, *CARD)?;
+            launch.plan = Some(Box::new(plan));
+            self.submit(stream, Work::Launch(Arc::new(launch)))
+        }
     }
 }

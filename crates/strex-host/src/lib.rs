@@ -6,6 +6,8 @@ mod machine;
 mod memory;
 mod pool;
 pub mod program;
+#[doc(hidden)] // Shared with the simulator, which pins this crate's version.
+pub mod sanitizer;
 mod stream;
 mod work;
 
@@ -42,6 +44,17 @@ fn check_ordinal(ordinal: usize) -> Result<()> {
     Err(Error::new(ErrorKind::NotFound, message))
 }
 
+fn describe() -> DeviceInfo {
+    let description = Description::new(0, machine::cpu_name());
+    let mut info = DeviceInfo::new(description, machine::memory().total);
+    info.is_gpu = false;
+    info.multiprocessors = *pool::CORES as u32;
+    info.wave_width = WAVE_WIDTH;
+    info.max_threads_per_block = program::MAX_THREADS;
+    info.max_shared_bytes = program::MAX_SHARED_BYTES;
+    info
+}
+
 // SAFETY: there is one card, the host, whose executors share its memory and its handles.
 unsafe impl Platform for Host {
     fn name(&self) -> &str {
@@ -53,15 +66,7 @@ unsafe impl Platform for Host {
     }
 
     fn describe(&self, ordinal: usize) -> Result<DeviceInfo> {
-        check_ordinal(ordinal)?;
-        let description = Description::new(0, machine::cpu_name());
-        let mut info = DeviceInfo::new(description, machine::memory().total);
-        info.is_gpu = false;
-        info.multiprocessors = *pool::CORES as u32;
-        info.wave_width = WAVE_WIDTH;
-        info.max_threads_per_block = program::MAX_THREADS;
-        info.max_shared_bytes = program::MAX_SHARED_BYTES;
-        Ok(info)
+        check_ordinal(ordinal).map(|()| describe())
     }
 
     fn open(&self, ordinal: usize) -> Result<Arc<dyn Executor>> {

@@ -17,6 +17,7 @@ use strex_platform::{Argument, Grid, Result, process};
 
 use crate::health::Health;
 use crate::program::Kernel;
+use crate::sanitizer::Plan;
 
 /// Work that is shorter than this is over before a woken helper could make up for its waking.
 const WORTH_SHARING: Duration = Duration::from_micros(100);
@@ -41,7 +42,7 @@ static OFFERS: LazyLock<Sender<(Weak<Job>, usize)>> = LazyLock::new(|| {
 #[derive(Debug, Default)]
 pub(crate) struct Cost(AtomicU32);
 
-/// A checked launch, with its own copy of the arguments.
+/// A valid launch, with its own copy of the arguments.
 #[derive(Debug)]
 pub(crate) struct Launch {
     kernel: Kernel,
@@ -49,6 +50,8 @@ pub(crate) struct Launch {
     blocks: u64,
     /// The values, back to back. A struct's padding is not initialised.
     values: SmallVec<[std::mem::MaybeUninit<u8>; 96]>,
+    /// Present if the sanitizer watches the kernel, which then runs on one thread.
+    pub(crate) plan: Option<Box<Plan>>,
 }
 
 impl Launch {
@@ -70,7 +73,7 @@ impl Launch {
                 std::slice::from_raw_parts(argument.value.cast(), size)
             });
         }
-        Ok(Self { kernel: kernel.clone(), grid: *grid, blocks, values })
+        Ok(Self { kernel: kernel.clone(), grid: *grid, blocks, values, plan: None })
     }
 
     pub(crate) fn stacks(&self) -> usize {
@@ -83,7 +86,7 @@ impl Launch {
     ///
     /// The kernel is sound for its arguments now.
     pub(crate) unsafe fn run(self: &Arc<Self>, health: &Arc<Health>) {
-        if self.blocks == 1 || *CORES == 1 {
+        if self.blocks == 1 || *CORES == 1 || self.plan.is_some() {
             // SAFETY: the caller's promise is the same.
             return unsafe { self.run_blocks(0, self.blocks, health) };
         }
@@ -138,7 +141,13 @@ impl Launch {
             next = next.wrapping_add(parameter.size());
         }
         // SAFETY: `new` checked the launch, and the caller vouches for the kernel.
-        if let Err(error) = unsafe { self.kernel.run_blocks(&self.grid, &values, first..end) } {
+        let outcome = unsafe {
+            match &self.plan {
+                Some(plan) => plan.run(&values),
+                None => self.kernel.run_blocks(&self.grid, &values, first..end, None),
+            }
+        };
+        if let Err(error) = outcome {
             health.fail(error);
         }
     }

@@ -7,6 +7,7 @@ use strex_platform::{Error, ErrorKind, Result, Transfer};
 
 use crate::health::Health;
 use crate::pool::Launch;
+use crate::sanitizer::Effect;
 
 #[derive(Debug)]
 pub(crate) enum Work {
@@ -19,6 +20,8 @@ pub(crate) enum Work {
     },
     Launch(Arc<Launch>),
     Graph(Arc<Graph>),
+    /// A note for the sanitizer.
+    Effect(Box<Effect>),
 }
 
 /// Captured work.
@@ -53,7 +56,7 @@ impl Work {
     /// How many coroutine stacks the thread that runs it needs.
     pub(crate) fn stacks(&self) -> usize {
         match self {
-            Self::Copy(_) | Self::Fill { .. } => 0,
+            Self::Copy(_) | Self::Fill { .. } | Self::Effect(_) => 0,
             Self::Launch(launch) => launch.stacks(),
             Self::Graph(graph) => graph.stacks,
         }
@@ -79,6 +82,7 @@ impl Work {
             }
             // SAFETY: the caller's promise is the same.
             Self::Launch(launch) => unsafe { launch.run(health) },
+            Self::Effect(effect) => effect.apply(),
             Self::Graph(graph) => {
                 for work in graph.nodes.iter().take_while(|_| !health.has_faulted()) {
                     // SAFETY: the promise for a graph covers each of its operations.

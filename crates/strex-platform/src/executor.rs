@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use crate::{
     Argument, Capture, Compiler, ContextHandle, Error, ErrorKind, EventHandle, Function,
-    FunctionHandle, Grid, ModuleHandle, Occupancy, Peer, Result, RustKernel, StreamHandle,
-    Transfer, Variables, VirtualMemory,
+    FunctionHandle, Grid, ModuleHandle, Occupancy, Peer, Result, RustKernel, Sanitizer,
+    StreamHandle, Transfer, Variables, VirtualMemory,
 };
 
 /// An open device.
@@ -64,6 +64,11 @@ pub unsafe trait Executor:
 
     /// Kernels' limits and occupancy, if the backend knows them.
     fn occupancy(&self) -> Option<&dyn Occupancy> {
+        None
+    }
+
+    /// Checking every access of a kernel, if the backend can.
+    fn sanitizer(&self) -> Option<&dyn Sanitizer> {
         None
     }
 }

@@ -9,6 +9,7 @@ mod platform;
 pub mod process;
 mod registry;
 mod rust_kernel;
+mod sanitizer;
 mod source;
 mod transfer;
 
@@ -22,6 +23,9 @@ pub use launch::{Argument, Function, Grid, KernelLimits};
 pub use platform::{DeviceInfo, Platform};
 pub use registry::Registry;
 pub use rust_kernel::{Parameter, RustKernel, RustParameter, RustParameters, ThreadBlock};
+pub use sanitizer::{
+    ArgumentType, Check, Checks, Declarations, DeclaredBuffer, Finding, Sanitizer,
+};
 pub use source::Source;
 pub use strex_desc::{Architecture, Description};
 pub use transfer::{Direction, Transfer};

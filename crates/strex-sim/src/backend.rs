@@ -8,11 +8,13 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use strex_host::program::{self, Program};
+use strex_host::sanitizer::{self, Effect};
 use strex_platform::{
-    Argument, Capture, Compiler, ContextHandle, DeviceInfo, Direction, EventHandle, EventKind,
-    Events, Executor, Function, FunctionHandle, GraphHandle, Grid, KernelLimits, Memory,
-    MemoryInfo, ModuleHandle, Modules, Occupancy, Peer, Platform, Priority, Result, RustKernel,
-    Source, StreamHandle, Streams, Transfer, Variables, VirtualMemory,
+    Argument, Capture, Checks, Compiler, ContextHandle, Declarations, DeviceInfo, Direction,
+    EventHandle, EventKind, Events, Executor, Function, FunctionHandle, GraphHandle, Grid,
+    KernelLimits, Memory, MemoryInfo, ModuleHandle, Modules, Occupancy, Peer, Platform, Priority,
+    Result, RustKernel, Sanitizer, Source, StreamHandle, Streams, Transfer, Variables,
+    VirtualMemory,
 };
 
 use crate::address_space::Kind;
@@ -146,6 +148,10 @@ unsafe impl Executor for SimDevice {
     fn occupancy(&self) -> Option<&dyn Occupancy> {
         Some(self)
     }
+
+    fn sanitizer(&self) -> Option<&dyn Sanitizer> {
+        Some(self)
+    }
 }
 
 impl Memory for SimDevice {
@@ -247,7 +253,8 @@ impl Streams for SimDevice {
         let bytes = count.saturating_mul(pattern.len() as u64);
         self.call(self.record(Call::Fill).on(stream).at(address, bytes), |state, device| {
             let (work, spans) = Work::fill(device, address, pattern, count)?;
-            state.submit(device, stream, work, spans)
+            state.submit(device, stream, work, spans)?;
+            state.note(device, stream, Effect::of_write(address, bytes))
         })
     }
 }
@@ -330,7 +337,7 @@ impl Modules for SimDevice {
     ) -> Result<()> {
         self.call(self.record(Call::Launch).on(stream).of(function.0), |state, device| {
             // SAFETY: the caller vouches for the arguments.
-            unsafe { state.launch(device, stream, function, grid, arguments) }
+            unsafe { state.launch(device, stream, function, grid, arguments, None) }
         })
     }
 }
@@ -422,5 +429,48 @@ impl Compiler for SimDevice {
         // The compiler runs outside the lock.
         let image = program::compile_source(source, self.wave_width);
         self.call(self.record(Call::Compile), |_, _| Ok(image?))
+    }
+}
+
+impl Sanitizer for SimDevice {
+    fn compile_checked(&self, source: &Source) -> Result<Vec<u8>> {
+        let image = sanitizer::compile(source, self.wave_width);
+        self.call(self.record(Call::Compile), |_, _| Ok(image?))
+    }
+
+    fn wants_labels(&self) -> bool {
+        true
+    }
+
+    fn watch(&self, range: Range<u64>, label: Option<String>, unwritten: bool) {
+        sanitizer::watch(range, label, unwritten);
+    }
+
+    fn unwatch(&self, address: u64) {
+        sanitizer::unwatch(address);
+    }
+
+    /// This is no call to a driver, so it is not logged, and no fault is injected into it.
+    unsafe fn assume_written(&self, stream: StreamHandle, range: Range<u64>) -> Result<()> {
+        let effect = Effect::of_write(range.start, range.end - range.start);
+        // Only a stream that is not live is refused, which the work before the note has reported.
+        let _ = self.machine.lock().note(self.ordinal, stream, effect);
+        Ok(())
+    }
+
+    unsafe fn launch_checked(
+        &self,
+        stream: StreamHandle,
+        function: FunctionHandle,
+        grid: &Grid,
+        arguments: &[Argument],
+        declarations: Declarations,
+        checks: Checks,
+    ) -> Result<()> {
+        self.call(self.record(Call::Launch).on(stream).of(function.0), |state, device| {
+            let checking = Some((declarations, checks));
+            // SAFETY: the caller vouches for the arguments.
+            unsafe { state.launch(device, stream, function, grid, arguments, checking) }
+        })
     }
 }

@@ -147,18 +147,17 @@ impl State {
     }
 
     fn run(&self, work: &Work, origin: &Origin) -> Result<(), Mishap> {
-        let fault = |cause: &dyn fmt::Display| {
-            let message = format!("{} faulted: {cause}", origin.of(&work.name()));
-            Mishap::Fault(Error::new(ErrorKind::DeviceLost, message))
+        let fault = |cause: Error| {
+            Mishap::Fault(cause.context(format_args!("{} faulted", origin.of(&work.name()))))
         };
         if let Work::Launch { function, .. } = work
             && self.faults.kernels.iter().any(|name| **name == *function.name)
         {
-            return Err(fault(&"the fault was injected"));
+            return Err(fault(Error::new(ErrorKind::DeviceLost, "the fault was injected")));
         }
         // SAFETY: the work was checked when it was queued, and its memory cannot be released until
         // the host knows that it has run.
-        unsafe { work.run() }.map_err(|error| fault(&error))?;
+        unsafe { work.run() }.map_err(fault)?;
         if let Work::Copy { transfer, fingerprint: Some(queued), .. } = work
             // SAFETY: as above.
             && unsafe { fingerprint(transfer) } != *queued

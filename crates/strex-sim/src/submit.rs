@@ -3,8 +3,10 @@
 //! An operation that fails a check is not queued and leaves no trace. A replay is one operation
 //! with all the accesses of its nodes, which are checked again at each launch.
 
+use strex_host::sanitizer::{self, Card, Effect, Plan};
 use strex_platform::{
-    Argument, Direction, FunctionHandle, GraphHandle, Grid, Result, StreamHandle, Transfer,
+    Argument, Checks, Declarations, Direction, FunctionHandle, GraphHandle, Grid, Result,
+    StreamHandle, Transfer,
 };
 
 use crate::ViolationKind;
@@ -32,7 +34,22 @@ impl State {
         }
         let (work, spans) =
             Work::copy(device, transfer, route, |all| self.space.find(all).map(drop))?;
-        self.submit(device, stream, work, spans)
+        self.submit(device, stream, work, spans)?;
+        self.note(device, stream, Effect::of_copy(&transfer))
+    }
+
+    /// Queues a note for the sanitizer, if there is one.
+    pub(crate) fn note(
+        &mut self,
+        device: usize,
+        stream: StreamHandle,
+        effect: Option<Box<Effect>>,
+    ) -> Outcome {
+        // A race in the work that it follows may have lost the device, whose queues stay empty.
+        match effect.filter(|_| self.devices[device].lost.is_none()) {
+            Some(effect) => self.submit(device, stream, Work::Effect(effect), Spans::new()),
+            None => Ok(()),
+        }
     }
 
     pub(crate) fn enable_peer(&mut self, device: usize, peer: usize) -> Result<bool> {
@@ -57,6 +74,7 @@ impl State {
         handle: FunctionHandle,
         grid: &Grid,
         arguments: &[Argument],
+        checking: Option<(Declarations, Checks)>,
     ) -> Outcome {
         let function = self.function(device, handle)?.clone();
         self.log.note(|record| record.kernel = Some(function.name.clone()));
@@ -64,8 +82,14 @@ impl State {
         // The work may run on another thread, but most often runs on this one.
         function.kernel.prepare(grid)?;
         let module = &self.modules[&function.module];
+        let plan = checking.map(|(declarations, checks)| {
+            let card = Card::from(&self.devices[device].info);
+            // SAFETY: the caller vouches for the values.
+            unsafe { Plan::new(&function.kernel, grid, arguments, declarations, checks, card) }
+        });
+        let plan = plan.transpose()?.map(Box::new);
         // SAFETY: the caller vouches for the values.
-        let (work, mut spans) = unsafe { Work::launch(function, *grid, arguments)? };
+        let (work, mut spans) = unsafe { Work::launch(function, *grid, arguments, plan)? };
         spans.extend(module.spans());
         self.submit(device, stream, work, spans)
     }
@@ -155,8 +179,11 @@ impl State {
                 Ok(ready) => start = start.max(ready),
                 Err(conflict) => {
                     let (this, verb) = (origin.of(name), verb(*writes));
+                    let label = sanitizer::label_at(range.start);
+                    let label = label.map(|label| format!(" of the buffer labelled {label:?}"));
+                    let label = label.unwrap_or_default();
                     let message =
-                        format!("race: {this} {verb} {range:#x?}, and earlier {conflict}");
+                        format!("race: {this} {verb} {range:#x?}{label}, and earlier {conflict}");
                     self.report(device, ViolationKind::Race, &message);
                     return None;
                 }
@@ -193,6 +220,7 @@ impl State {
             Work::Launch { function, .. } => {
                 return start.saturating_add(self.time.kernel(&function.name));
             }
+            Work::Effect(_) => return start,
             Work::Fill { range, .. } => (range.end - range.start, None),
             Work::Copy { transfer, route, .. } => {
                 let engine = match route {

@@ -8,6 +8,7 @@ use std::slice;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
+use strex_host::sanitizer::{Effect, Plan};
 use strex_platform::{
     Argument, Direction, GraphHandle, Grid, Parameter, Result, StreamHandle, Transfer,
 };
@@ -110,7 +111,11 @@ pub(crate) enum Work {
         function: Arc<Function>,
         grid: Grid,
         values: Vec<MaybeUninit<u8>>,
+        /// Present if the sanitizer watches the kernel.
+        plan: Option<Box<Plan>>,
     },
+    /// A note for the sanitizer, which touches no memory and takes no time.
+    Effect(Box<Effect>),
 }
 
 impl Work {
@@ -179,6 +184,7 @@ impl Work {
         function: Arc<Function>,
         grid: Grid,
         arguments: &[Argument],
+        plan: Option<Box<Plan>>,
     ) -> Outcome<(Self, Spans)> {
         let parameters = function.kernel.parameters();
         let wanted = parameters.iter().map(|parameter| parameter.size());
@@ -206,13 +212,13 @@ impl Work {
                 });
             }
         }
-        Ok((Self::Launch { function, grid, values }, spans))
+        Ok((Self::Launch { function, grid, values, plan }, spans))
     }
 
     pub(crate) fn name(&self) -> Name {
         match self {
             Self::Copy { route, .. } => Name::Copy(*route),
-            Self::Fill { .. } => Name::Fill,
+            Self::Fill { .. } | Self::Effect(_) => Name::Fill,
             Self::Launch { function, .. } => Name::Kernel(function.name.clone()),
         }
     }
@@ -246,7 +252,8 @@ impl Work {
                     }
                 }
             }
-            Self::Launch { function, grid, values } => {
+            Self::Effect(effect) => effect.apply(),
+            Self::Launch { function, grid, values, plan } => {
                 let mut next = values.as_ptr();
                 let mut pointers = SmallVec::<[*const c_void; 16]>::new();
                 for parameter in function.kernel.parameters() {
@@ -255,7 +262,12 @@ impl Work {
                 }
                 // SAFETY: there is a value of the right size for each parameter, and whoever
                 // launched the kernel vouched for what it does with them.
-                unsafe { function.kernel.run(grid, &pointers)? };
+                unsafe {
+                    match plan {
+                        Some(plan) => plan.run(&pointers)?,
+                        None => function.kernel.run(grid, &pointers)?,
+                    }
+                }
             }
         }
         Ok(())

@@ -3,9 +3,11 @@
 // The lists in the sealed traits' signatures cannot be named outside this crate.
 #![allow(private_interfaces)]
 
+use std::any::type_name;
+
 use bytemuck::Pod;
 use smallvec::SmallVec;
-use strex_platform::{Argument, Result};
+use strex_platform::{Argument, ArgumentType, Declarations, DeclaredBuffer, Result};
 
 use crate::api::view::Span;
 use crate::memory::{Use, UseList};
@@ -49,18 +51,23 @@ impl<'a> ArgumentList<'a> {
 }
 
 pub(crate) mod sealed {
-    use super::{ArgumentList, UseList};
+    //! Only the sanitizer calls `describe`, so what it needs costs other launches nothing.
+
+    use super::{ArgumentList, Declarations, UseList};
 
     pub trait Argument {
         fn push<'a>(&'a self, list: &mut ArgumentList<'a>);
+        fn describe(&self, launch: &mut Declarations);
     }
 
     pub trait Arguments {
         fn bind<'a>(&'a self, list: &mut ArgumentList<'a>);
+        fn describe(&self, launch: &mut Declarations);
     }
 
     pub trait Uses {
         fn declare<'a>(&'a self, list: &mut UseList<'a>);
+        fn describe(&self, launch: &mut Declarations);
     }
 }
 
@@ -141,12 +148,20 @@ impl<T: Pod> sealed::Argument for T {
     fn push<'a>(&'a self, list: &mut ArgumentList<'a>) {
         list.arguments.push(Argument::of(self));
     }
+
+    fn describe(&self, launch: &mut Declarations) {
+        launch.arguments.push(ArgumentType::Value(type_name::<T>()));
+    }
 }
 
 impl KernelArgument for Null {}
 impl sealed::Argument for Null {
     fn push<'a>(&'a self, list: &mut ArgumentList<'a>) {
         list.arguments.push(Argument::of::<u64>(&0).with_extent(0));
+    }
+
+    fn describe(&self, launch: &mut Declarations) {
+        launch.arguments.push(ArgumentType::Null);
     }
 }
 
@@ -155,12 +170,20 @@ impl sealed::Argument for ByValue<'_> {
     fn push<'a>(&'a self, list: &mut ArgumentList<'a>) {
         list.arguments.push(Argument::new(self.0.as_ptr().cast(), self.0.len()));
     }
+
+    fn describe(&self, launch: &mut Declarations) {
+        launch.arguments.push(ArgumentType::Bytes);
+    }
 }
 
 impl<U: Uses> KernelArgument for Indirect<U> {}
 impl<U: Uses> sealed::Argument for Indirect<U> {
     fn push<'a>(&'a self, list: &mut ArgumentList<'a>) {
         self.0.declare(&mut list.uses);
+    }
+
+    fn describe(&self, launch: &mut Declarations) {
+        self.0.describe(launch);
     }
 }
 
@@ -174,6 +197,14 @@ macro_rules! buffers {
                 let (storage, span) = $parts;
                 list.push_buffer(span, Use { storage, write: $write });
             }
+
+            fn describe(&self, launch: &mut Declarations) {
+                let $this = self;
+                let mut buffer = DeclaredBuffer::new($parts.1.range(), $write);
+                buffer.argument = Some(launch.arguments.len());
+                launch.buffers.push(buffer);
+                launch.arguments.push(ArgumentType::Buffer(type_name::<T>()));
+            }
         }
 
         impl<T: Pod> KernelArgument for Nullable<$type> {}
@@ -183,6 +214,13 @@ macro_rules! buffers {
                 match &self.0 {
                     Some(buffer) => buffer.push(list),
                     None => Null.push(list),
+                }
+            }
+
+            fn describe(&self, launch: &mut Declarations) {
+                match &self.0 {
+                    Some(buffer) => sealed::Argument::describe(buffer, launch),
+                    None => Null.describe(launch),
                 }
             }
         }
@@ -198,6 +236,11 @@ macro_rules! buffers {
             fn declare<'a>(&'a self, list: &mut UseList<'a>) {
                 let $this = self;
                 list.push(Use { storage: $parts.0, write: $write });
+            }
+
+            fn describe(&self, launch: &mut Declarations) {
+                let $this = self;
+                launch.buffers.push(DeclaredBuffer::new($parts.1.range(), $write));
             }
         }
     )*};
@@ -217,6 +260,10 @@ impl sealed::Arguments for &[&dyn KernelArgument] {
     fn bind<'a>(&'a self, list: &mut ArgumentList<'a>) {
         self.iter().for_each(|argument| argument.push(list));
     }
+
+    fn describe(&self, launch: &mut Declarations) {
+        self.iter().for_each(|argument| argument.describe(launch));
+    }
 }
 
 impl<U: Uses> Uses for Vec<U> {
@@ -229,6 +276,10 @@ impl<U: Uses> Uses for Vec<U> {
 impl<U: Uses> sealed::Uses for Vec<U> {
     fn declare<'a>(&'a self, list: &mut UseList<'a>) {
         self.iter().for_each(|uses| uses.declare(list));
+    }
+
+    fn describe(&self, launch: &mut Declarations) {
+        self.iter().for_each(|uses| uses.describe(launch));
     }
 }
 
@@ -243,6 +294,10 @@ impl<U: Uses> sealed::Uses for Option<U> {
     fn declare<'a>(&'a self, list: &mut UseList<'a>) {
         self.iter().for_each(|uses| uses.declare(list));
     }
+
+    fn describe(&self, launch: &mut Declarations) {
+        self.iter().for_each(|uses| uses.describe(launch));
+    }
 }
 
 macro_rules! tuple {
@@ -254,6 +309,11 @@ macro_rules! tuple {
             fn bind<'a>(&'a self, list: &mut ArgumentList<'a>) {
                 let ($($name,)*) = self;
                 $($name.push(list);)*
+            }
+
+            fn describe(&self, launch: &mut Declarations) {
+                let ($($name,)*) = self;
+                $($name.describe(launch);)*
             }
         }
 
@@ -271,6 +331,11 @@ macro_rules! tuple {
             fn declare<'a>(&'a self, list: &mut UseList<'a>) {
                 let ($($name,)*) = self;
                 $($name.declare(list);)*
+            }
+
+            fn describe(&self, launch: &mut Declarations) {
+                let ($($name,)*) = self;
+                $($name.describe(launch);)*
             }
         }
     };

@@ -140,10 +140,19 @@ impl Device {
         self.work().synchronize()
     }
 
-    /// Runs `body`, and labels this thread's allocations meanwhile if the device records a trace.
+    /// Runs `body`, and labels the buffers that this thread allocates meanwhile.
+    ///
+    /// A recorded trace, the sanitizer's findings and the simulator's races all show the labels.
     #[inline]
     pub fn with_label<R>(&self, label: &str, body: impl FnOnce() -> R) -> R {
-        if self.pool().is_recording() { scope::labelled(label, body) } else { body() }
+        let is_wanted = self.pool().is_recording() || self.is_watching();
+        if is_wanted { scope::labelled(label, body) } else { body() }
+    }
+
+    /// Whether the backend's sanitizer wants to hear of new buffers.
+    #[inline]
+    pub(crate) fn is_watching(&self) -> bool {
+        self.0.config.is_watching
     }
 
     #[inline]

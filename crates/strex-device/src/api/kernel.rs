@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use strex_event::{Hub, release};
 use strex_platform::{
-    Error, ErrorKind, Function, FunctionHandle, Grid, KernelLimits, ModuleHandle, Occupancy,
-    Result, RustKernel, RustParameters, Source, ThreadBlock, process,
+    Argument, Declarations, Error, ErrorKind, Function, FunctionHandle, Grid, KernelLimits,
+    ModuleHandle, Occupancy, Result, RustKernel, RustParameters, Source, StreamHandle, ThreadBlock,
+    process,
 };
 
 use crate::api::arguments::ArgumentList;
@@ -33,6 +34,8 @@ pub(super) struct Code {
     loaded: Arc<Loaded>,
     pub(super) device: Device,
     pub(super) variables: Variables,
+    /// Whether it was compiled for the sanitizer.
+    is_checked: bool,
 }
 
 impl Code {
@@ -98,15 +101,17 @@ impl Device {
 
     /// As [`compile`](Self::compile), for a source with headers in memory or template kernels.
     pub fn compile_source(&self, source: &Source) -> Result<Module> {
-        let image = self.hub().call(|executor| match executor.compiler() {
-            Some(compiler) => compiler.compile_source(source),
-            None => Err(Error::new(
+        let image = self.hub().call(|executor| match (self.sanitizer(), executor.compiler()) {
+            (Some(sanitizer), _) => sanitizer.compile_checked(source),
+            (None, Some(compiler)) => compiler.compile_source(source),
+            (None, None) => Err(Error::new(
                 ErrorKind::Unsupported,
                 format!("{} has no compiler", self.platform_name()),
             )),
         })?;
         // SAFETY: the device's own compiler made the image.
-        unsafe { self.load(&image) }
+        let handle = self.hub().call(|executor| unsafe { executor.load_module(&image) })?;
+        Ok(self.module(handle, self.is_sanitized()))
     }
 
     /// Loads precompiled code: PTX, a cubin, a fatbin or an AMD code object.
@@ -118,7 +123,7 @@ impl Device {
         // SAFETY: the caller vouches for the image.
         self.hub()
             .call(|executor| unsafe { executor.load_module(image) })
-            .map(|handle| self.module(handle))
+            .map(|handle| self.module(handle, false))
     }
 
     /// Makes a kernel of a Rust function, on the CPU or the simulator.
@@ -135,15 +140,16 @@ impl Device {
         }
         let handle =
             self.hub().call(|executor| executor.load_rust_kernel(RustKernel::new(function)))?;
-        self.module(handle).kernel(name)
+        self.module(handle, false).kernel(name)
     }
 
-    fn module(&self, handle: ModuleHandle) -> Module {
+    fn module(&self, handle: ModuleHandle, is_checked: bool) -> Module {
         self.work().reap();
         Module(Arc::new(Code {
             loaded: Arc::new(Loaded { handle, hub: self.hub().clone() }),
             device: self.clone(),
             variables: Variables::new(self),
+            is_checked,
         }))
     }
 }
@@ -216,6 +222,32 @@ impl Kernel {
         })
     }
 
+    /// Queues the kernel on a device that may have its sanitizer on.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Modules::launch`](strex_platform::Modules::launch).
+    #[cold]
+    unsafe fn launch_watched(
+        &self,
+        stream: StreamHandle,
+        grid: &Grid,
+        arguments: &[Argument],
+        describe: &dyn Fn(&mut Declarations),
+    ) -> Result<()> {
+        let (Code { device, is_checked, .. }, function) = (&*self.0.code, self.0.function.handle);
+        // SAFETY: the caller's promise is the same, and `describe` gives the buffers of the launch.
+        unsafe {
+            let Some(sanitizer) = device.sanitizer().filter(|_| *is_checked) else {
+                device.hub().executor().launch(stream, function, grid, arguments)?;
+                return device.assume_all_written(stream, describe);
+            };
+            let (mut launch, checks) = (Declarations::default(), device.settings().sanitize());
+            describe(&mut launch);
+            sanitizer.launch_checked(stream, function, grid, arguments, launch, checks)
+        }
+    }
+
     /// Its function, for work on `stream`. A capture there keeps the module.
     #[inline]
     pub(crate) fn function_for(&self, stream: &Stream) -> Result<&Function> {
@@ -251,7 +283,7 @@ impl Stream {
         let mut list = ArgumentList::default();
         arguments.bind(&mut list);
         // SAFETY: the caller's promise is the same.
-        unsafe { self.launch_list(kernel, &grid, &mut list) }
+        unsafe { self.launch_list(kernel, &grid, &mut list, &|launch| arguments.describe(launch)) }
             .map_err(|error| error.context(format_args!("launching `{}`", kernel.name())))
     }
 
@@ -260,6 +292,7 @@ impl Stream {
         kernel: &'a Kernel,
         grid: &Grid,
         list: &mut ArgumentList<'a>,
+        describe: &dyn Fn(&mut Declarations),
     ) -> Result<()> {
         let function = kernel.function_for(self)?;
         if let Some(sizes) = &function.parameter_sizes {
@@ -277,7 +310,12 @@ impl Stream {
         }
         self.submit(&mut list.uses, Kind::Compute, |executor, stream| {
             // SAFETY: the caller vouches for the kernel, and `submit` orders its buffers.
-            unsafe { executor.launch(stream, function.handle, grid, &list.arguments) }
+            unsafe {
+                if self.device.is_watching() {
+                    return kernel.launch_watched(stream, grid, &list.arguments, describe);
+                }
+                executor.launch(stream, function.handle, grid, &list.arguments)
+            }
         })?;
         if !is_declared && variables.is_tracked() {
             variables.catch_up();

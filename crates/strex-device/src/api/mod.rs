@@ -15,6 +15,7 @@ mod misuse;
 mod peer;
 pub(crate) mod pinned;
 pub(crate) mod raw;
+mod sanitize;
 pub(crate) mod staging;
 pub(crate) mod stream;
 pub(crate) mod variable;

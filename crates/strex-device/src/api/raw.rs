@@ -40,6 +40,8 @@ impl Stream {
         self.check_reach(&list)?;
         let mut operation = Operation::new(self, Kind::Compute);
         operation.prepare(&mut list)?;
+        // SAFETY: the operation's stream is this one, or the one that captures it.
+        unsafe { self.device.assume_all_written(operation.handle, &|work| uses.describe(work)) }?;
         let context = self.device.hub().call(|executor| executor.make_current())?;
         let (handle, operation) = (operation.handle, Some(operation));
         let raw = Raw {
@@ -57,7 +59,10 @@ impl Stream {
     /// and of its memory once it is dropped, follow that work. This queues nothing.
     pub fn record_use<'a, T: Pod>(&self, buffer: impl Into<View<'a, T>>) -> Result<()> {
         self.check_live()?;
-        buffer.into().storage.access.lock().join(&self.timeline.advance().into());
+        let buffer = buffer.into();
+        // SAFETY: the stream is this device's.
+        unsafe { self.device.assume_written(self.handle(), buffer.span.range()) }?;
+        buffer.storage.access.lock().join(&self.timeline.advance().into());
         Ok(())
     }
 
@@ -111,6 +116,8 @@ impl Raw<'_> {
         if !self.stream.is_capturing() {
             self.stream.follow(buffer.storage.access.lock().before(true), || Ok(()))?;
         }
+        // SAFETY: the scope's stream is this device's.
+        unsafe { self.stream.device.assume_written(self.handle, buffer.span.range()) }?;
         let pointer = buffer.address() as *mut T;
         self.scratch.borrow_mut().push(buffer.cast()?);
         Ok(pointer)

@@ -1,6 +1,7 @@
 //! Streams: making them, allocating for them, and waiting on them.
 
 use std::fmt;
+use std::num::NonZero;
 use std::sync::Arc;
 
 use bytemuck::Pod;
@@ -108,11 +109,20 @@ impl Stream {
         if let Some((storage, address, loan)) =
             capture::of(&self.timeline, |capture| capture.reuse(bytes)).flatten()
         {
+            if storage.is_watched() {
+                self.device.watch(address, bytes);
+            }
             return Ok((storage, address, Some(loan)));
         }
-        let (block, address, inherited) =
-            self.device.pool().allocate(Client::Stream(self), bytes as u64)?;
-        let backing = Backing::Pool { block, home: self.timeline.id() };
+        let is_watching = self.device.is_watching();
+        let (block, address, inherited) = if is_watching && self.device.is_sanitized() {
+            self.allocate_with_gap(bytes as u64)?
+        } else {
+            self.device.pool().allocate(Client::Stream(self), bytes as u64)?
+        };
+        let watched = (is_watching && self.device.watch(address, bytes)).then_some(address);
+        let watched = watched.and_then(NonZero::new);
+        let backing = Backing::Pool { block, home: self.timeline.id(), watched };
         let storage = Storage::new(&self.device, backing, inherited.into());
         let loan = capture::of(&self.timeline, |capture| capture.own(&storage, address, bytes));
         Ok((storage, address, loan))

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::ops::{Bound, RangeBounds};
+use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
 
 use bytemuck::Pod;
@@ -38,6 +38,10 @@ impl Span {
             );
             Error::new(ErrorKind::OutOfMemory, message)
         })
+    }
+
+    pub(crate) fn range(self) -> Range<u64> {
+        self.address..self.address + self.bytes as u64
     }
 
     pub(crate) fn len<T>(self) -> usize {

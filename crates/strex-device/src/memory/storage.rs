@@ -2,6 +2,7 @@
 //!
 //! All of a buffer's safety state is here, so forgetting a view or a guard loses nothing.
 
+use std::num::NonZero;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -67,8 +68,9 @@ impl From<Stamps> for Access {
 pub(crate) enum Backing {
     /// Nowhere: there is none.
     None,
-    /// To the device's allocator. `home` is the id of the timeline that it was allocated for.
-    Pool { block: Block, home: u16 },
+    /// To the device's allocator. `home` is the id of the timeline that it was allocated for, and
+    /// `watched` the address by which the backend's sanitizer knows it.
+    Pool { block: Block, home: u16, watched: Option<NonZero<u64>> },
     /// To the pinned pool.
     Pinned(Block),
     /// To the storage that it was split from, which no operation names any more.
@@ -111,6 +113,10 @@ impl Storage {
         }
     }
 
+    pub(crate) fn is_watched(&self) -> bool {
+        matches!(self.backing, Backing::Pool { watched: Some(_), .. })
+    }
+
     /// The storage that owns the memory, so that parts of parts do not nest.
     pub(crate) fn whole(self: &Arc<Self>) -> &Arc<Self> {
         if let Backing::Part(whole) = &self.backing { whole } else { self }
@@ -126,7 +132,12 @@ impl Drop for Storage {
         let stamps = self.access.get_mut().take();
         match std::mem::replace(&mut self.backing, Backing::None) {
             Backing::None => {}
-            Backing::Pool { block, home } => self.device.pool().free(block, Some(home), stamps),
+            Backing::Pool { block, home, watched } => {
+                if let Some(address) = watched {
+                    self.device.unwatch(address.get());
+                }
+                self.device.pool().free(block, Some(home), stamps);
+            }
             Backing::Pinned(block) => self.device.pinned_pool().free(block, stamps),
             Backing::Part(whole) => whole.access.lock().join(&stamps),
             Backing::Foreign(stream) => {

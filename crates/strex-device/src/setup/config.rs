@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use strex_platform::{DeviceInfo, Error, ErrorKind, Executor, Platform, Registry, Result};
+use strex_platform::{
+    Checks, DeviceInfo, Error, ErrorKind, Executor, Platform, Registry, Result, Sanitizer,
+};
 
 use super::limit::Limit;
 use super::notice::Notice;
@@ -32,6 +34,8 @@ pub(crate) struct Config {
     pub(crate) free_wait: Duration,
     /// The file to record to, which no other device in this process has.
     pub(crate) record: Option<PathBuf>,
+    /// Whether the backend's sanitizer wants to hear of new buffers.
+    pub(crate) is_watching: bool,
     pub(crate) settings: Arc<Settings>,
 }
 
@@ -52,6 +56,7 @@ impl Config {
             allocator = allocator.memory(memory);
         }
         Ok(Self {
+            is_watching: is_watching(entry, &*executor, settings)?,
             name: entry.name.clone(),
             platform: registry.platform(&entry.platform)?,
             ordinal: entry.ordinal,
@@ -68,6 +73,20 @@ impl Config {
             record: settings.options.record.as_deref().map(unused_name),
             settings: settings.clone(),
         })
+    }
+}
+
+fn is_watching(entry: &DeviceEntry, executor: &dyn Executor, settings: &Settings) -> Result<bool> {
+    match (settings.sanitize() != Checks::none(), executor.sanitizer()) {
+        (true, None) => {
+            let (source, platform) = (settings.source("sanitize"), &entry.platform);
+            let message = format!(
+                "{source} asks for the sanitizer, but it works only on the CPU and the simulator, \
+                 not on {platform}; set STREX_PLATFORM to host or sim"
+            );
+            Err(Error::new(ErrorKind::Unsupported, message))
+        }
+        (is_on, sanitizer) => Ok(is_on || sanitizer.is_some_and(Sanitizer::wants_labels)),
     }
 }
 

@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use strex_desc::{ByteSize, Capability};
+use strex_platform::Checks;
 
 use super::{AllocatorPolicy, MemoryKind};
 
@@ -37,6 +38,32 @@ pub struct Options {
     pub(super) memory_kind: Option<MemoryKind>,
     pub(super) free_wait_ms: Option<u64>,
     pub(super) record: Option<PathBuf>,
+    pub(super) sanitize: Option<Sanitize>,
+}
+
+/// [`Checks`] in a file: `true`, `false`, or text as in `STREX_SANITIZE`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Sanitize(pub(super) Checks);
+
+impl Serialize for Sanitize {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&self.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for Sanitize {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(untagged, expecting = "true, false or a list of checks such as \"no-races\"")]
+        enum Given {
+            Switch(bool),
+            Text(String),
+        }
+        match Given::deserialize(deserializer)? {
+            Given::Switch(is_on) => Ok(Self(is_on.into())),
+            Given::Text(text) => text.parse().map(Self).map_err(serde::de::Error::custom),
+        }
+    }
 }
 
 impl Options {
@@ -148,5 +175,13 @@ impl Options {
     /// ones `job.1.trace`, `job.2.trace` and so on.
     pub fn record(self, path: impl Into<PathBuf>) -> Self {
         Self { record: Some(path.into()), ..self }
+    }
+
+    /// Checks every access of every compiled kernel, and reports the first bug as an error with a
+    /// [`Finding`](crate::Finding). Pass `true`, or the [`Checks`] to make.
+    ///
+    /// This works on the CPU and the simulator. Opening a real GPU with it is an error.
+    pub fn sanitize(self, checks: impl Into<Checks>) -> Self {
+        Self { sanitize: Some(Sanitize(checks.into())), ..self }
     }
 }

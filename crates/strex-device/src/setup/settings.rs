@@ -3,6 +3,7 @@
 use std::fmt;
 
 use strex_desc::Capability;
+use strex_platform::Checks;
 
 use super::{AllocatorPolicy, MemoryKind, Options};
 
@@ -55,6 +56,12 @@ impl Settings {
     /// The most bytes in one pool of pinned memory.
     pub fn pinned_limit(&self) -> u64 {
         self.options.pinned_limit.map_or(PINNED_LIMIT, u64::from)
+    }
+
+    /// What the sanitizer checks.
+    #[inline]
+    pub fn sanitize(&self) -> Checks {
+        self.options.sanitize.map_or(Checks::none(), |checks| checks.0)
     }
 
     /// Names what would change a setting, for messages: its variable, or its option in code.

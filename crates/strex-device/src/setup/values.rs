@@ -4,6 +4,7 @@ use std::str::FromStr;
 
 use strex_desc::{ByteSize, Capability};
 
+use super::options::Sanitize;
 use super::{AllocatorPolicy, MemoryKind};
 
 pub(super) type Parsed<T> = Result<T, &'static str>;
@@ -86,6 +87,13 @@ pub(super) fn policy(text: &str) -> Parsed<AllocatorPolicy> {
 
 pub(super) fn memory_kind(text: &str) -> Parsed<MemoryKind> {
     one_of([MemoryKind::Regions, MemoryKind::Pages], text).ok_or("regions or pages")
+}
+
+pub(super) fn checks(text: &str) -> Parsed<Sanitize> {
+    text.parse().map(Sanitize).map_err(|_| {
+        "1, 0 or a list of checks, such as no-races; they are bounds, declarations, races, \
+         uninitialised, barriers and launches"
+    })
 }
 
 fn one_of<T: ToString>(choices: [T; 2], text: &str) -> Option<T> {

@@ -6,10 +6,10 @@ use std::process::Command;
 use std::sync::OnceLock;
 
 use strex_compile::pipeline::{self, Backend, Target, Unit};
-use strex_compile::{precompiled, prelude};
+use strex_compile::{debug, precompiled, prelude};
 use strex_platform::{Error, ErrorKind, Result, Source};
 
-use super::{MAX_SHARED_BYTES, coroutine, image, source};
+use super::{MAX_SHARED_BYTES, checked, coroutine, image, native, source};
 
 const HEADERS: [(&str, &str); 4] = [
     ("strex_runtime.h", include_str!("include/runtime.h")),
@@ -50,21 +50,26 @@ const LINK_FLAGS: [&str; 5] =
     ["-shared", "-nostartfiles", "-Wl,-z,defs", "-Wl,-Bsymbolic", "-Wl,--as-needed"];
 
 /// Options that only tune the code for a GPU, without their dashes and values.
-const IGNORED: &str = "O O0 O1 O2 O3 Ofast G g w arch gpu-architecture offload-arch default-device \
-    device-as-default-execution-space device-debug dopt extra-device-vectorization fast-math \
-    ffast-math ffp-contract fmad ftz generate-line-info lineinfo maxrregcount munsafe-fp-atomics \
+const IGNORED: &str = "O O0 O1 O2 O3 Ofast w arch gpu-architecture offload-arch default-device \
+    device-as-default-execution-space dopt extra-device-vectorization fast-math \
+    ffast-math ffp-contract fmad ftz maxrregcount munsafe-fp-atomics \
     prec-div prec-sqrt ptxas-options Xptxas restrict use_fast_math disable-warnings";
 
 /// Compiles CUDA C++ to an image for [`Program::load`](super::Program::load), through the cache.
 ///
-/// The compiler is `CXX`, or else `c++`. The options may be `-D`, `-U`, `-I` and `-std`; those that
-/// only tune a GPU's code are ignored. The wave width is 32 or 64.
+/// The compiler is `CXX`, or else `c++`. The options may be `-D`, `-U`, `-I`, `-std`, `-g` and
+/// `-lineinfo`; those that only tune a GPU's code are ignored. The wave width is 32 or 64.
 pub fn compile(source: &str, options: &[&str], wave_width: u32) -> Result<Vec<u8>> {
     compile_source(&Source::new(source).with_options(options), wave_width)
 }
 
 /// As [`compile`], for a source with headers in memory or template kernels.
 pub fn compile_source(source: &Source, wave_width: u32) -> Result<Vec<u8>> {
+    compile_as(source, wave_width, false)
+}
+
+/// As [`compile_source`], and with `is_checked` for the sanitizer.
+pub(crate) fn compile_as(source: &Source, wave_width: u32, is_checked: bool) -> Result<Vec<u8>> {
     if !coroutine::IS_SUPPORTED {
         let message = "the CPU runs C++ kernels only on Linux, on x86-64 and AArch64";
         return Err(Error::new(ErrorKind::Unsupported, message));
@@ -76,7 +81,12 @@ pub fn compile_source(source: &Source, wave_width: u32) -> Result<Vec<u8>> {
     let compiler = Compiler::system()?;
     // The code that shapes an image is part of the key, so no change to it can meet a stale entry.
     let code = [include_str!("compiler.rs"), include_str!("source.rs"), INCLUDABLE[0].1];
-    let recipe = [code.concat(), HEADERS.map(|(_, header)| header).concat()].concat();
+    let checking = is_checked.then_some(include_str!("checked.rs"));
+    let headers = headers(is_checked).map(|(_, header)| header);
+    let recipe = String::from_iter(code.into_iter().chain(checking).chain(headers));
+    let wants_debugger = source.options().iter().any(|option| debug_flags(option).is_some());
+    let kept_sources = wants_debugger.then(|| debug::keep_sources(source)).flatten();
+    let build = Build { compiler, source, wave_width, is_checked, kept_sources };
     let target = Target {
         backend: Backend::Host,
         compiler: &format!("{compiler:?}{recipe}"),
@@ -85,9 +95,25 @@ pub fn compile_source(source: &Source, wave_width: u32) -> Result<Vec<u8>> {
         toolkit: &[],
         settings: &compiler.arguments,
     };
-    pipeline::compile(source, &target, |unit| {
-        image::wrap(&compiler.build(source, unit, wave_width)?)
-    })
+    pipeline::compile(source, &target, |unit| image::wrap(&build.run(unit)?))
+}
+
+fn headers(is_checked: bool) -> impl Iterator<Item = (&'static str, &'static str)> {
+    let [runtime, rest @ ..] = HEADERS;
+    let checked = |header| is_checked.then_some(header);
+    [checked(checked::EVENTS), Some(runtime), checked(checked::HOOKS)]
+        .into_iter()
+        .flatten()
+        .chain(rest)
+}
+
+/// The compiler's flags for an option that asks for debug information.
+fn debug_flags(option: &str) -> Option<&'static [&'static str]> {
+    match option.trim().strip_prefix('-')?.trim_start_matches('-') {
+        "g" | "G" | "device-debug" => Some(&["-g", "-O0"]),
+        "lineinfo" | "generate-line-info" | "gline-tables-only" => Some(&["-g"]),
+        _ => None,
+    }
 }
 
 /// As [`compile_source`], or with no compiler the image in `STREX_PRECOMPILED_DIR`.
@@ -112,6 +138,10 @@ fn translate_options(options: &[&str]) -> Result<Vec<String>> {
     let mut options = options.iter().map(|option| option.trim()).filter(|o| !o.is_empty());
     while let Some(option) = options.next() {
         let (name, value) = option.split_once('=').unwrap_or((option, ""));
+        if let Some(debug) = debug_flags(name) {
+            flags.extend(debug.iter().map(|&flag| flag.to_owned()));
+            continue;
+        }
         let flag = match name.trim_start_matches('-') {
             _ if !option.starts_with('-') => None,
             _ if is_for_preprocessor(option) && option.len() == 2 => {
@@ -133,7 +163,7 @@ fn translate_options(options: &[&str]) -> Result<Vec<String>> {
             || {
                 let message = format!(
                     "the CPU's compiler cannot take the option {option:?}; it takes -DNAME=VALUE, \
-                 -UNAME, -IFOLDER and -std=c++NN"
+                 -UNAME, -IFOLDER, -std=c++NN, -g and -lineinfo"
                 );
                 Error::new(ErrorKind::Compile, message)
             },
@@ -170,6 +200,10 @@ impl Compiler {
         Ok(FOUND.get_or_init(|| compiler))
     }
 
+    fn is_clang(&self) -> bool {
+        self.version.contains("clang")
+    }
+
     /// Gives the compiler's output and its log.
     fn run(&self, set_up: impl FnOnce(&mut Command) -> &mut Command) -> Result<(String, String)> {
         let program = self.program.display();
@@ -189,52 +223,107 @@ impl Compiler {
         }
         Ok((String::from_utf8_lossy(&output.stdout).into_owned(), log))
     }
+}
 
-    fn build(&self, source: &Source, unit: &Unit, wave_width: u32) -> Result<Vec<u8>> {
-        let mut text = format!(
-            "#undef _FORTIFY_SOURCE\n#define STREX_WAVE_WIDTH {wave_width}\n\
-             #define STREX_MAX_SHARED_BYTES {MAX_SHARED_BYTES}\n"
-        );
-        text.extend(HEADERS.map(|(name, header)| format!("#line 1 \"{name}\"\n{header}")));
-        text += &unit.text;
-        text += &source::instantiate(source.kernels());
+/// One source on its way to a library.
+struct Build<'a> {
+    compiler: &'a Compiler,
+    source: &'a Source,
+    wave_width: u32,
+    is_checked: bool,
+    /// Where a debugger finds the source, if the options ask for one.
+    kept_sources: Option<PathBuf>,
+}
 
-        let options = translate_options(&Vec::from_iter(unit.options.iter().map(String::as_str)))?;
-        let frame_limit = format!("-Wframe-larger-than={}", coroutine::STACK_BYTES / 2);
-        let mut flags = [&FLAGS[..], image::cpu_flags(), &[&frame_limit]].concat();
-        flags.extend(options.iter().map(String::as_str));
-
+impl Build<'_> {
+    fn run(&self, unit: &Unit) -> Result<Vec<u8>> {
         let scratch = tempfile::tempdir().map_err(super::scratch_error)?;
-        let folder = std::path::absolute(scratch.path()).map_err(super::scratch_error)?;
+        let folder = scratch.path().canonicalize().map_err(super::scratch_error)?;
+        let read = |name: &str| fs::read(folder.join(name)).map_err(super::scratch_error);
         let write = |name: &str, text: &str| {
             fs::write(folder.join(name), text).map_err(super::scratch_error)
         };
         if !unit.has_dialect {
             INCLUDABLE.iter().try_for_each(|(name, header)| write(name, header))?;
         }
-        write("whole.cc", &text)?;
+        write("whole.cc", &self.text(unit))?;
+        let flags = self.flags(unit, &folder)?;
         // This step stays in the caller's folder, which `-I` paths are relative to.
-        let (preprocessed, _) = self.run(|command| {
-            command.arg("-I").arg(&folder).args(&flags).arg("-E").arg(folder.join("whole.cc"))
+        let (preprocessed, _) = self.compiler.run(|command| {
+            let whole = folder.join("whole.cc");
+            command.arg("-I").arg(&folder).args(&flags).args(["-g0", "-E"]).arg(whole)
         })?;
-        write("plain.ii", &source::translate(&preprocessed, source.kernels(), unit.has_dialect))?;
+        let kernels = self.source.kernels();
+        let plain = source::translate(&preprocessed, kernels, unit.has_dialect, self.is_checked);
+        write("plain.ii", &plain)?;
         // The log quotes lines from the file that the line markers name.
-        write(prelude::FILE_NAME, source.text())?;
-        let flags = flags.iter().filter(|flag| !is_for_preprocessor(flag));
-        let (_, log) = self.run(|command| {
-            command
-                .current_dir(&folder)
-                .args(flags)
-                .args(LINK_FLAGS)
-                .args(["plain.ii", "-o", "out"])
-        })?;
-        if log.contains("[-Wframe-larger-than") {
-            let limit = coroutine::STACK_BYTES / 2048;
-            let message = format!("a thread's variables can take at most {limit} KiB:\n{log}");
-            return Err(Error::new(ErrorKind::Compile, message));
+        write(prelude::FILE_NAME, self.source.text())?;
+
+        let flags =
+            Vec::from_iter(flags.iter().map(String::as_str).filter(|f| !is_for_preprocessor(f)));
+        let step = |flags: &[&str], more: &[&str], files: &[&str]| {
+            let (_, log) = self
+                .compiler
+                .run(|command| command.current_dir(&folder).args(flags).args(more).args(files))?;
+            check_frames(&log)
+        };
+        if self.is_checked {
+            let edit = |name, edit: fn(&str) -> String| {
+                write(name, &edit(&String::from_utf8_lossy(&read(name)?)))
+            };
+            let mut input = "plain.ii";
+            if self.compiler.is_clang() {
+                step(&flags, &checked::CLANG_FRONT_END, &[input, "-o", "plain.ll"])?;
+                input = "plain.ll";
+                edit(input, checked::edit_intermediate)?;
+            }
+            step(&flags, &["-S"], &[input, "-o", "plain.s"])?;
+            edit("plain.s", checked::edit_assembly)?;
+            step(&LINK_FLAGS, &[checked::LINK_FLAG], &["plain.s", "-o", "out"])?;
+        } else {
+            step(&flags, &LINK_FLAGS, &["plain.ii", "-o", "out"])?;
         }
-        fs::read(folder.join("out")).map_err(super::scratch_error)
+        read("out")
     }
+
+    fn text(&self, unit: &Unit) -> String {
+        let mut text = format!(
+            "#undef _FORTIFY_SOURCE\n#define STREX_WAVE_WIDTH {}\n\
+             #define STREX_MAX_SHARED_BYTES {MAX_SHARED_BYTES}\n",
+            self.wave_width
+        );
+        if self.kept_sources.is_some() {
+            text +=
+                &format!("extern \"C\" __attribute__((used)) const char {} = 0;\n", native::KEEP);
+        }
+        let named = |(name, header)| format!("#line 1 \"{name}\"\n{header}");
+        text.extend(headers(self.is_checked).map(named));
+        text + &unit.text + &source::instantiate(self.source.kernels())
+    }
+
+    fn flags(&self, unit: &Unit, folder: &Path) -> Result<Vec<String>> {
+        let mut flags = Vec::from_iter(FLAGS.iter().chain(image::cpu_flags()).map(|&f| f.into()));
+        flags.push(format!("-Wframe-larger-than={}", coroutine::STACK_BYTES / 2));
+        flags.extend(translate_options(&Vec::from_iter(unit.options.iter().map(String::as_str)))?);
+        if self.is_checked {
+            let lines_only = self.kept_sources.is_none().then_some("-g1");
+            let checking = checked::flags(self.compiler.is_clang());
+            flags.extend(checking.chain(lines_only).map(String::from));
+        }
+        let sources = self.kept_sources.as_deref().unwrap_or(Path::new("."));
+        flags.push(format!("-fdebug-prefix-map={}={}", folder.display(), sources.display()));
+        Ok(flags)
+    }
+}
+
+/// Fails if the compiler warned that a function's variables would not fit a thread's stack.
+fn check_frames(log: &str) -> Result<()> {
+    if log.contains("[-Wframe-larger-than") {
+        let limit = coroutine::STACK_BYTES / 2048;
+        let message = format!("a thread's variables can take at most {limit} KiB:\n{log}");
+        return Err(Error::new(ErrorKind::Compile, message));
+    }
+    Ok(())
 }
 
 #[cfg(test)]

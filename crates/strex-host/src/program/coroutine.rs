@@ -1,7 +1,7 @@
 //! The stacks that a block's threads run on, and the two functions that switch between them.
 //!
 //! A context is a stack pointer, with the callee-saved registers and the return address behind it.
-//! Only C++ frames ever live on these stacks, so one can be abandoned at any point.
+//! Only C++ frames are on a stack when it is left, so it can be abandoned at any switch.
 
 use std::cell::Cell;
 use std::ffi::c_void;

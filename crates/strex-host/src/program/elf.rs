@@ -1,8 +1,11 @@
 //! Reading the sections and symbols of a 64-bit, little-endian ELF library.
 
+use std::ops::Range;
+
 const SHT_SYMTAB: usize = 2;
 const SHT_DYNAMIC: usize = 6;
 const STT_OBJECT: u8 = 1;
+const STT_TLS: u8 = 6;
 const STT_GNU_IFUNC: u8 = 10;
 
 /// `DT_INIT`, `DT_FINI`, `DT_INIT_ARRAY`, `DT_FINI_ARRAY` and `DT_PREINIT_ARRAY`.
@@ -21,16 +24,19 @@ struct Section<'a> {
     link: usize,
     /// Empty or meaningless for a section that takes no room in the file.
     contents: &'a [u8],
+    /// Its distances from the address at which the library is loaded.
+    offsets: Range<usize>,
 }
 
 /// A symbol that the library defines.
 pub(super) struct Symbol<'a> {
     pub(super) name: &'a [u8],
-    /// Its distance from the address at which the library is loaded.
+    /// Its distance from the address at which the library is loaded, or from the start of the
+    /// library's thread-local variables.
     pub(super) offset: usize,
     pub(super) size: usize,
     kind: u8,
-    section: &'a [u8],
+    pub(super) section: &'a [u8],
 }
 
 fn number(bytes: &[u8], at: usize, size: usize) -> Option<usize> {
@@ -49,7 +55,9 @@ impl<'a> Elf<'a> {
         let contents = |header| file.get(number(header, 24, 8)?..)?.get(..number(header, 32, 8)?);
         let names = contents(headers.clone().nth(number(file, 0x3e, 2)?)?)?;
         let section = |header| {
+            let start = number(header, 16, 8)?;
             Some(Section {
+                offsets: start..start + number(header, 32, 8)?,
                 name: string(names, number(header, 0, 4)?)?,
                 kind: number(header, 4, 4)?,
                 link: number(header, 40, 4)?,
@@ -61,6 +69,12 @@ impl<'a> Elf<'a> {
 
     fn sections(&self, kind: usize) -> impl Iterator<Item = &Section<'a>> {
         self.0.iter().filter(move |section| section.kind == kind)
+    }
+
+    /// The contents of the section of that name, and its place in the loaded library.
+    pub(super) fn section(&self, name: &str) -> Option<(&'a [u8], Range<usize>)> {
+        let section = self.0.iter().find(|section| section.name == name.as_bytes())?;
+        Some((section.contents, section.offsets.clone()))
     }
 
     pub(super) fn symbols(&self) -> Option<Vec<Symbol<'a>>> {
@@ -95,5 +109,9 @@ impl<'a> Elf<'a> {
 impl Symbol<'_> {
     pub(super) fn is_writable_variable(&self) -> bool {
         self.kind == STT_OBJECT && self.size > 0 && WRITABLE.contains(&self.section)
+    }
+
+    pub(super) fn is_thread_local(&self) -> bool {
+        self.kind == STT_TLS && self.size > 0
     }
 }

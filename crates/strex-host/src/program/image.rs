@@ -6,7 +6,7 @@ use strex_platform::{Error, ErrorKind, Result};
 
 use super::elf::Elf;
 
-/// Raise it with any change to `Entry` or `Call`.
+/// Raise it with any change to `Entry` or `Call`, other than new fields at the end of `Call`.
 const VERSION: u32 = 1;
 const MAGIC: &str = "strex-host ";
 

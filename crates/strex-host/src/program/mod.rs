@@ -2,10 +2,12 @@
 //!
 //! This is for backends that run real kernels in their own way, as the simulator does.
 
+mod checked;
 mod compiler;
 mod coroutine;
 mod elf;
 mod image;
+mod layout;
 mod native;
 mod source;
 
@@ -14,12 +16,16 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-pub(crate) use compiler::compile_for_device;
+pub(crate) use checked::GAP;
 pub use compiler::{compile, compile_source, target};
+pub(crate) use compiler::{compile_as, compile_for_device};
 pub(crate) use coroutine::Stacks;
+pub(crate) use layout::{Layout, Line};
 use native::{Globals, Native};
 use strex_compile::names;
 use strex_platform::{Error, ErrorKind, Grid, Parameter, Result, RustKernel};
+
+use crate::sanitizer::Checker;
 
 pub(crate) const MAX_THREADS: u32 = 1024;
 pub(crate) const MAX_SHARED_BYTES: u32 = 256 << 10;
@@ -149,7 +155,15 @@ impl Kernel {
     pub unsafe fn run(&self, grid: &Grid, values: &[*const c_void]) -> Result<()> {
         let blocks = self.check(grid, values.len())?;
         // SAFETY: the launch was checked, and the caller vouches for the values.
-        unsafe { self.run_blocks(grid, values, 0..blocks) }
+        unsafe { self.run_blocks(grid, values, 0..blocks, None) }
+    }
+
+    /// If it was compiled for the sanitizer, its library's layout and its parameters' C++ types.
+    pub(crate) fn checked(&self) -> Option<&(Arc<Layout>, Vec<String>)> {
+        match &self.0.code {
+            Code::Native(code) => code.checked.as_ref(),
+            Code::Rust(_) => None,
+        }
     }
 
     pub(crate) fn cost(&self) -> &crate::pool::Cost {
@@ -191,10 +205,11 @@ impl Kernel {
         grid: &Grid,
         values: &[*const c_void],
         blocks: Range<u64>,
+        checker: Option<&mut Checker<'_>>,
     ) -> Result<()> {
         let outcome = match &self.0.code {
             // SAFETY: the caller's promise is the same.
-            Code::Native(code) => unsafe { code.run(grid, values, blocks) },
+            Code::Native(code) => unsafe { code.run(grid, values, blocks, checker) },
             Code::Rust(code) => catch_unwind(AssertUnwindSafe(|| {
                 let (width, height) = (u64::from(grid.blocks[0]), u64::from(grid.blocks[1]));
                 for block in blocks {

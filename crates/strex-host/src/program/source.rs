@@ -9,11 +9,19 @@ use std::fmt::Write;
 
 use strex_compile::names;
 
+use super::checked;
+
 /// The symbol of the table of kernels that [`translate`] appends.
 pub(super) const TABLE: &str = "__strex_kernels";
 
+/// The symbol of a checked build's second table, which has each kernel's parameter types.
+pub(super) const SIGNATURES: &str = "__strex_signatures";
+
+/// Only a checked build still has this after preprocessing.
+const BOUNDS: &str = "__launch_bounds__";
+
 /// Identifiers whose parentheses are not a parameter list.
-const SPECIFIERS: [&str; 4] = ["__attribute__", "__attribute", "alignas", "decltype"];
+const SPECIFIERS: [&str; 5] = ["__attribute__", "__attribute", "alignas", "decltype", BOUNDS];
 
 /// A kernel that names one of these never gains from an inlined loop over its threads.
 const COOPERATIVE: [&str; 5] = ["__sync", "__shfl", "__strex_shfl", "strex_shfl", "strex_wave"];
@@ -29,14 +37,18 @@ pub(super) fn instantiate(kernels: &[String]) -> String {
 
 /// Plain C++ for the same program, with a table of kernels: the `extern "C"` ones, those that were
 /// given to [`instantiate`] and, `with_cpp`, each other one whose name is not overloaded.
-pub(super) fn translate(source: &str, instances: &[String], with_cpp: bool) -> String {
-    let mut pass = Pass { tokens: tokenize(source), ..Pass::default() };
+pub(super) fn translate(
+    source: &str,
+    instances: &[String],
+    with_cpp: bool,
+    is_checked: bool,
+) -> String {
+    let mut pass = Pass { source, tokens: tokenize(source), is_checked, ..Pass::default() };
     pass.scan();
     pass.edits.sort_by_key(|&(index, _)| index);
     let (mut text, mut copied) = (String::new(), 0);
     for (index, replacement) in &pass.edits {
-        let token = pass.tokens[*index];
-        let start = token.as_ptr().addr() - source.as_ptr().addr();
+        let (token, start) = (pass.tokens[*index], pass.offset(*index));
         if start >= copied {
             text += &source[copied..start];
             let _ = write!(text, "{replacement:<0$}", token.len());
@@ -45,18 +57,34 @@ pub(super) fn translate(source: &str, instances: &[String], with_cpp: bool) -> S
     }
     let (rest, mut entries) = (&source[copied..], pass.entries);
     for (index, name) in instances.iter().enumerate() {
-        entries += &entry(&format!("__strex_instance{index}"), true, &names::canonical(name));
+        let address = format!("__strex_instance{index}");
+        entries.push(Entry { address, by_row: true, name: names::canonical(name) });
     }
     let cpp = pass.cpp_entries.into_values().filter(|_| with_cpp);
     entries.extend(cpp.flatten());
-    format!(
-        "{text}{rest}\n# 1 \"strex_kernels\"\nextern \"C\" __attribute__((visibility(\"default\"))) \
-         const __strex::Entry {TABLE}[] = {{\n{entries}{{}}}};\n"
-    )
+    let table = |element: &str, symbol: &str, row: &dyn Fn(&Entry) -> String| {
+        let rows = String::from_iter(entries.iter().map(row));
+        format!(
+            "extern \"C\" __attribute__((visibility(\"default\"))) {element} const {symbol}[] = \
+             {{\n{rows}{{}}}};\n"
+        )
+    };
+    let mut tables = table("__strex::Entry", TABLE, &|Entry { address, by_row, name }| {
+        format!("__strex::entry<{address}, {}>(\"{name}\"),\n", *by_row && !is_checked)
+    });
+    if is_checked {
+        let signature = |entry: &Entry| format!("__strex::signature({}),\n", entry.address);
+        tables += &table("const char* const*", SIGNATURES, &signature);
+    }
+    format!("{text}{rest}\n# 1 \"strex_kernels\"\n{tables}")
 }
 
-fn entry(address: &str, by_row: bool, name: &str) -> String {
-    format!("__strex::entry<{address}, {by_row}>(\"{name}\"),\n")
+/// A row of the table of kernels.
+struct Entry {
+    address: String,
+    /// Whether it gets a loop over a row of its threads, which the compiler can vectorise.
+    by_row: bool,
+    name: String,
 }
 
 fn is_word(c: char) -> bool {
@@ -112,15 +140,17 @@ enum Scope {
 
 #[derive(Default)]
 struct Pass<'a> {
+    source: &'a str,
+    is_checked: bool,
     tokens: Vec<&'a str>,
     scopes: Vec<Scope>,
     /// The first token of the declaration or statement that is being read.
     start: usize,
     c_names: HashSet<String>,
     edits: Vec<(usize, String)>,
-    entries: String,
+    entries: Vec<Entry>,
     /// For each name of a C++ kernel, its entry, or none if the name is a template or is overloaded.
-    cpp_entries: BTreeMap<String, Option<String>>,
+    cpp_entries: BTreeMap<String, Option<Entry>>,
 }
 
 impl<'a> Pass<'a> {
@@ -132,6 +162,10 @@ impl<'a> Pass<'a> {
                     self.edits.push((index, specifier.into()));
                 }
                 "__shared__" => self.shared(index),
+                BOUNDS => {
+                    let end = self.after_group(index + 1).unwrap_or(index);
+                    self.edits.extend((index..end).map(|index| (index, String::new())));
+                }
                 "{" => self.scopes.push(self.scope(index)),
                 "}" => drop(self.scopes.pop()),
                 _ => {}
@@ -144,6 +178,11 @@ impl<'a> Pass<'a> {
 
     fn at(&self, index: usize) -> &'a str {
         self.tokens.get(index).copied().unwrap_or_default()
+    }
+
+    /// Where a token starts in the source.
+    fn offset(&self, index: usize) -> usize {
+        self.tokens[index].as_ptr().addr() - self.source.as_ptr().addr()
     }
 
     fn find(&self, from: usize, wanted: &[&str]) -> Option<usize> {
@@ -200,16 +239,45 @@ impl<'a> Pass<'a> {
             return None;
         }
         let cooperates = |token: &&str| COOPERATIVE.iter().any(|start| token.starts_with(start));
-        let by_row = !self.tokens[body..self.after_group(body)?].iter().any(cooperates);
+        let end = self.after_group(body)?;
+        let by_row = !self.tokens[body..end].iter().any(cooperates);
+        let entry = |name: &str| Entry { address: format!("&{path}"), by_row, name: name.into() };
+        if self.is_checked {
+            let begin = self.begin_kernel(open, body)?;
+            let finish = "::__strex::tell(::__strex::Event::end_of_kernel); }".into();
+            self.edits.extend([(body, begin), (end - 1, finish)]);
+        }
         if !self.c_names.remove(&path) {
             let is_member = self.scopes.iter().any(|scope| matches!(scope, Scope::Other));
             let is_plain = !is_member && !head.contains(&"template");
-            let own = is_plain.then(|| entry(&format!("&{path}"), by_row, &path[2..]));
+            let own = is_plain.then(|| entry(&path[2..]));
             self.cpp_entries.entry(path).and_modify(|other| *other = None).or_insert(own);
             return None;
         }
-        self.entries += &entry(&format!("&{path}"), by_row, name);
+        self.entries.push(entry(name));
         (!head.contains(&"inline")).then_some("inline")
+    }
+
+    /// The start of a checked kernel's body, which gives its parameters' names and its launch bounds.
+    fn begin_kernel(&self, open: usize, body: usize) -> Option<String> {
+        let (mut names, mut depth) = (vec![""], 0);
+        for &token in &self.tokens[open + 1..self.after_group(open)? - 1] {
+            match token {
+                "(" | "[" | "<" => depth += 1,
+                ")" | "]" | ">" => depth -= 1,
+                "," if depth == 0 => names.push(""),
+                _ if depth == 0 && token.chars().all(is_word) => *names.last_mut()? = token,
+                _ => {}
+            }
+        }
+        let mut arguments = format!("\"{}\"", names.join(","));
+        if let Some(marker) = (self.start..body).find(|&index| self.at(index) == BOUNDS) {
+            let close = self.after_group(marker + 1)? - 1;
+            let text = self.source.get(self.offset(marker + 1) + 1..self.offset(close))?;
+            let lines = text.lines().filter(|line| !line.starts_with('#'));
+            arguments += &format!(", {}", Vec::from_iter(lines).join(" "));
+        }
+        Some(format!("{{ ::__strex::begin_kernel({arguments});"))
     }
 
     /// A CPU thread runs one block at a time, so shared memory is thread-local memory.
@@ -229,15 +297,20 @@ impl<'a> Pass<'a> {
                     (end, " = ::__strex::DynamicShared();".into()),
                 ]);
                 let is_local = matches!(self.scopes.last(), Some(Scope::Other));
-                if is_local { "" } else { "static thread_local" }
+                let section = format!("__attribute__((section(\"{}\")))", checked::POINTER_SECTION);
+                match (is_local, self.is_checked) {
+                    (true, _) => String::new(),
+                    (false, false) => "static thread_local".into(),
+                    (false, true) => format!("{section} static thread_local"),
+                }
             }
-            None => "thread_local",
+            None => "thread_local".into(),
         };
         match aligned.flatten() {
             Some(after) => {
                 self.edits.extend([(marker, String::new()), (after - 1, format!(") {storage} "))]);
             }
-            None => self.edits.push((marker, storage.into())),
+            None => self.edits.push((marker, storage)),
         }
     }
 }
@@ -249,7 +322,7 @@ mod tests {
     fn kernels(source: &str) -> Vec<String> {
         let path =
             |line: &str| Some(line.strip_prefix("__strex::entry<&")?.split_once(',')?.0.into());
-        translate(source, &[], true).lines().filter_map(path).collect()
+        translate(source, &[], true, false).lines().filter_map(path).collect()
     }
 
     #[test]
@@ -280,9 +353,9 @@ mod tests {
     #[test]
     fn any_prefix_of_a_source_translates_and_keeps_its_lines() {
         let source = "namespace é {\nextern __shared__ alignas(16) float\ns[][2];\nextern \"C\" __global__ \
-                      void k(int a) {\n__shared__ alignas(8) int b[2]; R\"(a)\"; '\\''; } }";
-        for (end, _) in source.char_indices() {
-            let text = translate(&source[..end], &[], true);
+                      __launch_bounds__(\n1 << 5) void k(int a) {\n__shared__ alignas(8) int b[2]; R\"(a)\"; '\\''; } }";
+        for (end, is_checked) in source.char_indices().flat_map(|(i, _)| [(i, false), (i, true)]) {
+            let text = translate(&source[..end], &[], true, is_checked);
             let (kept, _) = text.split_once("\n# 1 \"strex_kernels\"").unwrap();
             assert_eq!(kept.matches('\n').count(), source[..end].matches('\n').count());
         }

@@ -7,7 +7,9 @@
 #define __grid_constant__
 #define __noinline__
 #define __forceinline__ inline
+#ifndef STREX_CHECKED
 #define __launch_bounds__(...)
+#endif
 #define __align__(bytes) __attribute__((aligned(bytes)))
 // To a C++ compiler these would also promise that no other thread writes during a barrier.
 #define __restrict__
@@ -31,6 +33,7 @@ template <class T, class Source> STREX_FN T shuffle(Bits mask, T value, int widt
   Block& b = exchange(mask, bit_cast<Bits>(value));
   int lane = b.running % warpSize, first = lane & -width;
   unsigned from = source(lane, first);
+  if (from < unsigned(first + width) && from < warpSize) STREX_TELL(shuffle_from, from);
   bool is_present = from < unsigned(first + width) && from < warpSize && b.released >> from & 1;
   return is_present ? bit_cast<T>(b.result[from]) : value;
 }
@@ -49,13 +52,27 @@ template <class T, class Step> STREX_FN T reduce(Bits mask, T value, Step step) 
   return value;
 }
 
-template <class T, class Step> STREX_FN T update(T* address, Step step) {
+template <class T, class Step> STREX_STEP T update(T* address, Step step) {
   T old, next;
   __atomic_load(address, &old, __ATOMIC_RELAXED);
   do next = step(old);
   while (!__atomic_compare_exchange(address, &old, &next, true, __ATOMIC_ACQ_REL, __ATOMIC_RELAXED));
   return old;
 }
+
+template <class T> STREX_STEP T compare_exchange(T* address, T expected, T value) {
+  __atomic_compare_exchange_n(address, &expected, value, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
+  return expected;
+}
+
+STREX_STEP void fence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
+STREX_STEP void block_fence() { __atomic_signal_fence(__ATOMIC_SEQ_CST); }
+
+#ifdef STREX_CHECKED
+#define STREX_TELL_ATOMIC(event, address) __strex::tell_atomic(__strex::Event::event, address, sizeof *address)
+#else
+#define STREX_TELL_ATOMIC(event, address)
+#endif
 
 #if STREX_WAVE_WIDTH == 32
 typedef unsigned Mask;
@@ -65,12 +82,12 @@ typedef Bits Mask;
 
 }  // namespace __strex
 
-STREX_FN void __syncthreads() { __strex::barrier(false, false); }
-STREX_FN int __syncthreads_count(int vote) { return __strex::barrier(vote, !vote).last_ayes; }
+STREX_FN void __syncthreads() { STREX_TELL(barrier), __strex::barrier(false, false); }
+STREX_FN int __syncthreads_count(int vote) { return STREX_TELL(barrier), __strex::barrier(vote, !vote).last_ayes; }
 STREX_FN int __syncthreads_or(int vote) { return __syncthreads_count(vote) != 0; }
-STREX_FN int __syncthreads_and(int vote) { return !__strex::barrier(vote, !vote).last_noes; }
-STREX_FN void __threadfence_block() { __atomic_signal_fence(__ATOMIC_SEQ_CST); }
-STREX_FN void __threadfence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
+STREX_FN int __syncthreads_and(int vote) { return STREX_TELL(barrier), !__strex::barrier(vote, !vote).last_noes; }
+STREX_FN void __threadfence_block() { STREX_TELL(fence, false), __strex::block_fence(); }
+STREX_FN void __threadfence() { STREX_TELL(fence, true), __strex::fence(); }
 STREX_FN void __threadfence_system() { __threadfence(); }
 
 #define STREX_SHUFFLE(name, source)                                                        \
@@ -105,15 +122,19 @@ STREX_REDUCE(and, a & b)
 STREX_REDUCE(or, a | b)
 STREX_REDUCE(xor, a ^ b)
 
-#define STREX_ATOMIC(name, step)                                                          \
-  template <class T> STREX_FN T name(T* address, __strex::Same<T> value) {                \
-    return __strex::update(address, [=](T old) -> T { return step; });                    \
-  }                                                                                       \
-  template <class T> STREX_FN T name##_block(T* a, __strex::Same<T> v) { return name(a, v); } \
-  template <class T> STREX_FN T name##_system(T* a, __strex::Same<T> v) { return name(a, v); }
+#define STREX_SCOPED_ATOMIC(name, event, step)                             \
+  template <class T> STREX_FN T name(T* address, __strex::Same<T> value) { \
+    STREX_TELL_ATOMIC(event, address);                                     \
+    return __strex::update(address, [=](T old) -> T { return step; });     \
+  }
+#define STREX_ATOMICS(name, event, block_event, step)  \
+  STREX_SCOPED_ATOMIC(name, event, step)               \
+  STREX_SCOPED_ATOMIC(name##_block, block_event, step) \
+  STREX_SCOPED_ATOMIC(name##_system, event, step)
+#define STREX_ATOMIC(name, step) STREX_ATOMICS(name, atomic, block_atomic, step)
 STREX_ATOMIC(atomicAdd, old + value)
 STREX_ATOMIC(atomicSub, old - value)
-STREX_ATOMIC(atomicExch, value)
+STREX_ATOMICS(atomicExch, exchange, exchange, value)
 STREX_ATOMIC(atomicMin, value < old ? value : old)
 STREX_ATOMIC(atomicMax, value > old ? value : old)
 STREX_ATOMIC(atomicAnd, old & value)
@@ -123,8 +144,8 @@ STREX_ATOMIC(atomicInc, old >= value ? 0 : old + 1)
 STREX_ATOMIC(atomicDec, old == 0 || old > value ? value : old - 1)
 
 template <class T> STREX_FN T atomicCAS(T* address, __strex::Same<T> expected, __strex::Same<T> value) {
-  __atomic_compare_exchange_n(address, &expected, value, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
-  return expected;
+  STREX_TELL_ATOMIC(compare, address);
+  return __strex::compare_exchange<T>(address, expected, value);
 }
 
 template <class T> STREX_FN T __ldg(const T* address) { return *address; }

@@ -10,7 +10,17 @@
 
 #define STREX_HOST 1
 #define STREX_FN static inline __attribute__((always_inline))
-#define STREX_OUTLINED static inline __attribute__((noinline))
+#define STREX_OUTLINED static inline __attribute__((noinline)) STREX_UNCHECKED
+
+// In a checked build, events.h has given these their meaning. A function that is inlined into a
+// kernel would be checked with it, so a STREX_STEP is inlined only in other builds.
+#ifdef STREX_CHECKED
+#define STREX_STEP STREX_OUTLINED
+#else
+#define STREX_STEP STREX_FN
+#define STREX_UNCHECKED
+#define STREX_TELL(...) ((void)0)
+#endif
 
 typedef __SIZE_TYPE__ size_t;
 typedef __PTRDIFF_TYPE__ ptrdiff_t;
@@ -63,6 +73,11 @@ struct Call {
   void (*resume)(void** save, void* context);
   void (*start)(void** save, char* stack_top, void (*function)());
   char fault[512];
+#ifdef STREX_CHECKED
+  void* checker;  // Null if this launch is not checked.
+  bool (*notify)(void* checker, Event, unsigned thread, size_t, size_t, size_t, void* frame);
+  size_t own_offset, own_bytes;  // This runtime's thread-local variables, from `dynamic_shared`.
+#endif
 };
 
 struct Wave { Bits ready, at_barrier; };
@@ -80,6 +95,9 @@ struct Block {
   bool masks_differ;
   // What the lanes that were last released may read.
   Bits released, result[warpSize];
+#ifdef STREX_CHECKED
+  size_t own_variables;
+#endif
 };
 
 static __thread Block* block;
@@ -140,11 +158,12 @@ STREX_FN Bits group(const Block& b, Bits lanes, Bits mask) {
 STREX_FN Bits release_lanes(Block& b) {
   Bits lanes = b.waiting;
   for (Bits left = b.waiting; b.masks_differ; left &= ~lanes) {
-    if (!left) fault("waits in a wave function whose lanes disagree about the mask");
+    if (!left) STREX_TELL(wave_open, 0), fault("waits in a wave function whose lanes disagree about the mask");
     Bits mask = b.mask[__builtin_ctzll(left)];
     lanes = group(b, left, mask);
     if (!(mask & b.waiting & ~lanes)) break;
   }
+  STREX_TELL(wave_open, lanes);
   __builtin_memcpy(b.result, b.offer, sizeof b.result);
   b.waiting &= ~lanes;
   return b.released = lanes;
@@ -155,6 +174,7 @@ STREX_OUTLINED unsigned advance(Block& b, unsigned w) {
   if (b.waiting) return b.wave[w].ready = release_lanes(b), w;
   while (++w < b.waves)
     if (b.wave[w].ready) return w;
+  STREX_TELL(barrier_open);
   b.last_ayes = b.ayes, b.last_noes = b.noes;
   b.ayes = b.noes = 0;
   for (unsigned i = b.waves; i--;) {
@@ -164,7 +184,7 @@ STREX_OUTLINED unsigned advance(Block& b, unsigned w) {
   return w;
 }
 
-static inline void coroutine();
+static inline STREX_UNCHECKED void coroutine();
 
 // Runs other threads until this one is ready again. The leader also comes back when all are done.
 STREX_FN void yield(Block& b) {
@@ -182,7 +202,7 @@ STREX_FN void yield(Block& b) {
   call.start(&b.context[me], call.stacks_top - next * call.stack_stride, coroutine);
 }
 
-static inline void coroutine() {
+static inline STREX_UNCHECKED void coroutine() {
   Block& b = *block;
   unsigned row = b.running / blockDim.x;
   STREX_SET(threadIdx, b.running % blockDim.x, row % blockDim.y, row / blockDim.y);
@@ -196,7 +216,7 @@ STREX_FN void wait(Block& b) {
   STREX_SET(threadIdx, x, y, z);
 }
 
-STREX_FN Block& barrier(bool aye, bool no) {
+STREX_STEP Block& barrier(bool aye, bool no) {
   Block& b = cooperative_block();
   b.ayes += aye, b.noes += no;
   b.wave[b.running / warpSize].at_barrier |= bit(b.running);
@@ -204,8 +224,7 @@ STREX_FN Block& barrier(bool aye, bool no) {
   return b;
 }
 
-// Meets the other lanes of a wave function. Their values are then in `result`.
-STREX_FN Block& exchange(Bits mask, Bits value) {
+STREX_STEP Block& meet_lanes(Bits mask, Bits value) {
   Block& b = cooperative_block();
   unsigned lane = b.running % warpSize;
   b.masks_differ = b.waiting && (b.masks_differ || b.mask[__builtin_ctzll(b.waiting)] != mask);
@@ -215,23 +234,37 @@ STREX_FN Block& exchange(Bits mask, Bits value) {
   return b;
 }
 
+// Meets the other lanes of a wave function. Their values are then in `result`.
+STREX_FN Block& exchange(Bits mask, Bits value) {
+  STREX_TELL(wave, mask);
+  return meet_lanes(mask, value);
+}
+
 STREX_FN void run_block(Block& b) {
   const Entry& entry = *b.call->entry;
   Values values = b.call->values;
   bool by_row = entry.row && (blockIdx.x + 1ull) * blockDim.x <= 0x7fff0000;
   cooperative = false;
+  STREX_TELL(block);
   for (unsigned z = 0; z < blockDim.z; z++)
     for (unsigned y = 0; y < blockDim.y; y++)
       for (unsigned x = 0; x < (by_row ? 1 : blockDim.x); x++) {
         STREX_SET(threadIdx, x, y, z);
+#ifdef STREX_CHECKED
+        b.running = x + blockDim.x * (y + blockDim.y * z);
+#endif
         (by_row ? entry.row : entry.thread)(values);
         if (cooperative) return yield(b);
       }
 }
 
-static inline void run_blocks() {
+static inline STREX_UNCHECKED void run_blocks() {
   Block& b = *block;
   const Call& call = *b.call;
+#ifdef STREX_CHECKED
+  b.running = 0, b.own_variables = (size_t)dynamic_shared + call.own_offset;
+  STREX_TELL(start, (size_t)dynamic_shared);
+#endif
   Bits row = call.first_block / gridDim.x;
   STREX_SET(blockIdx, call.first_block % gridDim.x, row % gridDim.y, row / gridDim.y);
   for (Bits left = call.end_block - call.first_block; left; left--) {
@@ -243,7 +276,7 @@ static inline void run_blocks() {
   leave(b);
 }
 
-static inline void run(Call* call) {
+static inline STREX_UNCHECKED void run(Call* call) {
   Block b;
   b.call = call;
   STREX_SET(gridDim, call->blocks.x, call->blocks.y, call->blocks.z);
@@ -258,7 +291,11 @@ static inline void run(Call* call) {
 template <class T> struct Parameter {
   static constexpr long code = sizeof(T);
   alignas(T) char bytes[sizeof(T)];
-  explicit Parameter(const void* value) { __builtin_memcpy(bytes, value, sizeof(T)); }
+#ifdef STREX_CHECKED
+  STREX_UNCHECKED Parameter(Values values, size_t index) { __real_memmove(bytes, values[index], sizeof(T)); }
+#else
+  Parameter(Values values, size_t index) { __builtin_memcpy(bytes, values[index], sizeof(T)); }
+#endif
   T& get() { return *(T*)bytes; }
 };
 template <class T> struct Parameter<T&> {
@@ -273,9 +310,13 @@ template <auto kernel, class... T, bool nothrow, size_t... I>
 struct Kernel<kernel, void (*)(T...) noexcept(nothrow), I...> {
   static constexpr long parameters[] = {code<T>..., 0};
 
-  static void thread(Values values) { kernel(Parameter<T>(values[I]).get()...); }
+#ifdef STREX_CHECKED
+  // GCC does not check a struct that is passed to a call, or returned from one, so no call is left.
+  __attribute__((flatten))
+#endif
+  static void thread(Values values) { kernel(Parameter<T>(values, I).get()...); }
 
-  static void row(Values values) { loop(Parameter<T>(values[I]).get()...); }
+  static void row(Values values) { loop(Parameter<T>(values, I).get()...); }
 
   // Counting in the signed global index, within stated bounds, lets the compiler prove that no
   // usual way to compute that index wraps, which vectorising needs. Clang also needs pointers to be

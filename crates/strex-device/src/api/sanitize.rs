@@ -1,0 +1,89 @@
+//! Telling a backend's sanitizer what only the safe API knows: each buffer's exact size and label, and
+//! what each launch declares.
+
+use std::ops::Range;
+
+use strex_platform::{Checks, Declarations, Result, Sanitizer, StreamHandle};
+
+use crate::memory::{Client, Grant};
+use crate::{Device, ErrorKind, Stream, scope};
+
+/// The unused bytes after each checked buffer, so that an access past its end is in no other buffer.
+const GAP: u64 = 4096;
+
+impl Device {
+    /// The backend's sanitizer, if the settings ask for it.
+    pub(crate) fn sanitizer(&self) -> Option<&dyn Sanitizer> {
+        self.hub().executor().sanitizer().filter(|_| self.is_sanitized())
+    }
+
+    #[inline]
+    pub(crate) fn is_sanitized(&self) -> bool {
+        self.settings().sanitize() != Checks::none()
+    }
+
+    /// Shows a new buffer to the backend, if it has a use for it, and says whether it had.
+    #[cold]
+    pub(crate) fn watch(&self, address: u64, bytes: usize) -> bool {
+        let (label, is_sanitized) = (scope::label(), self.is_sanitized());
+        let sanitizer =
+            self.hub().executor().sanitizer().filter(|_| is_sanitized || label.is_some());
+        let range = address..address + bytes as u64;
+        sanitizer.map(|sanitizer| sanitizer.watch(range, label, is_sanitized)).is_some()
+    }
+
+    #[cold]
+    pub(crate) fn unwatch(&self, address: u64) {
+        if let Some(sanitizer) = self.hub().executor().sanitizer() {
+            sanitizer.unwatch(address);
+        }
+    }
+
+    /// Queues a note that work which is not checked has written those bytes.
+    ///
+    /// # Safety
+    ///
+    /// The stream is live, and is this device's.
+    pub(crate) unsafe fn assume_written(
+        &self,
+        stream: StreamHandle,
+        range: Range<u64>,
+    ) -> Result<()> {
+        match self.sanitizer().filter(|_| !range.is_empty()) {
+            // SAFETY: the caller's promise is the same.
+            Some(sanitizer) => unsafe { sanitizer.assume_written(stream, range) },
+            None => Ok(()),
+        }
+    }
+
+    /// As `assume_written`, for each buffer that the work declares as written.
+    ///
+    /// # Safety
+    ///
+    /// As for `assume_written`.
+    pub(crate) unsafe fn assume_all_written(
+        &self,
+        stream: StreamHandle,
+        describe: &dyn Fn(&mut Declarations),
+    ) -> Result<()> {
+        let mut work = Declarations::default();
+        if self.is_sanitized() {
+            describe(&mut work);
+        }
+        let mut written = work.buffers.into_iter().filter(|buffer| buffer.writes);
+        // SAFETY: the caller's promise is the same.
+        written.try_for_each(|buffer| unsafe { self.assume_written(stream, buffer.range) })
+    }
+}
+
+impl Stream {
+    /// A block with a [`GAP`], or without one if only that fits.
+    #[cold]
+    pub(crate) fn allocate_with_gap(&self, bytes: u64) -> Result<Grant> {
+        let allocate = |bytes| self.device.pool().allocate(Client::Stream(self), bytes);
+        match allocate(bytes.saturating_add(GAP)) {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => allocate(bytes),
+            other => other,
+        }
+    }
+}

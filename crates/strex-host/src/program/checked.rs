@@ -1,0 +1,115 @@
+//! What a build for the sanitizer adds: its headers, its flags, and the changes to its assembly.
+//!
+//! `-fsanitize=thread` makes a compiler call a function before each access. The library is linked
+//! without that option's runtime, and `include/hooks.h` defines the functions instead.
+
+use std::fmt::Write;
+
+use strex_compile::prelude;
+
+pub(super) const EVENTS: (&str, &str) = ("strex_events.h", include_str!("include/events.h"));
+pub(super) const HOOKS: (&str, &str) = ("strex_hooks.h", include_str!("include/hooks.h"));
+
+/// The unused bytes after each variable, so that an access past its end is in no other.
+pub(crate) const GAP: u64 = 4096;
+
+/// The section that holds the text of the source, to quote in findings.
+pub(super) const SOURCE_SECTION: &str = ".strex_source";
+
+/// The section of the runtime's thread-local variables. Those in any other are shared memory.
+pub(super) const OWN_SECTION: &str = ".tdata";
+
+/// The start of each such variable's symbol.
+const OWN_VARIABLES: [&str; 7] = [
+    "_ZL9threadIdx",
+    "_ZL8blockIdx",
+    "_ZL8blockDim",
+    "_ZL7gridDim",
+    "_ZN7__strexL5block",
+    "_ZN7__strexL11cooperative",
+    "__tls_guard",
+];
+
+/// The section that `source.rs` gives to an `extern __shared__` pointer outside any function.
+pub(super) const POINTER_SECTION: &str = ".tbss.strex_pointers";
+
+pub(super) const LINK_FLAG: &str = "-Wl,--wrap=memcpy,--wrap=memmove,--wrap=memset,--wrap=frexp,\
+    --wrap=frexpf,--wrap=modf,--wrap=modff,--wrap=sincos,--wrap=sincosf";
+
+/// An optimiser may drop an access, or move one to a thread that would not have made it. So Clang
+/// does not optimise, and GCC does only as much as it needs to inline.
+pub(super) fn flags(is_clang: bool) -> impl Iterator<Item = &'static str> {
+    let own = if is_clang {
+        "-O0 -fno-sanitize-thread-func-entry-exit -fno-sanitize-thread-atomics \
+         -fsanitize=array-bounds -mllvm -tsan-distinguish-volatile \
+         -mllvm -tsan-instrument-read-before-write"
+    } else {
+        "-Og --param=tsan-instrument-func-entry-exit=0 --param=tsan-distinguish-volatile=1 \
+         -fsanitize=bounds -Wno-tsan"
+    };
+    let common = "-fsanitize=thread,alignment,integer-divide-by-zero -fno-omit-frame-pointer \
+        -fdata-sections -fno-threadsafe-statics -fno-builtin-memcpy -fno-builtin-memmove \
+        -fno-builtin-memset";
+    common.split(' ').chain(own.split(' '))
+}
+
+/// Makes Clang stop at its intermediate form, before it adds the calls.
+pub(super) const CLANG_FRONT_END: [&str; 4] =
+    ["-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes"];
+
+/// Adds a check of alignment to each copy of a struct in Clang's intermediate form. Clang has none
+/// there, and a `float4` is a struct.
+pub(super) fn edit_intermediate(module: &str) -> String {
+    let mut text = String::with_capacity(module.len());
+    for line in module.lines() {
+        let call = line.trim_start().strip_prefix("call void @llvm.memcpy.");
+        if let Some((arguments, place)) =
+            call.and_then(|call| call.split_once('(')?.1.rsplit_once(')'))
+        {
+            for argument in arguments.split(", ") {
+                if let [kind, .., "align", bytes, value] = Vec::from_iter(argument.split(' '))[..]
+                    && value.starts_with('%')
+                    && bytes != "1"
+                {
+                    let _ = writeln!(
+                        text,
+                        "call void @__strex_aligned({kind} {value}, i64 {bytes}){place}"
+                    );
+                }
+            }
+        }
+        let _ = writeln!(text, "{line}");
+    }
+    text
+}
+
+/// Changes the compiler's output, in which each variable has a section of its own.
+///
+/// - Each variable gets a [`GAP`], but for the runtime's, which move to [`OWN_SECTION`].
+/// - The call that would start the option's runtime is no longer an initialiser.
+pub(super) fn edit_assembly(assembly: &str) -> String {
+    let (mut text, mut gaps) = (String::with_capacity(assembly.len()), String::new());
+    for line in assembly.lines() {
+        let directive = line.trim_start().strip_prefix(".section").unwrap_or_default();
+        let section = directive.trim_start().split(',').next().unwrap_or_default();
+        let symbol = section.strip_prefix(".tbss.").unwrap_or_default();
+        if [".init_array.00099", ".init_array.0"].contains(&section) {
+            text += ".data\n";
+        } else if section == POINTER_SECTION
+            || OWN_VARIABLES.iter().any(|own| symbol.starts_with(own))
+        {
+            let _ = writeln!(text, ".section {OWN_SECTION},\"awT\",%progbits");
+        } else {
+            let _ = writeln!(text, "{line}");
+            // The compiler's own records, of which there are thousands, have local labels.
+            if [".tbss.", ".bss.", ".data."].iter().any(|start| section.starts_with(start))
+                && !section.starts_with(".data.rel.ro")
+                && !section.contains("..L")
+            {
+                let _ = writeln!(gaps, "{line}\n.zero {GAP}\n.balign 16");
+            }
+        }
+    }
+    let source = prelude::FILE_NAME;
+    format!("{text}{gaps}.section {SOURCE_SECTION},\"\"\n.incbin \"{source}\"\n")
+}

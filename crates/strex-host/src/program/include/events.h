@@ -1,0 +1,32 @@
+// What a kernel tells the sanitizer as it runs. Only a checked build has this file and hooks.h.
+
+#define STREX_CHECKED 1
+#define STREX_UNCHECKED __attribute__((noinline, no_sanitize("thread")))
+#define STREX_TELL(event, ...) ::__strex::tell(::__strex::Event::event, ##__VA_ARGS__)
+
+namespace __strex {
+
+// This mirrors `Event` in sanitizer/checker.rs, which gives the meaning of each one's numbers.
+enum class Event : unsigned {
+  read, write, volatile_read, volatile_write, struct_read, atomic, block_atomic, exchange, compare,
+  copy, fence, start, block, kernel, end_of_kernel, barrier, barrier_open, wave, wave_open,
+  shuffle_from, misaligned, index,
+};
+
+// Stops the kernel if the sanitizer finds a bug.
+static inline STREX_UNCHECKED void tell(Event, unsigned long = 0, unsigned long = 0, unsigned long = 0);
+
+}  // namespace __strex
+
+// GCC would expand these in place, where no hook sees them.
+extern "C" {
+void* memcpy(void*, const void*, __SIZE_TYPE__) noexcept;
+void* memmove(void*, const void*, __SIZE_TYPE__) noexcept;
+void* memset(void*, int, __SIZE_TYPE__) noexcept;
+// The linker gives the C library's own functions these names.
+void* __real_memmove(void*, const void*, __SIZE_TYPE__);
+void* __real_memset(void*, int, __SIZE_TYPE__);
+}
+#define __builtin_memcpy(...) ::memcpy(__VA_ARGS__)
+#define __builtin_memmove(...) ::memmove(__VA_ARGS__)
+#define __builtin_memset(...) ::memset(__VA_ARGS__)

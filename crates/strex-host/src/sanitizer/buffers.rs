@@ -1,0 +1,140 @@
+//! The buffers that are live in this process, and what copies and fills do to their state.
+//!
+//! An operation finds its buffers when it is queued, and holds them. So it still has the right ones
+//! when it runs, even if their addresses belong to other buffers by then.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::RwLock;
+use strex_platform::Transfer;
+
+use super::written::Written;
+
+/// By their first addresses. The CPU and all simulated cards share the process's addresses.
+static LIVE: RwLock<BTreeMap<u64, Arc<Buffer>>> = RwLock::new(BTreeMap::new());
+
+/// Until this is set, a copy or a fill need not look at `LIVE`.
+static HAS_UNWRITTEN: AtomicBool = AtomicBool::new(false);
+
+#[derive(Debug)]
+pub(super) struct Buffer {
+    pub(super) range: Range<u64>,
+    pub(super) label: Option<String>,
+    /// Without this, every byte counts as written.
+    written: Option<Written>,
+}
+
+impl Buffer {
+    pub(super) fn new(range: Range<u64>, label: Option<String>, unwritten: bool) -> Self {
+        Self { written: unwritten.then(|| Written::new(range.end - range.start)), range, label }
+    }
+
+    /// Its state, and the offsets of those of the addresses that are inside it.
+    #[inline]
+    fn state(&self, range: &Range<u64>) -> Option<(&Written, Range<u64>)> {
+        let offset = |at: u64| at.clamp(self.range.start, self.range.end) - self.range.start;
+        Some((self.written.as_ref()?, offset(range.start)..offset(range.end)))
+    }
+
+    /// The first of the addresses that has not been written.
+    #[inline]
+    pub(super) fn first_unwritten(&self, range: &Range<u64>) -> Option<u64> {
+        let (written, offsets) = self.state(range)?;
+        Some(self.range.start + written.find(offsets, false)?)
+    }
+
+    pub(super) fn is_partly_written(&self, range: &Range<u64>) -> bool {
+        self.state(range).is_none_or(|(written, offsets)| written.find(offsets, true).is_some())
+    }
+
+    #[inline]
+    pub(super) fn note_write(&self, range: &Range<u64>) {
+        if let Some((written, offsets)) = self.state(range) {
+            written.set(offsets);
+        }
+    }
+
+    /// Gives the addresses `to` the state of as many from `from` on.
+    pub(super) fn note_copy(&self, to: &Range<u64>, source: Option<&Self>, from: u64) {
+        let source = source.and_then(|source| source.state(&(from..from + (to.end - to.start))));
+        match (self.state(to), source) {
+            (Some((written, to)), Some((source, from))) => {
+                let length = (to.end - to.start).min(from.end - from.start);
+                written.copy(to.start, source, from.start..from.start + length);
+            }
+            _ => self.note_write(to),
+        }
+    }
+
+    pub(super) fn forget_writes(&self) {
+        if let Some((written, offsets)) = self.state(&self.range) {
+            written.clear(offsets);
+        }
+    }
+}
+
+/// As [`Sanitizer::watch`](strex_platform::Sanitizer::watch).
+pub fn watch(range: Range<u64>, label: Option<String>, unwritten: bool) {
+    HAS_UNWRITTEN.fetch_or(unwritten, Relaxed);
+    let buffer = Arc::new(Buffer::new(range, label, unwritten));
+    LIVE.write().insert(buffer.range.start, buffer);
+}
+
+/// As [`Sanitizer::unwatch`](strex_platform::Sanitizer::unwatch).
+pub fn unwatch(address: u64) {
+    LIVE.write().remove(&address);
+}
+
+/// The label of the live buffer that has this address.
+pub fn label_at(address: u64) -> Option<String> {
+    at(address)?.label.clone()
+}
+
+pub(super) fn at(address: u64) -> Option<Arc<Buffer>> {
+    let live = LIVE.read();
+    let (_, buffer) = live.range(..=address).next_back()?;
+    buffer.range.contains(&address).then(|| buffer.clone())
+}
+
+/// What an operation does to the record of written bytes. A backend applies it in its stream's order.
+#[derive(Debug)]
+pub struct Effect {
+    target: Arc<Buffer>,
+    source: Option<Arc<Buffer>>,
+    transfer: Transfer,
+}
+
+impl Effect {
+    /// The effect of a copy, if it has one.
+    #[inline]
+    pub fn of_copy(transfer: &Transfer) -> Option<Box<Self>> {
+        HAS_UNWRITTEN.load(Relaxed).then(|| Self::find(transfer)).flatten()
+    }
+
+    /// The effect of writing those bytes, if it has one.
+    #[inline]
+    pub fn of_write(address: u64, bytes: u64) -> Option<Box<Self>> {
+        // No buffer has the address 0, and what is copied from no buffer counts as written.
+        Self::of_copy(&Transfer::new(strex_platform::Direction::HostToDevice, address, 0, bytes))
+    }
+
+    fn find(transfer: &Transfer) -> Option<Box<Self>> {
+        let target = at(transfer.destination).filter(|target| target.written.is_some())?;
+        Some(Box::new(Self { target, source: at(transfer.source), transfer: *transfer }))
+    }
+
+    /// Changes the record.
+    pub fn apply(&self) {
+        for (to, from) in self.transfer.row_addresses() {
+            self.target.note_copy(
+                &(to..to + self.transfer.row_bytes),
+                self.source.as_deref(),
+                from,
+            );
+        }
+    }
+}
