@@ -7,6 +7,7 @@ mod driver;
 mod host;
 mod latency;
 mod poller;
+mod sanitizer;
 mod scaling;
 mod simulator;
 mod table;
@@ -55,6 +56,8 @@ enum Part {
     Simulator,
     /// The cost of an item in a job of ten times the size, on the simulator.
     Scaling,
+    /// The time and memory that the sanitizer takes, on the host backend.
+    Sanitizer,
     /// Launches over stand-in drivers that do nothing, from the folder that STANDIN_FOLDER names.
     Launch,
     /// Allocation, launches, copies, graphs and callbacks against the first GPU's driver.
@@ -100,6 +103,7 @@ fn main() -> Result<()> {
             Part::Waiting,
             Part::Simulator,
             Part::Scaling,
+            Part::Sanitizer,
             Part::Launch,
         ];
     }
@@ -114,6 +118,7 @@ fn main() -> Result<()> {
         Part::Waiting => host::waiting(),
         Part::Simulator => simulator::run(),
         Part::Scaling => scaling::run(budget),
+        Part::Sanitizer => sanitizer::run(budget),
         Part::Launch => launch_over_standins(sample_ms),
         Part::Driver => driver::run(budget),
         Part::IdleLaunch => driver::run_idle_launches(budget),

@@ -13,7 +13,7 @@ use strex_test::conformance::{Outcome, Suite};
 ///
 /// The exit status is 1 if a check fails or the device cannot be used. A check that needs what the
 /// machine lacks is skipped, with the reason. STREX_PLATFORM=cuda|rocm|host|sim insists on a platform,
-/// and STREX_MEMORY_KIND=regions|pages on a kind of memory.
+/// and STREX_MEMORY_KIND=regions|pages on a kind of memory. STREX_SANITIZE=1 checks the kernels too.
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// Run only these checks, such as copy/fills, or groups of them, such as copy.
@@ -135,7 +135,8 @@ fn aim(runtime: &Runtime, index: usize) -> strex::Result<(Device<'_>, Suite)> {
     let (entry, platform) = (&runtime.devices()[index], runtime.devices()[index].platform_name());
     let mut ordinals = runtime.devices().iter().map(|other| other.ordinal());
     let mut suite = Suite::new(strex::registry().platform(platform)?, entry.ordinal())
-        .with_peer(ordinals.find(|&other| other != entry.ordinal()));
+        .with_peer(ordinals.find(|&other| other != entry.ordinal()))
+        .with_sanitizer(runtime.settings().sanitize());
     if let Some(kind) = runtime.settings().memory_kind() {
         if kind == MemoryKind::Pages
             && let Some(reason) = suite.why_no_pages()

@@ -13,6 +13,7 @@ use strex_platform::{
 use crate::api::arguments::ArgumentList;
 use crate::api::variable::Variables;
 use crate::order::Kind;
+use crate::setup::Notice;
 use crate::{Device, KernelArguments, Stream, capture, invalid};
 
 /// Code in the driver, which is unloaded when nothing holds it.
@@ -120,6 +121,10 @@ impl Device {
     ///
     /// The image is whole and well formed: drivers trust the sizes inside it.
     pub unsafe fn load(&self, image: &[u8]) -> Result<Module> {
+        if self.is_sanitized() {
+            let text = "the sanitizer does not check precompiled code; compile the source instead";
+            Notice::Warning(text.into()).report();
+        }
         // SAFETY: the caller vouches for the image.
         self.hub()
             .call(|executor| unsafe { executor.load_module(image) })

@@ -66,15 +66,19 @@ pub(super) fn edit_intermediate(module: &str) -> String {
         if let Some((arguments, place)) =
             call.and_then(|call| call.split_once('(')?.1.rsplit_once(')'))
         {
-            for argument in arguments.split(", ") {
-                if let [kind, .., "align", bytes, value] = Vec::from_iter(argument.split(' '))[..]
-                    && value.starts_with('%')
-                    && bytes != "1"
+            // An argument may be a constant expression, which has commas of its own.
+            let mut depth = 0;
+            let ends_argument = |c: char| {
+                depth += i32::from(c == '(') - i32::from(c == ')');
+                c == ',' && depth == 0
+            };
+            for argument in arguments.split(ends_argument) {
+                if let Some((before, after)) = argument.trim_start().split_once(" align ")
+                    && let Some((bytes, value)) = after.split_once(' ')
+                    && let Some(kind) = before.split(' ').next()
                 {
-                    let _ = writeln!(
-                        text,
-                        "call void @__strex_aligned({kind} {value}, i64 {bytes}){place}"
-                    );
+                    let arguments = format!("{kind} {value}, i64 {bytes}");
+                    let _ = writeln!(text, "call void @__strex_aligned({arguments}){place}");
                 }
             }
         }

@@ -34,7 +34,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use strex::{MemoryKind, Platform};
+use strex::{Checks, MemoryKind, Platform};
 use strex_platform::process;
 
 use rig::{Check, Rig, Stop};
@@ -79,6 +79,7 @@ pub struct Suite {
     ordinal: usize,
     peer: Option<usize>,
     memory_kind: Option<MemoryKind>,
+    checks: Checks,
     time_limit: Duration,
     /// The suite's kernels, compiled at most once.
     image: Arc<OnceLock<strex::Result<Vec<u8>>>>,
@@ -95,6 +96,7 @@ impl Suite {
             ordinal,
             peer,
             memory_kind: None,
+            checks: Checks::none(),
             time_limit: TIME_LIMIT,
             image: Arc::default(),
         }
@@ -111,6 +113,12 @@ impl Suite {
     #[must_use]
     pub fn with_memory_kind(self, kind: MemoryKind) -> Self {
         Self { memory_kind: Some(kind), ..self }
+    }
+
+    /// Runs the suite's kernels under the sanitizer, which only the CPU and the simulator have.
+    #[must_use]
+    pub fn with_sanitizer(self, checks: impl Into<Checks>) -> Self {
+        Self { checks: checks.into(), ..self }
     }
 
     /// Why the card has no pages, if it has none.

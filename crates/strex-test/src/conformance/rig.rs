@@ -6,8 +6,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use strex::{
-    Buffer, Device, Environment, Error, ErrorKind, Grid, Kernel, MemoryKind, Module, Options,
-    Runtime, Stream, View, ViewMut,
+    Buffer, Checks, Device, Environment, Error, ErrorKind, Grid, Kernel, MemoryKind, Module,
+    Options, Runtime, Stream, View, ViewMut,
 };
 use strex_platform::Executor;
 
@@ -170,6 +170,9 @@ impl Rig {
     }
 
     pub(super) fn module_on(&self, device: &Device) -> Checked<Module> {
+        if self.suite.checks != Checks::none() {
+            return optional(device.compile(SOURCE));
+        }
         // SAFETY: this card's compiler made the image.
         Ok(unsafe { device.load(self.image()?) }?)
     }
@@ -230,6 +233,7 @@ fn open(suite: &Suite, ordinal: usize, limit: usize, options: Options) -> Checke
     let total = suite.platform.describe(ordinal)?.total_memory;
     let fraction = (limit as f64 / total as f64).min(1.0);
     let options = options.memory_fraction(fraction).min_multiprocessors(0).min_capability(0, 0);
+    let options = options.sanitize(suite.checks);
     let runtime = Runtime::on_platform(
         suite.platform.clone(),
         options,
