@@ -381,11 +381,13 @@ impl Variables for Device {
     }
 }
 
-/// Every kernel has the device's own limits, and a core runs one block at a time.
+/// A core runs one block at a time.
 impl Occupancy for Device {
-    unsafe fn limits(&self, _: FunctionHandle) -> Result<KernelLimits> {
+    unsafe fn limits(&self, function: FunctionHandle) -> Result<KernelLimits> {
         self.health.check()?;
-        Ok(KernelLimits::new(program::MAX_THREADS, program::MAX_SHARED_BYTES))
+        // SAFETY: the function's module is loaded.
+        let bounds = unsafe { borrow::<Kernel>(function.0) }.launch_bounds().unwrap_or(u32::MAX);
+        Ok(KernelLimits::new(bounds.min(program::MAX_THREADS), program::MAX_SHARED_BYTES))
     }
 
     unsafe fn blocks_per_multiprocessor(&self, _: FunctionHandle, _: u32, _: u32) -> Result<u32> {

@@ -144,7 +144,7 @@ impl Launch {
         let outcome = unsafe {
             match &self.plan {
                 Some(plan) => plan.run(&values),
-                None => self.kernel.run_blocks(&self.grid, &values, first..end, None),
+                None => self.kernel.run_blocks(&self.grid, &values, first..end, Default::default()),
             }
         };
         if let Err(error) = outcome {

@@ -146,9 +146,9 @@ impl State {
     }
 
     pub(crate) fn limits(&self, device: usize, function: FunctionHandle) -> Outcome<KernelLimits> {
-        self.function(device, function)?;
+        let bounds = self.function(device, function)?.kernel.launch_bounds().unwrap_or(u32::MAX);
         let info = &self.devices[device].info;
-        Ok(KernelLimits::new(info.max_threads_per_block, info.max_shared_bytes))
+        Ok(KernelLimits::new(info.max_threads_per_block.min(bounds), info.max_shared_bytes))
     }
 
     /// A multiprocessor holds whole waves, and as much shared memory as one block may have.

@@ -42,7 +42,7 @@ enum cudaRoundMode { cudaRoundNearest, cudaRoundZero, cudaRoundPosInf, cudaRound
 #ifdef STREX_CUDA
 #define STREX_COPY memcpy
 #else
-#define STREX_COPY __builtin_memcpy
+#define STREX_COPY (__builtin_memcpy)
 #endif
 
 namespace __strex {

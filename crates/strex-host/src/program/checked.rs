@@ -19,16 +19,12 @@ pub(super) const SOURCE_SECTION: &str = ".strex_source";
 /// The section of the runtime's thread-local variables. Those in any other are shared memory.
 pub(super) const OWN_SECTION: &str = ".tdata";
 
-/// The start of each such variable's symbol.
-const OWN_VARIABLES: [&str; 7] = [
-    "_ZL9threadIdx",
-    "_ZL8blockIdx",
-    "_ZL8blockDim",
-    "_ZL7gridDim",
-    "_ZN7__strexL5block",
-    "_ZN7__strexL11cooperative",
-    "__tls_guard",
-];
+/// Those that kernels read, under the names that `hooks.h` gives them.
+const INDICES: [&str; 4] = ["threadIdx", "blockIdx", "blockDim", "gridDim"];
+
+/// The symbols of the others.
+const OWN_VARIABLES: [&str; 3] =
+    ["_ZN7__strexL5blockE", "_ZN7__strexL11cooperativeE", "__tls_guard"];
 
 /// The section that `source.rs` gives to an `extern __shared__` pointer outside any function.
 pub(super) const POINTER_SECTION: &str = ".tbss.strex_pointers";
@@ -93,6 +89,7 @@ pub(super) fn edit_intermediate(module: &str) -> String {
 /// - The call that would start the option's runtime is no longer an initialiser.
 pub(super) fn edit_assembly(assembly: &str) -> String {
     let (mut text, mut gaps) = (String::with_capacity(assembly.len()), String::new());
+    let indices = INDICES.map(|name| format!("_ZL{}{name}", name.len()));
     for line in assembly.lines() {
         let directive = line.trim_start().strip_prefix(".section").unwrap_or_default();
         let section = directive.trim_start().split(',').next().unwrap_or_default();
@@ -100,7 +97,8 @@ pub(super) fn edit_assembly(assembly: &str) -> String {
         if [".init_array.00099", ".init_array.0"].contains(&section) {
             text += ".data\n";
         } else if section == POINTER_SECTION
-            || OWN_VARIABLES.iter().any(|own| symbol.starts_with(own))
+            || OWN_VARIABLES.contains(&symbol)
+            || indices.iter().any(|index| index == symbol)
         {
             let _ = writeln!(text, ".section {OWN_SECTION},\"awT\",%progbits");
         } else {
@@ -113,6 +111,9 @@ pub(super) fn edit_assembly(assembly: &str) -> String {
                 let _ = writeln!(gaps, "{line}\n.zero {GAP}\n.balign 16");
             }
         }
+    }
+    for (name, symbol) in INDICES.iter().zip(indices) {
+        let _ = writeln!(text, ".set __strex_{name}, {symbol}");
     }
     let source = prelude::FILE_NAME;
     format!("{text}{gaps}.section {SOURCE_SECTION},\"\"\n.incbin \"{source}\"\n")

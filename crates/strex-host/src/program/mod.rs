@@ -6,6 +6,8 @@ mod checked;
 mod compiler;
 mod coroutine;
 mod elf;
+mod events;
+mod head;
 mod image;
 mod layout;
 mod native;
@@ -14,18 +16,18 @@ mod source;
 use std::ffi::c_void;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub(crate) use checked::GAP;
 pub use compiler::{compile, compile_source, target};
 pub(crate) use compiler::{compile_as, compile_for_device};
 pub(crate) use coroutine::Stacks;
+pub(crate) use events::{Event, Frame, Listener, Listening};
+pub(crate) use head::Head;
 pub(crate) use layout::{Layout, Line};
 use native::{Globals, Native};
 use strex_compile::names;
 use strex_platform::{Error, ErrorKind, Grid, Parameter, Result, RustKernel};
-
-use crate::sanitizer::Checker;
 
 pub(crate) const MAX_THREADS: u32 = 1024;
 pub(crate) const MAX_SHARED_BYTES: u32 = 256 << 10;
@@ -102,6 +104,7 @@ struct Inner {
     parameters: Vec<Parameter>,
     code: Code,
     cost: crate::pool::Cost,
+    head: OnceLock<Head>,
 }
 
 #[derive(Debug)]
@@ -112,7 +115,13 @@ enum Code {
 
 impl Kernel {
     fn new(name: String, parameters: Vec<Parameter>, code: Code) -> Self {
-        Self(Arc::new(Inner { name, parameters, code, cost: Default::default() }))
+        Self(Arc::new(Inner {
+            name,
+            parameters,
+            code,
+            cost: Default::default(),
+            head: OnceLock::new(),
+        }))
     }
 
     /// Its name in the source, or `rust`.
@@ -155,7 +164,7 @@ impl Kernel {
     pub unsafe fn run(&self, grid: &Grid, values: &[*const c_void]) -> Result<()> {
         let blocks = self.check(grid, values.len())?;
         // SAFETY: the launch was checked, and the caller vouches for the values.
-        unsafe { self.run_blocks(grid, values, 0..blocks, None) }
+        unsafe { self.run_blocks(grid, values, 0..blocks, Listening::default()) }
     }
 
     /// If it was compiled for the sanitizer, its library's layout and its parameters' C++ types.
@@ -164,6 +173,16 @@ impl Kernel {
             Code::Native(code) => code.checked.as_ref(),
             Code::Rust(_) => None,
         }
+    }
+
+    /// The most threads that its `__launch_bounds__` allow. Only a kernel that was compiled for the
+    /// sanitizer has any.
+    pub fn launch_bounds(&self) -> Option<u32> {
+        self.head().most_threads
+    }
+
+    pub(crate) fn head(&self) -> &Head {
+        self.0.head.get_or_init(|| Head::of(self))
     }
 
     pub(crate) fn cost(&self) -> &crate::pool::Cost {
@@ -205,11 +224,11 @@ impl Kernel {
         grid: &Grid,
         values: &[*const c_void],
         blocks: Range<u64>,
-        checker: Option<&mut Checker<'_>>,
+        listening: Listening<'_>,
     ) -> Result<()> {
         let outcome = match &self.0.code {
             // SAFETY: the caller's promise is the same.
-            Code::Native(code) => unsafe { code.run(grid, values, blocks, checker) },
+            Code::Native(code) => unsafe { code.run(grid, values, blocks, listening) },
             Code::Rust(code) => catch_unwind(AssertUnwindSafe(|| {
                 let (width, height) = (u64::from(grid.blocks[0]), u64::from(grid.blocks[1]));
                 for block in blocks {

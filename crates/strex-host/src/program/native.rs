@@ -12,8 +12,7 @@ use strex_compile::debug;
 use strex_platform::{Error, ErrorKind, Grid, Parameter, Result, process};
 
 use super::elf::{Elf, Symbol};
-use super::{Layout, coroutine, image, scratch_error, source};
-use crate::sanitizer::{Checker, Notify, notify};
+use super::{Layout, Listening, coroutine, image, scratch_error, source};
 
 /// A library that has this symbol is loaded from a file that stays, for a debugger or a profiler.
 pub(super) const KEEP: &str = "__strex_keep";
@@ -29,7 +28,7 @@ struct Entry {
 }
 
 #[repr(C)]
-struct Call<'a, 'b> {
+struct Call<'a> {
     entry: *const Entry,
     values: *const *const c_void,
     blocks: [u32; 3],
@@ -42,13 +41,12 @@ struct Call<'a, 'b> {
     start: unsafe extern "C" fn(*mut *mut c_void, *mut u8, *const c_void),
     fault: [u8; 512],
     // Only a checked library reads the rest.
-    checker: Option<&'a mut Checker<'b>>,
-    notify: Notify,
+    listening: Listening<'a>,
     own_offset: u64,
     own_bytes: u64,
 }
 
-type Run = unsafe extern "C" fn(*mut Call<'_, '_>);
+type Run = unsafe extern "C" fn(*mut Call<'_>);
 
 /// A compiled kernel, which keeps its library loaded.
 #[derive(Clone, Debug)]
@@ -188,11 +186,10 @@ impl Native {
         grid: &Grid,
         values: &[*const c_void],
         blocks: Range<u64>,
-        checker: Option<&mut Checker<'_>>,
+        listening: Listening<'_>,
     ) -> Result<(), String> {
         let own = self.checked.as_ref().map_or(0..0, |(layout, _)| layout.own.clone());
-        let run = |stacks_top: *mut u8| {
-            let checker = checker.map(|checker| checker.on_stacks(stacks_top.addr()));
+        let run = |stacks_top| {
             let mut call = Call {
                 entry: &self.entry,
                 values: values.as_ptr(),
@@ -205,8 +202,7 @@ impl Native {
                 resume: coroutine::resume,
                 start: coroutine::start,
                 fault: [0; 512],
-                checker,
-                notify,
+                listening,
                 own_offset: own.start,
                 own_bytes: own.end.wrapping_sub(own.start),
             };

@@ -34,24 +34,22 @@ impl Buffer {
     }
 
     /// Its state, and the offsets of those of the addresses that are inside it.
-    #[inline]
+    #[inline(always)]
     fn state(&self, range: &Range<u64>) -> Option<(&Written, Range<u64>)> {
-        let offset = |at: u64| at.clamp(self.range.start, self.range.end) - self.range.start;
+        let offset = |at: u64| at.min(self.range.end).saturating_sub(self.range.start);
         Some((self.written.as_ref()?, offset(range.start)..offset(range.end)))
     }
 
-    /// The first of the addresses that has not been written.
-    #[inline]
-    pub(super) fn first_unwritten(&self, range: &Range<u64>) -> Option<u64> {
-        let (written, offsets) = self.state(range)?;
-        Some(self.range.start + written.find(offsets, false)?)
+    #[inline(always)]
+    pub(super) fn is_written(&self, range: &Range<u64>) -> bool {
+        self.state(range).is_none_or(|(written, offsets)| written.has_all(offsets))
     }
 
     pub(super) fn is_partly_written(&self, range: &Range<u64>) -> bool {
         self.state(range).is_none_or(|(written, offsets)| written.find(offsets, true).is_some())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn note_write(&self, range: &Range<u64>) {
         if let Some((written, offsets)) = self.state(range) {
             written.set(offsets);

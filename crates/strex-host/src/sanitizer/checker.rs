@@ -12,86 +12,21 @@ use super::barriers::Barriers;
 use super::buffers::Buffer;
 use super::history::{Conflict, History, Kind, Record};
 use super::order::Order;
-use super::regions::{Miss, Owner, Regions};
+use super::regions::{Miss, Owner, Region, Regions};
 use super::report::{Access, Bug, Calls, Found, Report};
+use crate::program::{Event, Frame, Listener};
 
 /// How many events a kernel may go on for after a read of unwritten memory, whose value could keep it
 /// in a loop.
 const PATIENCE: u64 = 1 << 24;
 
-/// What a kernel reports, with up to three numbers. This mirrors `Event` in `include/events.h`.
-#[derive(Clone, Copy, PartialEq)]
-#[repr(u32)]
-#[expect(dead_code, reason = "the kernel's code makes the values")]
-pub(crate) enum Event {
-    // An address and a size.
-    Read,
-    Write,
-    VolatileRead,
-    VolatileWrite,
-    /// A read of a whole struct, whose padding may be unwritten.
-    StructRead,
-    Atomic,
-    BlockAtomic,
-    /// `atomicExch`, which is also used just to store.
-    Exchange,
-    Compare,
-    /// `memcpy`: the destination, the size and the source.
-    Copy,
-    /// Whether it is for the whole device.
-    Fence,
-    /// The launch starts. The address of the dynamic shared memory.
-    Start,
-    Block,
-    /// A thread starts. The parameters' names, and the launch bounds or zero.
-    Kernel,
-    EndOfKernel,
-    Barrier,
-    BarrierOpen,
-    /// A lane enters a warp function. Its mask.
-    Wave,
-    /// The lanes that leave one.
-    WaveOpen,
-    /// The lane that a shuffle reads.
-    ShuffleFrom,
-    /// An address, and the alignment of its type.
-    Misaligned,
-    /// An index that is outside its array, and the name of the array's type.
-    Index,
-}
-
-/// The start of a function's frame, on x86-64 and AArch64 alike.
-#[repr(C)]
-pub(crate) struct Frame {
-    caller: *const Frame,
-    return_address: u64,
-}
-
-pub(crate) type Notify =
-    unsafe extern "C" fn(&mut Checker<'_>, Event, u32, u64, u64, u64, &Frame) -> bool;
-
-/// Takes an event of a thread, and says whether the kernel may go on.
-///
-/// # Safety
-///
-/// The numbers are what the event says, and the frame is on the stacks that the checker was given.
-pub(crate) unsafe extern "C" fn notify(
-    checker: &mut Checker<'_>,
-    event: Event,
-    thread: u32,
-    x: u64,
-    y: u64,
-    z: u64,
-    frame: &Frame,
-) -> bool {
-    let by = Actor { thread, place: frame.return_address.wrapping_sub(checker.base) as u32, frame };
-    // SAFETY: the caller's promise is the same.
-    match unsafe { checker.handle(event, by, [x, y, z]) } {
-        Ok(()) => true,
-        Err(found) => {
-            checker.stop(*found);
-            false
-        }
+impl Listener for Checker<'_> {
+    #[inline]
+    unsafe fn hear(&mut self, event: Event, thread: u32, numbers: [u64; 3], frame: &Frame) -> bool {
+        let place = frame.return_address.wrapping_sub(self.base) as u32;
+        // SAFETY: the caller's promise is the same.
+        let outcome = unsafe { self.handle(event, Actor { thread, place, frame }, numbers) };
+        outcome.map_err(|found| self.stop(found)).is_ok()
     }
 }
 
@@ -105,13 +40,12 @@ struct Actor<'a> {
 
 type Outcome<T = ()> = Result<T, Box<Found>>;
 
-pub(crate) struct Checker<'a> {
+pub(super) struct Checker<'a> {
     plan: &'a Plan,
     /// The address of the kernel's library.
     base: u64,
     /// The address above the threads' stacks.
     stacks_top: usize,
-    parameters: Option<String>,
     regions: Regions,
     /// The shared memory that the launch has used so far.
     shared: Vec<Arc<Buffer>>,
@@ -125,7 +59,7 @@ pub(crate) struct Checker<'a> {
     /// the real bug is a race if another thread then writes there.
     suspect: Option<(Box<Found>, bool)>,
     patience: u64,
-    found: Option<Found>,
+    found: Option<Box<Found>>,
 }
 
 impl<'a> Checker<'a> {
@@ -135,7 +69,6 @@ impl<'a> Checker<'a> {
             plan,
             base: plan.layout.base,
             stacks_top: 0,
-            parameters: None,
             regions: Regions::of(Vec::new()),
             shared: Vec::new(),
             static_shared_bytes: 0,
@@ -149,40 +82,31 @@ impl<'a> Checker<'a> {
         }
     }
 
-    /// Says where the threads' stacks end.
-    pub(crate) fn on_stacks(&mut self, top: usize) -> &mut Self {
-        self.stacks_top = top;
-        self
-    }
-
     /// Gives the first bug, once the kernel has stopped.
     pub(super) fn finish(mut self) -> Result<()> {
         if let Err(found) = self.settle_overwrite() {
-            self.stop(*found);
+            self.stop(found);
         }
-        let Self { plan, order, regions, parameters, .. } = &self;
-        let report =
-            Report { plan, order, regions, parameters: parameters.as_deref().unwrap_or("") };
-        let found = self.found.as_ref().or(self.suspect.as_ref().map(|(found, _)| &**found));
+        let report = Report { plan: self.plan, order: &self.order, regions: &self.regions };
+        let found = self.found.as_ref().or(self.suspect.as_ref().map(|(found, _)| found));
         found.map_or(Ok(()), |found| Err(report.error(found)))
     }
 
     /// Keeps a bug, unless it may only be the result of an earlier one.
     #[cold]
-    fn stop(&mut self, found: Found) {
-        let earlier = self.settle_overwrite().err().map(|earlier| *earlier);
-        let found = earlier.unwrap_or(found);
+    fn stop(&mut self, found: Box<Found>) {
+        let found = self.settle_overwrite().err().unwrap_or(found);
         let is_explained = |suspect: &Found| match (&suspect.bug, &found.bug) {
             (Bug::Unwritten(read), Bug::Race(write, _)) => {
                 read.range.start < write.range.end && write.range.start < read.range.end
             }
             _ => false,
         };
-        let suspect = self.suspect.take().map(|(suspect, _)| *suspect);
+        let suspect = self.suspect.take().map(|(suspect, _)| suspect);
         self.found.get_or_insert(suspect.filter(|suspect| !is_explained(suspect)).unwrap_or(found));
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn handle(&mut self, event: Event, by: Actor<'_>, [x, y, z]: [u64; 3]) -> Outcome {
         if self.overwrite.is_some() || self.suspect.is_some() {
             self.settle(event)?;
@@ -191,6 +115,7 @@ impl<'a> Checker<'a> {
         match event {
             Event::Read => self.read(by, Kind::Read, range, false),
             Event::Write => self.write(by, range),
+            Event::Kernel => Ok(()),
             // SAFETY: the caller's promise is the same.
             _ => unsafe { self.handle_other(event, by, range, [x, y, z]) },
         }
@@ -223,11 +148,6 @@ impl<'a> Checker<'a> {
             Event::Compare => return self.atomic(by, Kind::Compare, range, true),
             Event::Copy => return self.copy(by, range, z),
             Event::WaveOpen => return self.open_wave(x),
-            Event::Kernel if self.parameters.is_none() => {
-                self.parameters = Some(text(x).into_owned());
-                let threads: u32 = self.plan.grid.threads.iter().product();
-                (1..threads.into()).contains(&y).then_some(Bug::LaunchBounds { most: y })
-            }
             Event::Barrier => self.barriers.arrive(by.thread, self.calls(by.frame)).err(),
             Event::Wave => self.barriers.enter(by.thread, x, self.calls(by.frame)).err(),
             Event::ShuffleFrom => self.barriers.read_lane(by.thread, x as u32).err(),
@@ -240,7 +160,7 @@ impl<'a> Checker<'a> {
             Event::Index => (!self.plan.layout.subscripts_shared_array(by.place))
                 .then(|| Bug::Index { index: x as i64, array: text(y).replace('\'', "`") }),
             _ => {
-                self.note(event, by.thread, x);
+                self.note(event, by.thread, x, y);
                 None
             }
         };
@@ -248,15 +168,17 @@ impl<'a> Checker<'a> {
     }
 
     /// Takes an event that is never a bug.
-    fn note(&mut self, event: Event, thread: u32, number: u64) {
+    fn note(&mut self, event: Event, thread: u32, x: u64, y: u64) {
         match event {
-            Event::Start => self.regions = Regions::new(self.plan, number),
+            Event::Start => {
+                (self.regions, self.stacks_top) = (Regions::new(self.plan, x), y as usize)
+            }
             Event::Block => {
                 self.order.start_block();
                 self.barriers.start_block();
                 self.shared.iter().for_each(|array| array.forget_writes());
             }
-            Event::Fence => self.order.fence(thread, number != 0),
+            Event::Fence => self.order.fence(thread, x != 0),
             Event::EndOfKernel => self.barriers.finish(thread),
             Event::BarrierOpen => {
                 self.order.open_barrier();
@@ -277,17 +199,17 @@ impl<'a> Checker<'a> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(&mut self, by: Actor<'_>, kind: Kind, range: Range<u64>, is_struct: bool) -> Outcome {
         let Some(region) = self.locate(by, kind, &range)? else { return Ok(()) };
         if kind == Kind::VolatileRead {
             self.order.acquire(by.thread, range.start, self.since(region));
         }
         self.remember(by, region, Record::new(kind, self.order.now(by.thread), by.place), &range)?;
-        self.check_written(by, region, kind, range, is_struct)
+        self.check_written(by, region, Access { kind, range }, is_struct)
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(&mut self, by: Actor<'_>, range: Range<u64>) -> Outcome {
         let Some(region) = self.locate(by, Kind::Write, &range)? else { return Ok(()) };
         let record = Record::new(Kind::Write, self.order.now(by.thread), by.place);
@@ -308,7 +230,7 @@ impl<'a> Checker<'a> {
         let at = self.order.release(by.thread, address, since);
         self.remember(by, region, Record::new(kind, at, by.place), &range)?;
         if reads {
-            self.check_written(by, region, kind, range.clone(), false)?;
+            self.check_written(by, region, Access { kind, range: range.clone() }, false)?;
         }
         if let Some(buffer) = &self.regions.get(region).buffer {
             buffer.note_write(&range);
@@ -335,11 +257,11 @@ impl<'a> Checker<'a> {
     }
 
     /// The index of the access's region. There is none if it misses, and that check is off.
-    #[inline]
+    #[inline(always)]
     fn locate(&mut self, by: Actor<'_>, kind: Kind, range: &Range<u64>) -> Outcome<Option<usize>> {
         let writes = !matches!(kind, Kind::Read | Kind::VolatileRead);
         match self.regions.find(range, writes, by.place) {
-            Some(region) if !self.regions.get(region).is_shared => Ok(Some(region)),
+            Some(region) if self.regions.get(region).is_counted => Ok(Some(region)),
             Some(region) => self.count_shared(by, region).map(|()| Some(region)),
             None => self.miss(by, kind, range.clone()),
         }
@@ -349,7 +271,7 @@ impl<'a> Checker<'a> {
     fn miss(&mut self, by: Actor<'_>, kind: Kind, range: Range<u64>) -> Outcome<Option<usize>> {
         match self.regions.explain(&range) {
             Miss::Undeclared(region) if !self.is_on(Check::Declarations) => {
-                self.regions.admit(region);
+                self.regions.admit(Region { may_race: self.is_on(Check::Races), ..region });
                 self.locate(by, kind, &range)
             }
             miss => self.report(by, Bug::Miss(Access { kind, range }, miss)).map(|()| None),
@@ -357,15 +279,10 @@ impl<'a> Checker<'a> {
     }
 
     /// Adds a shared array to the launch's total, when it is first used.
-    #[inline]
+    #[cold]
     fn count_shared(&mut self, by: Actor<'_>, region: usize) -> Outcome {
-        let region = self.regions.get(region);
-        // The region has one reference to its array, and `shared` the other.
-        let Some(array) = region.buffer.as_ref().filter(|array| Arc::strong_count(array) == 1)
-        else {
-            return Ok(());
-        };
-        self.shared.push(array.clone());
+        let region = self.regions.count(region);
+        self.shared.extend(region.buffer.clone());
         if region.owner != Owner::DynamicShared {
             self.static_shared_bytes += region.range.end - region.range.start;
         }
@@ -388,7 +305,7 @@ impl<'a> Checker<'a> {
         if self.regions.get(region).is_shared { self.order.block_start() } else { 1 }
     }
 
-    #[inline]
+    #[inline(always)]
     fn remember(
         &mut self,
         by: Actor<'_>,
@@ -396,42 +313,64 @@ impl<'a> Checker<'a> {
         new: Record,
         range: &Range<u64>,
     ) -> Outcome {
-        if !self.regions.get(region).may_race || !self.is_on(Check::Races) {
+        if !self.regions.get(region).may_race {
             return Ok(());
         }
-        let race = |earlier| Bug::Race(Access { kind: new.kind(), range: range.clone() }, earlier);
         match self.history.add(range.clone(), new, self.since(region), &self.order) {
-            Ok(None) => Ok(()),
-            Ok(Some(Conflict::Race(earlier))) => Err(self.found(by, race(earlier))),
-            Ok(Some(Conflict::Overwrite(earlier))) => {
-                // SAFETY: the bytes are in a region, which is memory that the kernel may use.
-                let before = unsafe { bytes(range.start, (range.end - range.start) as usize) };
-                self.overwrite = Some((self.found(by, race(earlier)), range.start, before.into()));
-                Ok(())
+            None => Ok(()),
+            Some(conflict) => {
+                self.conflict(by, Access { kind: new.kind(), range: range.clone() }, conflict)
             }
-            Err(error) => Err(self.found(by, Bug::Failure(error))),
         }
     }
 
-    #[inline]
+    #[inline(never)]
+    fn conflict(&mut self, by: Actor<'_>, access: Access, conflict: Conflict) -> Outcome {
+        let Range { start, end } = access.range;
+        match conflict {
+            Conflict::Race(earlier) => Err(self.found(by, Bug::Race(access, earlier))),
+            Conflict::Overwrite(earlier) => {
+                // SAFETY: the bytes are in a region, which is memory that the kernel may use.
+                let before = unsafe { bytes(start, (end - start) as usize) }.into();
+                self.overwrite = Some((self.found(by, Bug::Race(access, earlier)), start, before));
+                Ok(())
+            }
+            Conflict::NoRoom => Err(self.found(by, Bug::NoRoom)),
+        }
+    }
+
+    #[inline(always)]
     fn check_written(
         &mut self,
         by: Actor<'_>,
         region: usize,
-        kind: Kind,
-        range: Range<u64>,
+        access: Access,
+        is_struct: bool,
+    ) -> Outcome {
+        match &self.regions.get(region).buffer {
+            Some(buffer) if !buffer.is_written(&access.range) => {
+                self.unwritten(by, region, access, is_struct)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    #[cold]
+    fn unwritten(
+        &mut self,
+        by: Actor<'_>,
+        region: usize,
+        access: Access,
         is_struct: bool,
     ) -> Outcome {
         let region = self.regions.get(region);
-        let Some(buffer) = &region.buffer else { return Ok(()) };
-        if buffer.first_unwritten(&range).is_none()
-            || is_struct && buffer.is_partly_written(&range)
-            || !self.is_on(Check::Uninitialised)
-        {
+        let is_padding =
+            |buffer: &Arc<Buffer>| is_struct && buffer.is_partly_written(&access.range);
+        if !self.is_on(Check::Uninitialised) || region.buffer.as_ref().is_some_and(is_padding) {
             return Ok(());
         }
-        let found = self.found(by, Bug::Unwritten(Access { kind, range }));
-        if !region.may_race || !self.is_on(Check::Races) {
+        let found = self.found(by, Bug::Unwritten(access));
+        if !region.may_race {
             return Err(found);
         }
         self.suspect.get_or_insert((found, region.is_shared));

@@ -9,7 +9,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use strex_platform::{Result, process};
+use strex_platform::process;
 
 use super::order::{Moment, Order};
 use super::written::pieces;
@@ -77,6 +77,8 @@ pub(super) enum Conflict {
     Race(Record),
     /// Both are writes, which is a race unless they write the same value.
     Overwrite(Record),
+    /// The process has no memory for the access's record.
+    NoRoom,
 }
 
 /// Each list is empty until the page has an access of its kind.
@@ -102,52 +104,64 @@ impl History {
     }
 
     /// Adds an access, and gives one that it conflicts with. Records before `since` are of other memory.
-    #[inline]
+    #[inline(always)]
     pub(super) fn add(
         &mut self,
         range: Range<u64>,
         new: Record,
         since: u64,
         order: &Order,
-    ) -> Result<Option<Conflict>> {
-        let (access, mut found) = (Access { new, since, order }, None);
+    ) -> Option<Conflict> {
+        let access = Access { new, since, order };
+        let Some(page) = self.page(range.start / PAGE_BYTES) else { return Some(Conflict::NoRoom) };
+        let shift = WIDEST - page.splits;
+        // Most accesses are exactly one cell.
+        if range.end - range.start == 1 << shift && range.start.trailing_zeros() >= shift {
+            return access.visit(page, (range.start % PAGE_BYTES) as usize >> shift);
+        }
+        self.add_by_cells(range, &access)
+    }
+
+    #[inline(never)]
+    fn add_by_cells(&mut self, range: Range<u64>, access: &Access<'_>) -> Option<Conflict> {
+        let mut found = None;
         for (number, within) in pieces(range, PAGE_BYTES) {
-            let page = self.page(number)?;
+            let Some(page) = self.page(number) else { return Some(Conflict::NoRoom) };
             let shift = page.fit(&within);
             for cell in within.start >> shift..within.end >> shift {
                 match access.visit(page, cell as usize) {
                     None => {}
-                    Some(Conflict::Race(earlier)) => return Ok(Some(Conflict::Race(earlier))),
-                    overwrite => found = overwrite,
+                    overwrite @ Some(Conflict::Overwrite(_)) => found = overwrite,
+                    race => return race,
                 }
             }
         }
-        Ok(found)
+        found
     }
 
-    #[inline]
-    fn page(&mut self, number: u64) -> Result<&mut Page> {
+    #[inline(always)]
+    fn page(&mut self, number: u64) -> Option<&mut Page> {
         let table = number / TABLE_PAGES as u64;
         // Buffers are often a power of two apart.
         let slot = (table ^ table >> 8 ^ table >> 5) as usize % RECENT;
         if self.recent[slot].0 != table {
             self.recent[slot] = (table, self.index(table)?);
         }
-        Ok(&mut self.tables[self.recent[slot].1][number as usize % TABLE_PAGES])
+        Some(&mut self.tables[self.recent[slot].1][number as usize % TABLE_PAGES])
     }
 
     #[inline(never)]
-    fn index(&mut self, table: u64) -> Result<usize> {
+    fn index(&mut self, table: u64) -> Option<usize> {
         if let Some(&index) = self.indices.get(&table) {
-            return Ok(index);
+            return Some(index);
         }
         let index = self.tables.len();
         if (index + 1).is_multiple_of(TABLES_PER_CHECK) {
-            process::check_headroom()?;
+            process::check_headroom().ok()?;
         }
         self.tables.push((0..TABLE_PAGES).map(|_| Page::default()).collect());
         self.indices.insert(table, index);
-        Ok(index)
+        Some(index)
     }
 }
 
@@ -180,11 +194,16 @@ impl Page {
     }
 }
 
+#[inline(never)]
+fn fill<T: Copy + Default>(list: &mut Vec<T>, cells: usize) {
+    *list = vec![T::default(); cells];
+}
+
 /// The cell of a list that has `cells` once it is used.
-#[inline]
+#[inline(always)]
 fn entry<T: Copy + Default>(list: &mut Vec<T>, cells: usize, cell: usize) -> &mut T {
     if list.is_empty() {
-        *list = vec![T::default(); cells];
+        fill(list, cells);
     }
     &mut list[cell]
 }
@@ -197,13 +216,13 @@ struct Access<'a> {
 
 impl Access<'_> {
     /// Whether the record is of an access that the new one does not follow.
-    #[inline]
+    #[inline(always)]
     fn is_unordered(&self, old: Record) -> bool {
         old.moment().clock >= self.since
             && !self.order.follows(self.new.moment().thread, old.moment())
     }
 
-    #[inline]
+    #[inline(always)]
     fn find(
         &self,
         list: &[[Record; 2]],
@@ -214,14 +233,14 @@ impl Access<'_> {
     }
 
     /// Keeps a record in the first slot if that loses nothing, or else in the second.
-    #[inline]
+    #[inline(always)]
     fn keep(&self, slots: &mut [Record; 2], record: Record) {
         let (oldest, thread) = (slots[0].moment(), record.moment().thread);
         let is_free = oldest.clock < self.since || self.order.follows_in_block(thread, oldest);
         slots[usize::from(!is_free)] = record;
     }
 
-    #[inline]
+    #[inline(always)]
     fn visit(&self, page: &mut Page, cell: usize) -> Option<Conflict> {
         let (kind, cells) = (self.new.kind(), page.cells());
         let write = page.writes.get(cell).copied().filter(|&old| self.is_unordered(old));
@@ -251,7 +270,7 @@ impl Access<'_> {
     }
 
     /// `rival` is the last write, unless this one follows it.
-    #[inline]
+    #[inline(always)]
     fn write(&self, page: &mut Page, cell: usize, rival: Option<Record>) -> Option<Conflict> {
         let cells = page.cells();
         *entry(&mut page.writes, cells, cell) = self.new;

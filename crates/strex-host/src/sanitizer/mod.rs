@@ -6,7 +6,7 @@
 //! | File | Its job |
 //! |---|---|
 //! | `buffers.rs`, `written.rs` | The live buffers, and which of their bytes have been written |
-//! | `signature.rs` | Comparing a launch's arguments with the kernel's parameters |
+//! | `signature.rs` | Comparing a launch's arguments and block with the kernel's declaration |
 //! | `checker.rs` | Passing each event to the checks |
 //! | `regions.rs` | The memory that a launch may use |
 //! | `history.rs`, `order.rs` | The last accesses to each byte, and which of them a thread follows |
@@ -27,14 +27,14 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 pub use buffers::{Effect, label_at, unwatch, watch};
-pub(crate) use checker::{Checker, Notify, notify};
 use strex_platform::{
     Architecture, Argument, Check, Checks, Declarations, DeclaredBuffer, DeviceInfo, Error,
     ErrorKind, Finding, Grid, Result, Source,
 };
 
 use self::buffers::Buffer;
-use crate::program::{self, Kernel, Layout};
+use self::checker::Checker;
+use crate::program::{self, Kernel, Layout, Listening};
 
 /// The most static shared memory that NVIDIA's compiler gives a kernel, whatever the card has.
 const MOST_STATIC_SHARED_BYTES: u32 = 48 << 10;
@@ -93,7 +93,7 @@ impl Plan {
             kernel.checked().ok_or_else(|| kernel.refusal("it was not compiled for checking"))?;
         if checks.contains(Check::Launches)
             // SAFETY: the caller's promise is the same.
-            && let Err(problem) = unsafe { signature::check(parameters, arguments, &declarations) }
+            && let Err(problem) = unsafe { signature::check(kernel.head(), parameters, grid, arguments, &declarations) }
         {
             return Err(error(ErrorKind::InvalidArgument, kernel, Check::Launches, &problem));
         }
@@ -122,8 +122,9 @@ impl Plan {
         let blocks = self.kernel.check(&self.grid, values.len())?;
         let mut checker = Checker::new(self);
         // SAFETY: the launch was checked, and the checker stops each access to other memory.
-        let outcome =
-            unsafe { self.kernel.run_blocks(&self.grid, values, 0..blocks, Some(&mut checker)) };
+        let outcome = unsafe {
+            self.kernel.run_blocks(&self.grid, values, 0..blocks, Listening::new(&mut checker))
+        };
         checker.finish().and(outcome)
     }
 }

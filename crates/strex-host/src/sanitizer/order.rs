@@ -224,16 +224,17 @@ impl Order {
     }
 
     /// Whether the thread follows an access, by barriers and warp functions alone.
-    #[inline]
+    #[inline(always)]
     pub(super) fn follows_in_block(&self, thread: u32, earlier: Moment) -> bool {
         earlier.clock >= self.block_start
             && (earlier.clock < self.barrier
                 || self.follows_lane(thread, &self.views[thread as usize], earlier))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn follows(&self, thread: u32, earlier: Moment) -> bool {
-        self.follows_in_block(thread, earlier) || self.follows_release(thread, earlier)
+        self.follows_in_block(thread, earlier)
+            || !self.releases.is_empty() && self.follows_release(thread, earlier)
     }
 
     #[inline]
@@ -250,6 +251,7 @@ impl Order {
     }
 
     /// Whether the thread has seen a release that publishes the access, or that is the access.
+    #[inline(never)]
     fn follows_release(&self, thread: u32, earlier: Moment) -> bool {
         let Some(seen) = &self.views[thread as usize].seen else { return false };
         let next_block = self.block_starts.get(self.block_of(earlier) + 1).copied();

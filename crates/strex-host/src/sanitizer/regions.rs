@@ -30,9 +30,11 @@ pub(super) struct Region {
     pub(super) range: Range<u64>,
     pub(super) owner: Owner,
     pub(super) writes: bool,
-    /// False if nothing in the launch can write these bytes.
+    /// False if nothing in the launch can write these bytes, or if races are not checked.
     pub(super) may_race: bool,
     pub(super) is_shared: bool,
+    /// False for shared memory that is not yet in the launch's total.
+    pub(super) is_counted: bool,
     /// The whole that it is part of, which knows the bytes that have been written.
     pub(super) buffer: Option<Arc<Buffer>>,
 }
@@ -41,7 +43,7 @@ impl Region {
     fn new(range: Range<u64>, owner: Owner, buffer: Option<Arc<Buffer>>) -> Self {
         let is_shared = matches!(owner, Owner::Shared(_) | Owner::DynamicShared);
         let writes = owner != Owner::Constant;
-        Self { range, owner, writes, may_race: writes, is_shared, buffer }
+        Self { range, owner, writes, may_race: writes, is_shared, is_counted: !is_shared, buffer }
     }
 
     fn shared(range: Range<u64>, owner: Owner) -> Self {
@@ -51,6 +53,11 @@ impl Region {
     #[inline]
     fn contains(&self, range: &Range<u64>) -> bool {
         self.range.start <= range.start && range.end <= self.range.end
+    }
+
+    #[inline]
+    fn allows(&self, range: &Range<u64>, writes: bool) -> bool {
+        self.contains(range) && (self.writes || !writes)
     }
 
     pub(super) fn distance(&self, address: u64) -> u64 {
@@ -105,8 +112,11 @@ impl Regions {
         });
         let dynamic = dynamic..dynamic + u64::from(plan.grid.shared_bytes);
         let dynamic = Region::shared(dynamic, Owner::DynamicShared);
+        let all = declared.chain(variables).chain(constants).chain(shared).chain([dynamic]);
+        let finds_races = plan.checks.contains(Check::Races);
         Self::of(
-            declared.chain(variables).chain(constants).chain(shared).chain([dynamic]).collect(),
+            all.map(|region| Region { may_race: region.may_race && finds_races, ..region })
+                .collect(),
         )
     }
 
@@ -130,20 +140,32 @@ impl Regions {
         &self.all[index]
     }
 
+    pub(super) fn count(&mut self, index: usize) -> &Region {
+        self.all[index].is_counted = true;
+        &self.all[index]
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = &Region> {
         self.all.iter()
     }
 
     /// The index of a region that allows an access by the code at `place`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn find(&mut self, range: &Range<u64>, writes: bool, place: u32) -> Option<usize> {
         let slot = place as usize / 4 % RECENT;
-        let allows = |region: &Region| region.contains(range) && (region.writes || !writes);
-        if !self.all.get(self.recent[slot] as usize).is_some_and(allows) {
-            let index = self.around(range).find(|&index| allows(&self.all[index]))?;
-            self.recent[slot] = index as u32;
+        if !self
+            .all
+            .get(self.recent[slot] as usize)
+            .is_some_and(|region| region.allows(range, writes))
+        {
+            self.recent[slot] = self.search(range, writes)? as u32;
         }
         Some(self.recent[slot] as usize)
+    }
+
+    #[inline(never)]
+    fn search(&self, range: &Range<u64>, writes: bool) -> Option<usize> {
+        self.around(range).find(|&index| self.all[index].allows(range, writes))
     }
 
     /// A region that has the address.

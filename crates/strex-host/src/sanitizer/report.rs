@@ -52,17 +52,14 @@ pub(super) enum Bug {
         mask: u64,
         other: u32,
     },
-    LaunchBounds {
-        most: u64,
-    },
     StaticShared {
         bytes: u64,
     },
     TotalShared {
         bytes: u64,
     },
-    /// The sanitizer itself cannot go on.
-    Failure(Error),
+    /// The sanitizer itself has run out of memory.
+    NoRoom,
 }
 
 /// A bug, and the thread that met it.
@@ -86,10 +83,8 @@ impl Bug {
             | Self::NotInMask { .. }
             | Self::AbsentLane { .. }
             | Self::ReturnedLane { .. } => Check::Barriers,
-            Self::LaunchBounds { .. } | Self::StaticShared { .. } | Self::TotalShared { .. } => {
-                Check::Launches
-            }
-            Self::Failure(_) => return None,
+            Self::StaticShared { .. } | Self::TotalShared { .. } => Check::Launches,
+            Self::NoRoom => return None,
         })
     }
 }
@@ -99,8 +94,6 @@ pub(super) struct Report<'a> {
     pub(super) plan: &'a Plan,
     pub(super) order: &'a Order,
     pub(super) regions: &'a Regions,
-    /// The names of the kernel's parameters, between commas.
-    pub(super) parameters: &'a str,
 }
 
 impl Report<'_> {
@@ -147,10 +140,6 @@ impl Report<'_> {
             Bug::ReturnedLane { mask, other } => {
                 format!("{} and reads {}, which has returned", in_wave(mask), beside(other))
             }
-            Bug::LaunchBounds { most } => format!(
-                "is one of {} threads in its block, but the kernel has __launch_bounds__({most})",
-                grid.threads.iter().product::<u32>()
-            ),
             Bug::StaticShared { bytes } => format!(
                 "brings the static shared memory to {bytes} bytes, but a kernel can have only {}; \
                  more must be `extern __shared__`",
@@ -160,7 +149,7 @@ impl Report<'_> {
                 "brings the static and dynamic shared memory to {bytes} bytes, but the card has {}",
                 card.shared_bytes
             ),
-            Bug::Failure(error) => error.to_string(),
+            Bug::NoRoom => "the process has no memory left for the records of its accesses".into(),
         };
         let Some(check) = bug.check() else {
             let message = format!("cannot check kernel `{}`: {deed}", self.plan.kernel.name());
@@ -196,7 +185,7 @@ impl Report<'_> {
         let label = label.map(|label| format!(" labelled {label:?}")).unwrap_or_default();
         let name = match &region.owner {
             Owner::Declared(Some(index)) => {
-                let name = self.parameters.split(',').nth(*index).unwrap_or_default();
+                let name = self.plan.kernel.head().parameter(*index);
                 format!("argument {} (`{name}`){label}", index + 1)
             }
             Owner::Declared(None) => format!("an `Indirect` buffer{label}"),

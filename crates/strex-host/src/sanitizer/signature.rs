@@ -2,7 +2,9 @@
 //!
 //! Only numbers and pointers to numbers are compared. A struct on either side fits anything.
 
-use strex_platform::{Argument, ArgumentType, Declarations};
+use strex_platform::{Argument, ArgumentType, Declarations, Grid};
+
+use crate::program::Head;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Number {
@@ -52,16 +54,24 @@ impl Number {
     }
 }
 
-/// Says what is wrong with the first argument that does not fit its parameter.
+/// Says what is wrong with the block, or with the first argument that does not fit its parameter.
 ///
 /// # Safety
 ///
 /// Each argument's value is readable for its size.
 pub(super) unsafe fn check(
+    head: &Head,
     parameters: &[String],
+    grid: &Grid,
     arguments: &[Argument],
     declarations: &Declarations,
 ) -> Result<(), String> {
+    let threads = grid.threads.into_iter().fold(1, u32::saturating_mul);
+    if let Some(most) = head.most_threads.filter(|&most| threads > most) {
+        return Err(format!(
+            "a block has {threads} threads, but the kernel has __launch_bounds__({most})"
+        ));
+    }
     let given = arguments.iter().zip(&declarations.arguments);
     for (number, (parameter, (argument, &given))) in (1..).zip(parameters.iter().zip(given)) {
         let pointee = parameter.strip_suffix('*');
@@ -92,7 +102,10 @@ pub(super) unsafe fn check(
             ArgumentType::Buffer(name) => format!("a buffer of `{name}`"),
             _ => "a null pointer".into(),
         };
-        return Err(format!("argument {number} is {given}, but its parameter is `{parameter}`"));
+        let name = head.parameter(number - 1);
+        return Err(format!(
+            "argument {number} (`{name}`) is {given}, but its parameter is `{parameter}`"
+        ));
     }
     Ok(())
 }

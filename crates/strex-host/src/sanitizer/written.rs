@@ -52,8 +52,26 @@ impl Written {
         Self { bytes, parts: (0..bytes.div_ceil(PART_BYTES)).map(|_| Part::default()).collect() }
     }
 
+    /// For a range within one word of bits, its part, that word's index and the range's bits.
+    #[inline(always)]
+    fn word(&self, range: &Range<u64>) -> Option<(&Part, usize, u64)> {
+        let (first, count) = (range.start % 64, range.end - range.start);
+        (count != 0 && first + count <= 64).then(|| {
+            let part = &self.parts[(range.start / PART_BYTES) as usize];
+            (part, (range.start % PART_BYTES / 64) as usize, u64::MAX >> (64 - count) << first)
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn has_all(&self, range: Range<u64>) -> bool {
+        let Some((part, word, mask)) = self.word(&range) else {
+            return self.find(range, false).is_none();
+        };
+        part.is_full.load(Relaxed)
+            || part.bits.get().is_some_and(|bits| bits[word].load(Relaxed) & mask == mask)
+    }
+
     /// The first byte of the range whose state is `is_written`.
-    #[inline]
     pub(super) fn find(&self, range: Range<u64>, is_written: bool) -> Option<u64> {
         pieces(range, PART_BYTES).find_map(|(index, within)| {
             let part = &self.parts[index as usize];
@@ -70,19 +88,21 @@ impl Written {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn set(&self, range: Range<u64>) {
+        if !self.has_all(range.clone()) {
+            self.set_new(range);
+        }
+    }
+
+    fn set_new(&self, range: Range<u64>) {
         for (index, within) in pieces(range, PART_BYTES) {
             let part = &self.parts[index as usize];
             if within.end - within.start == self.part_bytes(index) {
                 part.is_full.store(true, Relaxed);
             } else if !part.is_full.load(Relaxed) {
                 let bits = self.bits(index);
-                for (word, mask) in masks(within) {
-                    if bits[word].load(Relaxed) & mask != mask {
-                        bits[word].fetch_or(mask, Relaxed);
-                    }
-                }
+                masks(within).for_each(|(word, mask)| _ = bits[word].fetch_or(mask, Relaxed));
             }
         }
     }
@@ -151,6 +171,11 @@ mod tests {
             let (end, state) = (bytes.min(c + 5000), random.bool());
             let expected = (c..end).find(|&at| flags[at as usize] == state);
             assert_eq!(written.find(c..end, state), expected);
+            let word = c..bytes.min(c + 4);
+            assert_eq!(
+                written.has_all(word.clone()),
+                word.into_iter().all(|at| flags[at as usize])
+            );
         }
     }
 }

@@ -243,7 +243,5 @@ KERNEL(reads_a_returned_lane) {
   y[TID] = __shfl_down_sync(0xffffffff, x[TID], 16);  // here
 }
 
-// 1 x 64, launches: is one of 64 threads in its block, but the kernel has __launch_bounds__(32)
-extern "C" __global__ void __launch_bounds__(1 << 5, 2) bounded(const float*, float*, unsigned*, float*) {}  // here
 // 1 x 1, launches: brings the static shared memory to 131072 bytes
 KERNEL(much_static_shared) { __shared__ float big[32768]; big[TID] = 1; *y = big[*zeros]; }  // here

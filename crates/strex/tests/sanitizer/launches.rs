@@ -12,7 +12,8 @@ use crate::{assert_finding, both, host, simulated, threads};
 const SOURCE: &str = r#"
     #include <cuda_fp16.h>
     struct Handle { float* to; };
-    template <class T> __global__ void take(T) {}
+    template <class T> __global__ void take(T value) {}
+    template <int N> __global__ void __launch_bounds__(N << 5, 2) bounded() {}
     __global__ void both_kinds(float* y) {
       __shared__ float fixed[10240];
       extern __shared__ float dynamic[];
@@ -36,7 +37,7 @@ fn an_argument_must_be_of_its_parameters_kind() -> Result<()> {
             unsafe { stream.launch(&module.kernel(&name(parameter))?, threads(1), &arguments[..]) }
         };
         let wrong: [(_, &dyn KernelArgument, _); 9] = [
-            ("float", &2, "a number of type `i32`, but its parameter is `float`"),
+            ("float", &2, "1 (`value`) is a number of type `i32`, but its parameter is `float`"),
             ("int", &2f32, "a number of type `f32`, but its parameter is `int`"),
             ("__half", &bf16::ONE, "bf16`, but its parameter is `__half`"),
             ("size_t", &floats, "a buffer of `f32`"),
@@ -67,6 +68,21 @@ fn an_argument_must_be_of_its_parameters_kind() -> Result<()> {
         ];
         right.into_iter().try_for_each(|(parameter, argument)| launch(parameter, argument))?;
         stream.synchronize()?;
+    }
+    Ok(())
+}
+
+#[test]
+fn launch_bounds_are_a_kernels_limit() -> Result<()> {
+    for device in both() {
+        let module = device.compile_source(&Source::new(SOURCE).with_kernel("bounded<2>"))?;
+        let (stream, kernel) = (device.stream(), module.kernel("bounded<2>")?);
+        assert_eq!(kernel.limits()?.max_threads_per_block, 64);
+        // SAFETY: the kernel does nothing.
+        let launch = |count| unsafe { stream.launch(&kernel, threads(count), ()) };
+        let text = "a block has 65 threads, but the kernel has __launch_bounds__(64)";
+        assert_finding(&launch(65).unwrap_err(), Check::Launches, text);
+        launch(64).and_then(|()| stream.synchronize())?;
     }
     Ok(())
 }

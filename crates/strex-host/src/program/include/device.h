@@ -23,7 +23,7 @@ template <class T> using Same = typename Identity<T>::Type;
 
 template <class To, class From> STREX_FN To bit_cast(From from) {
   To to{};
-  __builtin_memcpy((void*)&to, &from, sizeof to < sizeof from ? sizeof to : sizeof from);
+  (__builtin_memcpy)((void*)&to, &from, sizeof to < sizeof from ? sizeof to : sizeof from);
   return to;
 }
 

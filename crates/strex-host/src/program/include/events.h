@@ -6,7 +6,7 @@
 
 namespace __strex {
 
-// This mirrors `Event` in sanitizer/checker.rs, which gives the meaning of each one's numbers.
+// This mirrors `Event` in events.rs, which gives the meaning of each one's numbers.
 enum class Event : unsigned {
   read, write, volatile_read, volatile_write, struct_read, atomic, block_atomic, exchange, compare,
   copy, fence, start, block, kernel, end_of_kernel, barrier, barrier_open, wave, wave_open,
@@ -18,7 +18,8 @@ static inline STREX_UNCHECKED void tell(Event, unsigned long = 0, unsigned long 
 
 }  // namespace __strex
 
-// GCC would expand these in place, where no hook sees them.
+// GCC would expand a large one of these in place, where no hook sees it. A name in parentheses is
+// still the built-in, for copying one value.
 extern "C" {
 void* memcpy(void*, const void*, __SIZE_TYPE__) noexcept;
 void* memmove(void*, const void*, __SIZE_TYPE__) noexcept;

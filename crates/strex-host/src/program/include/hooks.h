@@ -9,7 +9,7 @@ namespace __strex {
 STREX_FN void forward(void* frame, Event event, size_t x, size_t y = 0, size_t z = 0) {
   Block& b = *block;
   const Call& call = *b.call;
-  if (call.checker && !call.notify(call.checker, event, b.running, x, y, z, frame)) leave(b);
+  if (call.listener && !call.notify(call.listener, event, b.running, x, y, z, frame)) leave(b);
 }
 
 static inline STREX_UNCHECKED void tell(Event event, size_t x, size_t y, size_t z) {
@@ -51,6 +51,15 @@ STREX_FN void begin_kernel(const char* parameters, size_t most_threads = 0, size
 }
 
 }  // namespace __strex
+
+// A compiler checks no access to a constant, and to one thread these are constants. checked.rs gives
+// each the address of the runtime's variable.
+extern "C" __attribute__((visibility("hidden"))) __thread const __strex_index
+    __strex_threadIdx, __strex_blockIdx, __strex_blockDim, __strex_gridDim;
+#define threadIdx __strex_threadIdx
+#define blockIdx __strex_blockIdx
+#define blockDim __strex_blockDim
+#define gridDim __strex_gridDim
 
 #define STREX_ACCESS_HOOK(name, event, size) \
   STREX_HOOK void __tsan_##name##size(void* address) { STREX_FORWARD_ACCESS(event, address, size); }

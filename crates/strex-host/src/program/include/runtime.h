@@ -74,8 +74,8 @@ struct Call {
   void (*start)(void** save, char* stack_top, void (*function)());
   char fault[512];
 #ifdef STREX_CHECKED
-  void* checker;  // Null if this launch is not checked.
-  bool (*notify)(void* checker, Event, unsigned thread, size_t, size_t, size_t, void* frame);
+  void* listener;  // Null if this launch is not checked.
+  bool (*notify)(void* listener, Event, unsigned thread, size_t, size_t, size_t, void* frame);
   size_t own_offset, own_bytes;  // This runtime's thread-local variables, from `dynamic_shared`.
 #endif
 };
@@ -263,7 +263,7 @@ static inline STREX_UNCHECKED void run_blocks() {
   const Call& call = *b.call;
 #ifdef STREX_CHECKED
   b.running = 0, b.own_variables = (size_t)dynamic_shared + call.own_offset;
-  STREX_TELL(start, (size_t)dynamic_shared);
+  STREX_TELL(start, (size_t)dynamic_shared, (size_t)call.stacks_top);
 #endif
   Bits row = call.first_block / gridDim.x;
   STREX_SET(blockIdx, call.first_block % gridDim.x, row % gridDim.y, row / gridDim.y);
