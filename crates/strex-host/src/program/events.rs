@@ -10,11 +10,11 @@ use std::marker::PhantomData;
 pub(crate) enum Event {
     // An address and a size.
     Read,
-    Write,
-    VolatileRead,
-    VolatileWrite,
     /// A read of a whole struct, whose padding may be unwritten.
     StructRead,
+    VolatileRead,
+    Write,
+    VolatileWrite,
     Atomic,
     BlockAtomic,
     /// `atomicExch`, which is also used just to store.
@@ -24,17 +24,17 @@ pub(crate) enum Event {
     Copy,
     /// Whether it is for the whole device.
     Fence,
-    /// The launch starts. The addresses of the dynamic shared memory, and of the stacks' top.
+    /// The launch starts. The addresses of the dynamic shared memory, of the stacks' top and of
+    /// the [`Trusted`] memory.
     Start,
     Block,
     /// A thread starts. The parameters' names, and the launch bounds or zero.
     Kernel,
-    EndOfKernel,
     Barrier,
     BarrierOpen,
     /// A lane enters a warp function. Its mask.
     Wave,
-    /// The lanes that leave one.
+    /// The lanes that leave one, and those of their wave that came to the end of the kernel.
     WaveOpen,
     /// The lane that a shuffle reads.
     ShuffleFrom,
@@ -50,6 +50,10 @@ pub(crate) struct Frame {
     pub(crate) caller: *const Frame,
     pub(crate) return_address: u64,
 }
+
+/// For each place in the code, the start and size of memory that it may read with no event. A place
+/// has the entry `offset / 4 % 64`. This mirrors `Block::trusted` in `include/runtime.h`.
+pub(crate) type Trusted = [[u64; 2]; 64];
 
 pub(crate) trait Listener {
     /// Takes an event of a thread, and says whether the kernel may go on.

@@ -22,7 +22,7 @@ pub(crate) use checked::GAP;
 pub use compiler::{compile, compile_source, target};
 pub(crate) use compiler::{compile_as, compile_for_device};
 pub(crate) use coroutine::Stacks;
-pub(crate) use events::{Event, Frame, Listener, Listening};
+pub(crate) use events::{Event, Frame, Listener, Listening, Trusted};
 pub(crate) use head::Head;
 pub(crate) use layout::{Layout, Line};
 use native::{Globals, Native};

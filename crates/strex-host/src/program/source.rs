@@ -244,7 +244,7 @@ impl<'a> Pass<'a> {
         let entry = |name: &str| Entry { address: format!("&{path}"), by_row, name: name.into() };
         if self.is_checked {
             let begin = self.begin_kernel(open, body)?;
-            let finish = "::__strex::tell(::__strex::Event::end_of_kernel); }".into();
+            let finish = "::__strex::end_kernel(); }".into();
             self.edits.extend([(body, begin), (end - 1, finish)]);
         }
         if !self.c_names.remove(&path) {
@@ -277,7 +277,7 @@ impl<'a> Pass<'a> {
             let lines = text.lines().filter(|line| !line.starts_with('#'));
             arguments += &format!(", {}", Vec::from_iter(lines).join(" "));
         }
-        Some(format!("{{ ::__strex::begin_kernel({arguments});"))
+        Some(format!("{{ ::__strex_begin_kernel({arguments});"))
     }
 
     /// A CPU thread runs one block at a time, so shared memory is thread-local memory.

@@ -5,14 +5,12 @@ use super::report::{Bug, Calls};
 /// How far a thread has come.
 #[derive(Clone, Copy, Default)]
 enum State {
-    /// It has not started, is running, or has left by `return`.
+    /// It has not started, or is running.
     #[default]
     Away,
     AtBarrier(Calls),
     /// It is in a warp function with this mask, or was until it last ran.
     InWave(u64, Calls),
-    /// It came to the kernel's closing brace.
-    Finished,
 }
 
 pub(super) struct Barriers {
@@ -36,10 +34,6 @@ impl Barriers {
     pub(super) fn start_block(&mut self) {
         self.states.fill(State::Away);
         self.first = None;
-    }
-
-    pub(super) fn finish(&mut self, thread: u32) {
-        self.states[thread as usize] = State::Finished;
     }
 
     pub(super) fn arrive(&mut self, thread: u32, calls: Calls) -> Result<(), Bug> {
@@ -79,16 +73,21 @@ impl Barriers {
     /// Those lanes leave their warp function. If there is none, no group of lanes can.
     ///
     /// Gives one of the threads, its mask and its place, and a bug if a lane of that mask is elsewhere.
-    pub(super) fn release(&mut self, lanes: u64) -> Option<(u32, u64, Calls, Option<Bug>)> {
+    /// One that has left by `return` is excused, and one that has `finished` is not.
+    pub(super) fn release(
+        &mut self,
+        lanes: u64,
+        finished: u64,
+    ) -> Option<(u32, u64, Calls, Option<Bug>)> {
         let thread = self.threads(if lanes == 0 { self.waiting } else { lanes }).next()?;
         let State::InWave(mask, calls) = self.states[thread as usize] else { return None };
         self.waiting &= !lanes;
         self.released = lanes;
         let absence = |other: u32| {
             let there = match self.states[other as usize] {
+                _ if finished >> (other - self.wave) & 1 == 1 => None,
                 State::AtBarrier(there) => Some(there),
                 State::InWave(own, there) if own != mask && self.is_waiting(other) => Some(there),
-                State::Finished => None,
                 _ => return None,
             };
             Some(Bug::AbsentLane { mask, other, there })

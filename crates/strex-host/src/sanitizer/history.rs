@@ -43,6 +43,11 @@ impl Kind {
         use Kind::*;
         [Read, VolatileRead, Write, Repeated, Atomic, BlockAtomic, Compare, Compare]
     };
+
+    #[inline]
+    pub(super) fn writes(self) -> bool {
+        !matches!(self, Self::Read | Self::VolatileRead)
+    }
 }
 
 /// An access, packed into twelve bytes. The default is no access.
@@ -92,7 +97,7 @@ struct Page {
 }
 
 pub(super) struct History {
-    tables: Vec<Box<[Page]>>,
+    tables: Vec<Box<[Page; TABLE_PAGES]>>,
     /// The index of each table, by its number.
     indices: HashMap<u64, usize>,
     recent: [(u64, usize); RECENT],
@@ -103,33 +108,31 @@ impl History {
         Self { tables: Vec::new(), indices: HashMap::new(), recent: [(u64::MAX, 0); RECENT] }
     }
 
-    /// Adds an access, and gives one that it conflicts with. Records before `since` are of other memory.
+    /// Adds an access, and gives one that it conflicts with.
     #[inline(always)]
     pub(super) fn add(
         &mut self,
-        range: Range<u64>,
-        new: Record,
-        since: u64,
-        order: &Order,
+        address: u64,
+        bytes: u64,
+        visitor: Visitor<'_>,
     ) -> Option<Conflict> {
-        let access = Access { new, since, order };
-        let Some(page) = self.page(range.start / PAGE_BYTES) else { return Some(Conflict::NoRoom) };
+        let Some(page) = self.page(address / PAGE_BYTES) else { return Some(Conflict::NoRoom) };
         let shift = WIDEST - page.splits;
         // Most accesses are exactly one cell.
-        if range.end - range.start == 1 << shift && range.start.trailing_zeros() >= shift {
-            return access.visit(page, (range.start % PAGE_BYTES) as usize >> shift);
+        if bytes == 1 << shift && address & (bytes - 1) == 0 {
+            return visitor.visit(page, (address % PAGE_BYTES) as usize >> shift);
         }
-        self.add_by_cells(range, &access)
+        self.add_by_cells(address..address + bytes, &Visitor { ..visitor })
     }
 
     #[inline(never)]
-    fn add_by_cells(&mut self, range: Range<u64>, access: &Access<'_>) -> Option<Conflict> {
+    fn add_by_cells(&mut self, range: Range<u64>, visitor: &Visitor<'_>) -> Option<Conflict> {
         let mut found = None;
         for (number, within) in pieces(range, PAGE_BYTES) {
             let Some(page) = self.page(number) else { return Some(Conflict::NoRoom) };
             let shift = page.fit(&within);
             for cell in within.start >> shift..within.end >> shift {
-                match access.visit(page, cell as usize) {
+                match visitor.visit(page, cell as usize) {
                     None => {}
                     overwrite @ Some(Conflict::Overwrite(_)) => found = overwrite,
                     race => return race,
@@ -159,7 +162,7 @@ impl History {
         if (index + 1).is_multiple_of(TABLES_PER_CHECK) {
             process::check_headroom().ok()?;
         }
-        self.tables.push((0..TABLE_PAGES).map(|_| Page::default()).collect());
+        self.tables.push(Box::new(std::array::from_fn(|_| Page::default())));
         self.indices.insert(table, index);
         Some(index)
     }
@@ -208,18 +211,26 @@ fn entry<T: Copy + Default>(list: &mut Vec<T>, cells: usize, cell: usize) -> &mu
     &mut list[cell]
 }
 
-struct Access<'a> {
-    new: Record,
-    since: u64,
-    order: &'a Order,
+/// A new access.
+pub(super) struct Visitor<'a> {
+    pub(super) kind: Kind,
+    pub(super) at: Moment,
+    pub(super) place: u32,
+    /// Records from before this clock are of other memory.
+    pub(super) since: u64,
+    pub(super) order: &'a Order,
 }
 
-impl Access<'_> {
+impl Visitor<'_> {
+    #[inline(always)]
+    fn record(&self) -> Record {
+        Record::new(self.kind, self.at, self.place)
+    }
+
     /// Whether the record is of an access that the new one does not follow.
     #[inline(always)]
     fn is_unordered(&self, old: Record) -> bool {
-        old.moment().clock >= self.since
-            && !self.order.follows(self.new.moment().thread, old.moment())
+        old.moment().clock >= self.since && !self.order.follows(self.at.thread, old.moment())
     }
 
     #[inline(always)]
@@ -242,12 +253,12 @@ impl Access<'_> {
 
     #[inline(always)]
     fn visit(&self, page: &mut Page, cell: usize) -> Option<Conflict> {
-        let (kind, cells) = (self.new.kind(), page.cells());
+        let (kind, cells) = (self.kind, page.cells());
         let write = page.writes.get(cell).copied().filter(|&old| self.is_unordered(old));
         let race = match kind {
             Kind::Write | Kind::Repeated => return self.write(page, cell, write),
             Kind::Read | Kind::VolatileRead => {
-                self.keep(entry(&mut page.reads, cells, cell), self.new);
+                self.keep(entry(&mut page.reads, cells, cell), self.record());
                 let conflicts = |old: Record| kind == Kind::Read && old.kind() != Kind::Compare;
                 self.find(&page.atomics, cell, conflicts)
             }
@@ -262,7 +273,7 @@ impl Access<'_> {
                 };
                 let read = self.find(&page.reads, cell, conflicts);
                 let race = read.or_else(|| self.find(&page.atomics, cell, is_out_of_scope));
-                self.keep(entry(&mut page.atomics, cells, cell), self.new);
+                self.keep(entry(&mut page.atomics, cells, cell), self.record());
                 race
             }
         };
@@ -273,7 +284,7 @@ impl Access<'_> {
     #[inline(always)]
     fn write(&self, page: &mut Page, cell: usize, rival: Option<Record>) -> Option<Conflict> {
         let cells = page.cells();
-        *entry(&mut page.writes, cells, cell) = self.new;
+        *entry(&mut page.writes, cells, cell) = self.record();
         if let Some(atomic) = self.find(&page.atomics, cell, |_| true) {
             return Some(Conflict::Race(atomic));
         }

@@ -7,7 +7,7 @@
 //! |---|---|
 //! | `buffers.rs`, `written.rs` | The live buffers, and which of their bytes have been written |
 //! | `signature.rs` | Comparing a launch's arguments and block with the kernel's declaration |
-//! | `checker.rs` | Passing each event to the checks |
+//! | `checker/` | Passing each event to the checks |
 //! | `regions.rs` | The memory that a launch may use |
 //! | `history.rs`, `order.rs` | The last accesses to each byte, and which of them a thread follows |
 //! | `barriers.rs` | Where each thread of a block waits |

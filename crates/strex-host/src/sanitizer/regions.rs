@@ -11,7 +11,7 @@ use super::buffers::{self, Buffer};
 use crate::program::{GAP, MAX_SHARED_BYTES};
 
 /// How many places in the code remember the region that they used last.
-const RECENT: usize = 512;
+const RECENT: usize = 256;
 
 #[derive(Clone, PartialEq)]
 pub(super) enum Owner {
@@ -33,17 +33,17 @@ pub(super) struct Region {
     /// False if nothing in the launch can write these bytes, or if races are not checked.
     pub(super) may_race: bool,
     pub(super) is_shared: bool,
-    /// False for shared memory that is not yet in the launch's total.
-    pub(super) is_counted: bool,
     /// The whole that it is part of, which knows the bytes that have been written.
     pub(super) buffer: Option<Arc<Buffer>>,
+    /// Whether all of its bytes were written when the launch first used it.
+    pub(super) is_written: Option<bool>,
 }
 
 impl Region {
     fn new(range: Range<u64>, owner: Owner, buffer: Option<Arc<Buffer>>) -> Self {
         let is_shared = matches!(owner, Owner::Shared(_) | Owner::DynamicShared);
         let writes = owner != Owner::Constant;
-        Self { range, owner, writes, may_race: writes, is_shared, is_counted: !is_shared, buffer }
+        Self { range, owner, writes, may_race: writes, is_shared, buffer, is_written: None }
     }
 
     fn shared(range: Range<u64>, owner: Owner) -> Self {
@@ -53,11 +53,6 @@ impl Region {
     #[inline]
     fn contains(&self, range: &Range<u64>) -> bool {
         self.range.start <= range.start && range.end <= self.range.end
-    }
-
-    #[inline]
-    fn allows(&self, range: &Range<u64>, writes: bool) -> bool {
-        self.contains(range) && (self.writes || !writes)
     }
 
     pub(super) fn distance(&self, address: u64) -> u64 {
@@ -77,12 +72,28 @@ pub(super) enum Miss {
     Wild,
 }
 
+/// A region's index, with a copy of what each access needs to know of it.
+#[derive(Clone, Copy, Default)]
+#[repr(align(8))]
+pub(super) struct Site {
+    index: u32,
+    writes: bool,
+    pub(super) may_race: bool,
+    pub(super) is_shared: bool,
+    /// Whether all of its bytes are known to be written.
+    pub(super) is_written: bool,
+}
+
+/// The range and the site of the region that a place in the code used last.
+#[derive(Clone, Copy, Default)]
+struct Recent(u64, u64, Site);
+
 pub(super) struct Regions {
     /// In the order of their first addresses. Views may overlap.
     all: Vec<Region>,
     /// For each region, the highest end of it and those before it.
     reach: Vec<u64>,
-    recent: [u32; RECENT],
+    recent: [Recent; RECENT],
 }
 
 impl Regions {
@@ -126,7 +137,11 @@ impl Regions {
             *reach = region.range.end.max(*reach);
             Some(*reach)
         };
-        Self { reach: all.iter().scan(0, highest).collect(), all, recent: [0; RECENT] }
+        Self {
+            reach: all.iter().scan(0, highest).collect(),
+            all,
+            recent: [Recent::default(); RECENT],
+        }
     }
 
     /// Lets the launch use a buffer that it does not declare. This changes the regions' indices.
@@ -136,36 +151,42 @@ impl Regions {
     }
 
     #[inline]
-    pub(super) fn get(&self, index: usize) -> &Region {
-        &self.all[index]
-    }
-
-    pub(super) fn count(&mut self, index: usize) -> &Region {
-        self.all[index].is_counted = true;
-        &self.all[index]
+    pub(super) fn get(&self, site: Site) -> &Region {
+        &self.all[site.index as usize]
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Region> {
         self.all.iter()
     }
 
-    /// The index of a region that allows an access by the code at `place`.
+    /// The region that the code at `place` used last, if that allows this access too.
     #[inline(always)]
-    pub(super) fn find(&mut self, range: &Range<u64>, writes: bool, place: u32) -> Option<usize> {
-        let slot = place as usize / 4 % RECENT;
-        if !self
-            .all
-            .get(self.recent[slot] as usize)
-            .is_some_and(|region| region.allows(range, writes))
-        {
-            self.recent[slot] = self.search(range, writes)? as u32;
-        }
-        Some(self.recent[slot] as usize)
+    pub(super) fn recent(&self, range: Range<u64>, writes: bool, place: u32) -> Option<Site> {
+        let Recent(start, end, site) = self.recent[place as usize / 4 % RECENT];
+        (start <= range.start && range.end <= end && (site.writes || !writes)).then_some(site)
     }
 
-    #[inline(never)]
-    fn search(&self, range: &Range<u64>, writes: bool) -> Option<usize> {
-        self.around(range).find(|&index| self.all[index].allows(range, writes))
+    /// Any region that allows an access by the code at `place`.
+    pub(super) fn search(&mut self, range: &Range<u64>, writes: bool, place: u32) -> Option<Site> {
+        let allows = |region: &Region| region.contains(range) && (region.writes || !writes);
+        let index = self.around(range).find(|&index| allows(&self.all[index]))?;
+        let Region {
+            ref range, writes, may_race, is_shared, ref buffer, ref mut is_written, ..
+        } = self.all[index];
+        // Each block forgets what was written to shared memory.
+        let scan = || !is_shared && buffer.as_ref().is_none_or(|buffer| buffer.is_written(range));
+        let is_written = *is_written.get_or_insert_with(scan);
+        let site = Site { index: index as u32, writes, may_race, is_shared, is_written };
+        self.recent[place as usize / 4 % RECENT] = Recent(range.start, range.end, site);
+        Some(site)
+    }
+
+    /// The kernel has copied unwritten bytes, so a region that was all written may be so no more.
+    pub(super) fn doubt_writes(&mut self) {
+        if self.all.iter().any(|region| region.is_written != Some(false)) {
+            self.all.iter_mut().for_each(|region| region.is_written = Some(false));
+            self.recent.fill(Recent::default());
+        }
     }
 
     /// A region that has the address.

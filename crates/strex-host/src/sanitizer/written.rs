@@ -96,6 +96,12 @@ impl Written {
     }
 
     fn set_new(&self, range: Range<u64>) {
+        if let Some((part, word, mask)) = self.word(&range)
+            && let Some(bits) = part.bits.get()
+        {
+            bits[word].fetch_or(mask, Relaxed);
+            return;
+        }
         for (index, within) in pieces(range, PART_BYTES) {
             let part = &self.parts[index as usize];
             if within.end - within.start == self.part_bytes(index) {

@@ -1,6 +1,6 @@
 //! The allocator, over the backend's real memory.
 
-use strex::{Buffer, ErrorKind, Grid, MemoryKind, Options, OutOfMemory, Stream};
+use strex::{Buffer, Checks, ErrorKind, Grid, MemoryKind, Options, OutOfMemory, Stream};
 
 use super::rig::{Check, Checked, MIB, Rig, ensure, equal, pattern, refused, same, skip};
 
@@ -20,9 +20,12 @@ fn statistics(rig: &Rig) -> Checked {
     let _kept = stream.alloc::<u8>(1000)?;
     drop(stream.alloc::<u32>(500)?);
     let warm = device.memory_stats();
-    equal("the bytes requested", (warm.requested_bytes, warm.peak_requested_bytes), (1000, 3000))?;
+    // The sanitizer asks for a gap after each buffer.
+    let gap = if device.settings().sanitize() == Checks::none() { 0 } else { 4096 };
+    let requested = (warm.requested_bytes, warm.peak_requested_bytes);
+    equal("the bytes requested", requested, (1000 + gap, 3000 + 2 * gap))?;
     device.reset_peaks();
-    equal("the peak after a reset", device.memory_stats().peak_requested_bytes, 1000)?;
+    equal("the peak after a reset", device.memory_stats().peak_requested_bytes, 1000 + gap)?;
     (0..100).try_for_each(|_| stream.zeros::<u32>(500).map(drop))?;
     equal("the driver calls once warm", device.memory_stats().source_calls, warm.source_calls)
 }

@@ -3,6 +3,7 @@
 
 mod buffers;
 mod cases;
+mod debugging;
 mod launches;
 
 use strex::sim::{Card, Sim};

@@ -1,15 +1,17 @@
 // What a kernel tells the sanitizer as it runs. Only a checked build has this file and hooks.h.
 
 #define STREX_CHECKED 1
-#define STREX_UNCHECKED __attribute__((noinline, no_sanitize("thread")))
+#define STREX_UNCHECKED __attribute__((noinline, no_sanitize("thread", "undefined")))
+// Until the end of hooks.h, inlined functions touch only the runtime's own memory.
+#define STREX_FN static inline __attribute__((always_inline, no_sanitize("undefined")))
 #define STREX_TELL(event, ...) ::__strex::tell(::__strex::Event::event, ##__VA_ARGS__)
 
 namespace __strex {
 
 // This mirrors `Event` in events.rs, which gives the meaning of each one's numbers.
 enum class Event : unsigned {
-  read, write, volatile_read, volatile_write, struct_read, atomic, block_atomic, exchange, compare,
-  copy, fence, start, block, kernel, end_of_kernel, barrier, barrier_open, wave, wave_open,
+  read, struct_read, volatile_read, write, volatile_write, atomic, block_atomic, exchange, compare,
+  copy, fence, start, block, kernel, barrier, barrier_open, wave, wave_open,
   shuffle_from, misaligned, index,
 };
 

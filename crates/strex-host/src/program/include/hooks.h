@@ -16,18 +16,28 @@ static inline STREX_UNCHECKED void tell(Event event, size_t x, size_t y, size_t 
   forward(__builtin_frame_address(0), event, x, y, z);
 }
 
+STREX_FN bool is_inside(const void* address, size_t size, size_t start, size_t length) {
+  size_t offset = (size_t)address - start;
+  return offset < length && size <= length - offset;
+}
+
 // Whether the bytes are a thread's variables or this runtime's, which are not checked.
 STREX_FN bool is_private(const void* address, size_t size) {
   const Block& b = *block;
-  const Call& call = *b.call;
-  size_t at = (size_t)address, depth = (size_t)call.stacks_top - at;
-  return (depth <= b.size * call.stack_stride && size <= depth) ||
-         (at - b.own_variables < call.own_bytes && size <= 64) ||
-         (at - (size_t)&b < sizeof b && size <= sizeof b);
+  return is_inside(address, size, b.stacks.start, b.stacks.size) ||
+         is_inside(address, size, b.own_variables.start, b.own_variables.size) ||
+         is_inside(address, size, (size_t)&b, sizeof b);
 }
 
-#define STREX_FORWARD_ACCESS(event, address, size) \
-  if (size && !__strex::is_private(address, size)) \
+STREX_FN bool is_trusted(const void* address, size_t size, void* place) {
+  const Block::Range& range = block->trusted[(size_t)place / 4 % 64];
+  return is_inside(address, size, range.start, range.size);
+}
+
+#define STREX_FORWARD_ACCESS(event, address, size)                                              \
+  if (size && !(__strex::Event::event <= __strex::Event::struct_read &&                         \
+                __strex::is_trusted(address, size, __builtin_return_address(0))) &&             \
+      !__strex::is_private(address, size))                                                      \
     __strex::forward(__builtin_frame_address(0), __strex::Event::event, (size_t)address, size)
 
 static inline STREX_UNCHECKED void tell_atomic(Event event, const void* address, size_t size) {
@@ -45,21 +55,25 @@ template <class T> constexpr const char* type_name() { return __PRETTY_FUNCTION_
 template <class... T> constexpr const char* type_names[] = {type_name<T>()..., nullptr};
 template <class... T> constexpr const char* const* signature(void (*)(T...)) { return type_names<T...>; }
 
-// source.rs starts each kernel with this, and passes the arguments of `__launch_bounds__`.
-STREX_FN void begin_kernel(const char* parameters, size_t most_threads = 0, size_t = 0, size_t = 0) {
-  STREX_TELL(kernel, (size_t)parameters, most_threads);
-}
+// source.rs ends each kernel with this.
+static inline STREX_UNCHECKED void end_kernel() { block->finished[block->running / warpSize] |= bit(block->running); }
 
 }  // namespace __strex
 
 // A compiler checks no access to a constant, and to one thread these are constants. checked.rs gives
 // each the address of the runtime's variable.
-extern "C" __attribute__((visibility("hidden"))) __thread const __strex_index
+extern "C" __attribute__((visibility("hidden"), tls_model("local-dynamic"))) __thread const __strex_index
     __strex_threadIdx, __strex_blockIdx, __strex_blockDim, __strex_gridDim;
 #define threadIdx __strex_threadIdx
 #define blockIdx __strex_blockIdx
 #define blockDim __strex_blockDim
 #define gridDim __strex_gridDim
+
+// source.rs starts each kernel with this, and passes the arguments of `__launch_bounds__`. Only the
+// probe of head.rs listens, and its block has one thread.
+STREX_FN void __strex_begin_kernel(const char* parameters, size_t most_threads = 0, size_t = 0, size_t = 0) {
+  if (blockDim.x == 1) STREX_TELL(kernel, (size_t)parameters, most_threads);
+}
 
 #define STREX_ACCESS_HOOK(name, event, size) \
   STREX_HOOK void __tsan_##name##size(void* address) { STREX_FORWARD_ACCESS(event, address, size); }
@@ -146,3 +160,6 @@ STREX_HOOK void __ubsan_handle_out_of_bounds(void* record, void* bits) {
 STREX_HOOK void __ubsan_handle_divrem_overflow(void* record, void*, void*) {
   __strex::fault("divided by zero", "", ((const __strex::Place*)record)->line);
 }
+
+#undef STREX_FN
+#define STREX_FN static inline __attribute__((always_inline))

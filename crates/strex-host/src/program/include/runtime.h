@@ -9,7 +9,6 @@
 // them in registers across a kernel's stores and can vectorise the loop.
 
 #define STREX_HOST 1
-#define STREX_FN static inline __attribute__((always_inline))
 #define STREX_OUTLINED static inline __attribute__((noinline)) STREX_UNCHECKED
 
 // In a checked build, events.h has given these their meaning. A function that is inlined into a
@@ -17,6 +16,7 @@
 #ifdef STREX_CHECKED
 #define STREX_STEP STREX_OUTLINED
 #else
+#define STREX_FN static inline __attribute__((always_inline))
 #define STREX_STEP STREX_FN
 #define STREX_UNCHECKED
 #define STREX_TELL(...) ((void)0)
@@ -96,7 +96,10 @@ struct Block {
   // What the lanes that were last released may read.
   Bits released, result[warpSize];
 #ifdef STREX_CHECKED
-  size_t own_variables;
+  struct Range { size_t start, size; } stacks, own_variables;
+  // By the place in the code: memory that needs no check to read. The sanitizer fills this in.
+  Range trusted[64];
+  Bits finished[1024 / warpSize];  // The lanes that came to the kernel's closing brace.
 #endif
 };
 
@@ -163,7 +166,7 @@ STREX_FN Bits release_lanes(Block& b) {
     lanes = group(b, left, mask);
     if (!(mask & b.waiting & ~lanes)) break;
   }
-  STREX_TELL(wave_open, lanes);
+  STREX_TELL(wave_open, lanes, b.finished[b.running / warpSize]);
   __builtin_memcpy(b.result, b.offer, sizeof b.result);
   b.waiting &= ~lanes;
   return b.released = lanes;
@@ -245,7 +248,10 @@ STREX_FN void run_block(Block& b) {
   Values values = b.call->values;
   bool by_row = entry.row && (blockIdx.x + 1ull) * blockDim.x <= 0x7fff0000;
   cooperative = false;
+#ifdef STREX_CHECKED
   STREX_TELL(block);
+  for (unsigned w = 0; w < b.waves; w++) b.finished[w] = 0;
+#endif
   for (unsigned z = 0; z < blockDim.z; z++)
     for (unsigned y = 0; y < blockDim.y; y++)
       for (unsigned x = 0; x < (by_row ? 1 : blockDim.x); x++) {
@@ -262,8 +268,11 @@ static inline STREX_UNCHECKED void run_blocks() {
   Block& b = *block;
   const Call& call = *b.call;
 #ifdef STREX_CHECKED
-  b.running = 0, b.own_variables = (size_t)dynamic_shared + call.own_offset;
-  STREX_TELL(start, (size_t)dynamic_shared, (size_t)call.stacks_top);
+  b.running = 0;
+  b.stacks.size = b.size * call.stack_stride, b.stacks.start = (size_t)call.stacks_top - b.stacks.size;
+  b.own_variables.size = call.own_bytes, b.own_variables.start = (size_t)dynamic_shared + call.own_offset;
+  __real_memset(b.trusted, 0, sizeof b.trusted);
+  STREX_TELL(start, (size_t)dynamic_shared, (size_t)call.stacks_top, (size_t)b.trusted);
 #endif
   Bits row = call.first_block / gridDim.x;
   STREX_SET(blockIdx, call.first_block % gridDim.x, row % gridDim.y, row / gridDim.y);
@@ -291,11 +300,7 @@ static inline STREX_UNCHECKED void run(Call* call) {
 template <class T> struct Parameter {
   static constexpr long code = sizeof(T);
   alignas(T) char bytes[sizeof(T)];
-#ifdef STREX_CHECKED
-  STREX_UNCHECKED Parameter(Values values, size_t index) { __real_memmove(bytes, values[index], sizeof(T)); }
-#else
-  Parameter(Values values, size_t index) { __builtin_memcpy(bytes, values[index], sizeof(T)); }
-#endif
+  explicit Parameter(const void* value) { __builtin_memcpy(bytes, value, sizeof(T)); }
   T& get() { return *(T*)bytes; }
 };
 template <class T> struct Parameter<T&> {
@@ -305,6 +310,15 @@ template <class T> constexpr long code = Parameter<T>::code;
 template <class T> constexpr long code<const T*> = -1;
 template <class T> constexpr long code<T*> = -2;
 
+#ifdef STREX_CHECKED
+template <class T> STREX_OUTLINED T argument(Values values, size_t index) {
+  alignas(T) char bytes[sizeof(T)];
+  if constexpr (sizeof(T) <= 8) (__builtin_memcpy)(bytes, values[index], sizeof(T));
+  else __real_memmove(bytes, values[index], sizeof(T));
+  return *(T*)bytes;
+}
+#endif
+
 template <auto kernel, class Signature, size_t... I> struct Kernel;
 template <auto kernel, class... T, bool nothrow, size_t... I>
 struct Kernel<kernel, void (*)(T...) noexcept(nothrow), I...> {
@@ -312,11 +326,12 @@ struct Kernel<kernel, void (*)(T...) noexcept(nothrow), I...> {
 
 #ifdef STREX_CHECKED
   // GCC does not check a struct that is passed to a call, or returned from one, so no call is left.
-  __attribute__((flatten))
+  __attribute__((flatten)) static void thread(Values values) { kernel(argument<T>(values, I)...); }
+#else
+  static void thread(Values values) { kernel(Parameter<T>(values[I]).get()...); }
 #endif
-  static void thread(Values values) { kernel(Parameter<T>(values, I).get()...); }
 
-  static void row(Values values) { loop(Parameter<T>(values, I).get()...); }
+  static void row(Values values) { loop(Parameter<T>(values[I]).get()...); }
 
   // Counting in the signed global index, within stated bounds, lets the compiler prove that no
   // usual way to compute that index wraps, which vectorising needs. Clang also needs pointers to be
