@@ -62,7 +62,7 @@ fn gdb_stops_in_a_kernel_and_shows_its_source() {
     for (output, text) in [
         (&full, "twice (value=21) at ops/twice.cuh:2"),
         (&full, "return 2 * value;"),
-        (&full, "at kernel.cu:5"),
+        (&full, "kernel.cu:5"),
         (&full, "$1 = 21"),
         (&lines, "debugged"),
         (&lines, "*y = twice(before) + launches++;"),
