@@ -22,9 +22,9 @@ pub(super) const OWN_SECTION: &str = ".tdata";
 /// Those that kernels read, under the names that `hooks.h` gives them.
 const INDICES: [&str; 4] = ["threadIdx", "blockIdx", "blockDim", "gridDim"];
 
-/// The symbols of the others.
-const OWN_VARIABLES: [&str; 3] =
-    ["_ZN7__strexL5blockE", "_ZN7__strexL11cooperativeE", "__tls_guard"];
+/// How the symbols of the others start. The last two say whether a variable has been initialised.
+const OWN_VARIABLES: [&str; 4] =
+    ["_ZN7__strexL5blockE", "_ZN7__strexL11cooperativeE", "__tls_guard", "_ZGV"];
 
 /// The section that `source.rs` gives to an `extern __shared__` pointer outside any function.
 pub(super) const POINTER_SECTION: &str = ".tbss.strex_pointers";
@@ -97,7 +97,7 @@ pub(super) fn edit_assembly(assembly: &str) -> String {
         if [".init_array.00099", ".init_array.0"].contains(&section) {
             text += ".data\n";
         } else if section == POINTER_SECTION
-            || OWN_VARIABLES.contains(&symbol)
+            || OWN_VARIABLES.iter().any(|start| symbol.starts_with(start))
             || indices.iter().any(|index| index == symbol)
         {
             let _ = writeln!(text, ".section {OWN_SECTION},\"awT\",%progbits");

@@ -41,7 +41,13 @@ const MOST_STATIC_SHARED_BYTES: u32 = 48 << 10;
 
 /// Compiles a source whose kernels a [`Plan`] can run.
 pub fn compile(source: &Source, wave_width: u32) -> Result<Vec<u8>> {
-    program::compile_as(source, wave_width, true)
+    // An ordinary build has the clearer log, and shows whether the fault is the source's.
+    program::compile_as(source, wave_width, true).map_err(|error| {
+        let plain = program::compile_source(source, wave_width);
+        plain
+            .err()
+            .unwrap_or_else(|| error.context("the source compiles only without the sanitizer"))
+    })
 }
 
 /// The properties of a card that its kernels are checked against.

@@ -27,6 +27,14 @@ KERNEL(neighbouring_bytes) {
   __syncthreads();
   y[TID] = (((unsigned char*)fresh)[255 - TID] + __half2float(((__half*)zeros)[255 - TID])) / 2;
 }
+template <class T> __device__ float shared_pair() {
+  __shared__ T pair[2];
+  pair[TID] = 1;
+  __syncthreads();
+  return pair[1 - TID];
+}
+// 1 x 2: 2
+KERNEL(shared_with_a_constructor) { y[TID] = shared_pair<__half>(); }
 // 1 x 1: 6
 KERNEL(padding) {
   Padded* stored = (Padded*)fresh;
