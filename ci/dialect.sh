@@ -63,5 +63,7 @@ done
 export STREX_CANDLE_KERNELS=$candle
 echo "Results on the CPU"
 STREX_PLATFORM=host "${tests[@]}" -- --ignored
+echo "candle's kernels under the sanitizer"
+STREX_PLATFORM=host STREX_SANITIZE=1 "${tests[@]}" -- --ignored candle::
 echo "Results on AMD's runtime"
 cargo xtask on-emulator -- "${tests[@]}" -- --include-ignored

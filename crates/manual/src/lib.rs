@@ -20,6 +20,7 @@ pages! {
     kernels: "docs/kernels.md",
     memory: "docs/memory.md",
     pytorch: "docs/pytorch.md",
+    sanitizer: "docs/sanitizer.md",
     settings: "docs/settings.md",
     simulator: "docs/simulator.md",
     streams: "docs/streams.md",

@@ -15,6 +15,17 @@ for_each_vendor! {
     a_failed_drop_is_logged_and_spoils_no_later_call,
     a_fault_in_a_kernel_loses_the_device,
     memory_that_another_process_took_is_a_recoverable_error,
+    the_sanitizer_is_refused_with_where_it_works,
+}
+
+fn the_sanitizer_is_refused_with_where_it_works(mut case: Case) {
+    case.env("STREX_SANITIZE", "1");
+    let opening = case.child(|| {
+        let error = strex::open(0).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Unsupported);
+        assert_has(&error.to_string(), &["STREX_SANITIZE", "only on the CPU and the simulator"]);
+    });
+    opening.is_clean();
 }
 
 fn not_ready_means_pending(mut case: Case) {

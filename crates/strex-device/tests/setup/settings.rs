@@ -69,6 +69,7 @@ fn every_variable_and_alias_sets_its_setting() {
         ("STREX_ALLOCATOR_POLICY", "TensorFlow", "allocator_policy", "tensorflow"),
         ("STREX_MEMORY_KIND", "Regions", "memory_kind", "regions"),
         ("STREX_FREE_WAIT_MS", "250", "free_wait_ms", "250"),
+        ("STREX_SANITIZE", "Races, Bounds", "sanitize", "bounds,races"),
         ("STREX_RECORD", "\"my job.trace\"", "record", "my job.trace"),
     ] {
         let runtime = with(Options::new(), &[(variable, text)]);
@@ -159,9 +160,9 @@ fn a_value_out_of_range_in_code_is_an_error() {
 #[test]
 fn options_round_trip_through_serde_and_a_misspelt_key_is_refused() {
     let text = r#"{"memory_cap": "2GiB", "min_capability": "7.5", "allow_growth": false,
-        "allocator_policy": "tensorflow", "virtual_devices": [[1048576, "1G"]]}"#;
+        "allocator_policy": "tensorflow", "virtual_devices": [[1048576, "1G"]], "sanitize": true}"#;
     let options = Options::tensorflow().memory_cap(2 * GIB).min_capability(7, 5);
-    let options = options.virtual_devices([[MIB, GIB]]);
+    let options = options.virtual_devices([[MIB, GIB]]).sanitize(true);
     assert_eq!(serde_json::from_str::<Options>(text).unwrap(), options);
     let written = serde_json::to_string(&options).unwrap();
     assert_eq!(serde_json::from_str::<Options>(&written).unwrap(), options);
