@@ -8,8 +8,9 @@ use strex_platform::{Checks, Declarations, Result, Sanitizer, StreamHandle};
 use crate::memory::{Client, Grant};
 use crate::{Device, ErrorKind, Stream, scope};
 
-/// The unused bytes after each checked buffer, so that an access past its end is in no other buffer.
-const GAP: u64 = 4096;
+/// The least and the most unused bytes after a checked buffer, which otherwise has as many as it is
+/// long. An access past its end is then in no other buffer.
+const GAP: (u64, u64) = (4 << 10, 1 << 20);
 
 impl Device {
     /// The backend's sanitizer, if the settings ask for it.
@@ -81,7 +82,7 @@ impl Stream {
     #[cold]
     pub(crate) fn allocate_with_gap(&self, bytes: u64) -> Result<Grant> {
         let allocate = |bytes| self.device.pool().allocate(Client::Stream(self), bytes);
-        match allocate(bytes.saturating_add(GAP)) {
+        match allocate(bytes.saturating_add(bytes.clamp(GAP.0, GAP.1))) {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => allocate(bytes),
             other => other,
         }

@@ -26,11 +26,12 @@ const INDICES: [&str; 4] = ["threadIdx", "blockIdx", "blockDim", "gridDim"];
 const OWN_VARIABLES: [&str; 4] =
     ["_ZN7__strexL5blockE", "_ZN7__strexL11cooperativeE", "__tls_guard", "_ZGV"];
 
-/// The section that `source.rs` gives to an `extern __shared__` pointer outside any function.
+/// The section that `source/mod.rs` gives to an `extern __shared__` pointer outside any function.
 pub(super) const POINTER_SECTION: &str = ".tbss.strex_pointers";
 
 pub(super) const LINK_FLAG: &str = "-Wl,--wrap=memcpy,--wrap=memmove,--wrap=memset,--wrap=frexp,\
-    --wrap=frexpf,--wrap=modf,--wrap=modff,--wrap=sincos,--wrap=sincosf";
+    --wrap=frexpf,--wrap=modf,--wrap=modff,--wrap=sincos,--wrap=sincosf,--wrap=remquo,\
+    --wrap=remquof";
 
 /// An optimiser may drop an access, or move one to a thread that would not have made it. So Clang
 /// does not optimise, and GCC does only as much as it needs to inline.
@@ -49,9 +50,10 @@ pub(super) fn flags(is_clang: bool) -> impl Iterator<Item = &'static str> {
     common.split(' ').chain(own.split(' '))
 }
 
-/// Makes Clang stop at its intermediate form, before it adds the calls.
-pub(super) const CLANG_FRONT_END: [&str; 4] =
-    ["-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes"];
+/// Makes Clang stop at its intermediate form, before it adds the calls or optimises. With `-O1`
+/// that has the value of a `static const` member which is defined nowhere.
+pub(super) const CLANG_FRONT_END: [&str; 5] =
+    ["-O1", "-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes"];
 
 /// Adds a check of alignment to each copy of a struct in Clang's intermediate form. Clang has none
 /// there, and a `float4` is a struct.
@@ -78,7 +80,11 @@ pub(super) fn edit_intermediate(module: &str) -> String {
                 }
             }
         }
-        let _ = writeln!(text, "{line}");
+        let _ = writeln!(
+            text,
+            "{}",
+            line.replacen("= available_externally constant", "= internal constant", 1)
+        );
     }
     text
 }

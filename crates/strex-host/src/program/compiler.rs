@@ -80,10 +80,12 @@ pub(crate) fn compile_as(source: &Source, wave_width: u32, is_checked: bool) -> 
     }
     let compiler = Compiler::system()?;
     // The code that shapes an image is part of the key, so no change to it can meet a stale entry.
-    let code = [include_str!("compiler.rs"), include_str!("source.rs"), INCLUDABLE[0].1];
-    let checking = is_checked.then_some(include_str!("checked.rs"));
+    let code = [include_str!("compiler.rs"), include_str!("source/mod.rs"), INCLUDABLE[0].1];
+    let checking =
+        is_checked.then_some([include_str!("checked.rs"), include_str!("source/marks.rs")]);
     let headers = headers(is_checked).map(|(_, header)| header);
-    let recipe = String::from_iter(code.into_iter().chain(checking).chain(headers));
+    let recipe =
+        String::from_iter(code.into_iter().chain(checking.into_iter().flatten()).chain(headers));
     let wants_debugger = source.options().iter().any(|option| debug_flags(option).is_some());
     let kept_sources = wants_debugger.then(|| debug::keep_sources(source)).flatten();
     let build = Build { compiler, source, wave_width, is_checked, kept_sources };
@@ -281,7 +283,13 @@ impl Build<'_> {
             edit("plain.s", checked::edit_assembly)?;
             step(&LINK_FLAGS, &[checked::LINK_FLAG], &["plain.s", "-o", "out"])?;
         } else {
-            step(&flags, &LINK_FLAGS, &["plain.ii", "-o", "out"])?;
+            let link = |level: &[&str]| {
+                step(&flags, &LINK_FLAGS, &[level, &["plain.ii", "-o", "out"]].concat())
+            };
+            // Some sources link only once the optimiser has removed a reference, as nvcc's does.
+            link(&[]).or_else(
+                |error| if flags.contains(&"-O0") { link(&["-O2"]) } else { Err(error) },
+            )?;
         }
         read("out")
     }

@@ -10,8 +10,6 @@ use std::marker::PhantomData;
 pub(crate) enum Event {
     // An address and a size.
     Read,
-    /// A read of a whole struct, whose padding may be unwritten.
-    StructRead,
     VolatileRead,
     Write,
     VolatileWrite,
@@ -34,7 +32,7 @@ pub(crate) enum Event {
     BarrierOpen,
     /// A lane enters a warp function. Its mask.
     Wave,
-    /// The lanes that leave one, and those of their wave that came to the end of the kernel.
+    /// The lanes that leave one, and those of their wave that have run a `return;`.
     WaveOpen,
     /// The lane that a shuffle reads.
     ShuffleFrom,

@@ -1,12 +1,10 @@
 //! What the sanitizer knows of a checked library: where its variables are, and its source lines.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
 use addr2line::gimli::{Dwarf, EndianSlice, LittleEndian, SectionId};
-use parking_lot::Mutex;
 use strex_compile::prelude::FILE_NAME;
 
 use super::checked::{OWN_SECTION, SOURCE_SECTION};
@@ -31,8 +29,6 @@ pub(crate) struct Layout {
     /// The runtime's thread-local variables, measured as `shared` is.
     pub(crate) own: Range<u64>,
     file: Vec<u8>,
-    /// The answers of `subscripts_shared_array` so far.
-    subscripts: Mutex<HashMap<u32, bool>>,
 }
 
 /// A line of a source file.
@@ -77,19 +73,6 @@ impl Layout {
             shared: variables(from_anchor, &is_shared),
             own: from_anchor..from_anchor.wrapping_add(own_bytes),
             file: file.to_vec(),
-            subscripts: Mutex::default(),
-        })
-    }
-
-    /// Whether the line of the call that returns to this offset has a subscript of a shared array.
-    pub(crate) fn subscripts_shared_array(&self, offset: u32) -> bool {
-        *self.subscripts.lock().entry(offset).or_insert_with(|| {
-            let text = self.line([offset.into()]).and_then(|line| line.text).unwrap_or_default();
-            let is_word = |c: char| c.is_alphanumeric() || c == '_';
-            let mut names = text.split_inclusive('[').filter_map(|before| {
-                before.strip_suffix('[')?.trim_end().rsplit(|c| !is_word(c)).next()
-            });
-            names.any(|name| self.shared.iter().any(|(shared, _)| **shared == *name))
         })
     }
 
@@ -143,7 +126,7 @@ fn last_name(symbol: &str) -> &str {
         let (word, after) = rest[digits..].split_at_checked(rest[..digits].parse().ok()?)?;
         // An `E` ends a namespace, and a number tells apart two variables of one name.
         let is_end = after == "E" || after.chars().all(|c| c == '_' || c.is_ascii_digit());
-        (is_end && !word.is_empty()).then_some(word)
+        (is_end && word.contains(char::is_alphabetic)).then_some(word)
     };
     mangled.char_indices().rev().find_map(word_at).unwrap_or(symbol)
 }

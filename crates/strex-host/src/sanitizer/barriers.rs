@@ -5,7 +5,7 @@ use super::report::{Bug, Calls};
 /// How far a thread has come.
 #[derive(Clone, Copy, Default)]
 enum State {
-    /// It has not started, or is running.
+    /// It has not started, is running or has ended.
     #[default]
     Away,
     AtBarrier(Calls),
@@ -73,11 +73,11 @@ impl Barriers {
     /// Those lanes leave their warp function. If there is none, no group of lanes can.
     ///
     /// Gives one of the threads, its mask and its place, and a bug if a lane of that mask is elsewhere.
-    /// One that has left by `return` is excused, and one that has `finished` is not.
+    /// One that has `returned` and waits nowhere is excused.
     pub(super) fn release(
         &mut self,
         lanes: u64,
-        finished: u64,
+        returned: u64,
     ) -> Option<(u32, u64, Calls, Option<Bug>)> {
         let thread = self.threads(if lanes == 0 { self.waiting } else { lanes }).next()?;
         let State::InWave(mask, calls) = self.states[thread as usize] else { return None };
@@ -85,10 +85,12 @@ impl Barriers {
         self.released = lanes;
         let absence = |other: u32| {
             let there = match self.states[other as usize] {
-                _ if finished >> (other - self.wave) & 1 == 1 => None,
                 State::AtBarrier(there) => Some(there),
-                State::InWave(own, there) if own != mask && self.is_waiting(other) => Some(there),
-                _ => return None,
+                State::InWave(own, there) if self.is_waiting(other) => {
+                    Some((own != mask).then_some(there)?)
+                }
+                _ if returned >> (other - self.wave) & 1 == 1 => return None,
+                _ => None,
             };
             Some(Bug::AbsentLane { mask, other, there })
         };

@@ -36,12 +36,14 @@ pub(super) enum Kind {
     BlockAtomic,
     /// `atomicCAS`. A loop around it starts with a plain read, whose value it then tests.
     Compare,
+    /// A `volatile` store after a fence. Two of them race if their values differ.
+    Signal,
 }
 
 impl Kind {
     const ALL: [Self; 8] = {
         use Kind::*;
-        [Read, VolatileRead, Write, Repeated, Atomic, BlockAtomic, Compare, Compare]
+        [Read, VolatileRead, Write, Repeated, Atomic, BlockAtomic, Compare, Signal]
     };
 
     #[inline]
@@ -262,7 +264,7 @@ impl Visitor<'_> {
                 let conflicts = |old: Record| kind == Kind::Read && old.kind() != Kind::Compare;
                 self.find(&page.atomics, cell, conflicts)
             }
-            Kind::Atomic | Kind::BlockAtomic | Kind::Compare => {
+            Kind::Atomic | Kind::BlockAtomic | Kind::Compare | Kind::Signal => {
                 let is_out_of_scope = |old: Record| {
                     [kind, old.kind()].contains(&Kind::BlockAtomic)
                         && old.moment().clock < self.order.block_start()
@@ -273,7 +275,12 @@ impl Visitor<'_> {
                 };
                 let read = self.find(&page.reads, cell, conflicts);
                 let race = read.or_else(|| self.find(&page.atomics, cell, is_out_of_scope));
+                let is_rival = |old: Record| [kind, old.kind()] == [Kind::Signal; 2];
+                let rival = self.find(&page.atomics, cell, is_rival);
                 self.keep(entry(&mut page.atomics, cells, cell), self.record());
+                if let (None, Some(rival)) = (write.or(race), rival) {
+                    return Some(Conflict::Overwrite(rival));
+                }
                 race
             }
         };

@@ -82,6 +82,16 @@ struct Release {
     view: View,
 }
 
+#[derive(Default)]
+struct Address {
+    /// The clock of its first release.
+    id: u64,
+    /// The index of its last.
+    last: usize,
+    /// What a thread sees when it makes an atomic access here.
+    seen: Option<Rc<Seen>>,
+}
+
 pub(super) struct Order {
     clock: u64,
     /// The wave's width is 2 to this power.
@@ -96,8 +106,8 @@ pub(super) struct Order {
     changed_in_block: bool,
     /// In the order of their clocks.
     releases: Vec<Release>,
-    /// For each address with a release, its id, which is the first one's clock, and what it publishes.
-    addresses: HashMap<u64, (u64, Option<Rc<Seen>>)>,
+    /// Those with a release.
+    addresses: HashMap<u64, Address>,
 }
 
 impl Order {
@@ -196,7 +206,8 @@ impl Order {
     #[inline]
     pub(super) fn acquire(&mut self, thread: u32, address: u64, since: u64) {
         if !self.releases.is_empty()
-            && let Some((_, seen)) = self.addresses.get(&address).filter(|(id, _)| *id >= since)
+            && let Some(Address { seen, .. }) =
+                self.addresses.get(&address).filter(|known| known.id >= since)
         {
             let seen = seen.clone();
             Seen::join(&mut self.change(thread).seen, &seen);
@@ -208,18 +219,26 @@ impl Order {
         if !self.has_fenced(thread) {
             return self.now(thread);
         }
-        // No other access has this clock.
-        let at = Moment { clock: self.tick(), thread };
-        self.tick();
         let view = &self.views[thread as usize];
-        let (id, seen) = self.addresses.entry(address).or_insert((at.clock, None));
-        if *id < since {
-            (*id, *seen) = (at.clock, None);
+        let known = self.addresses.entry(address).or_default();
+        if known.id < since {
+            *known = Address { id: self.clock + 1, last: usize::MAX, seen: None };
         }
-        Seen::join(seen, &view.seen);
-        Rc::make_mut(seen.get_or_insert_default()).add(*id, at.clock);
+        Seen::join(&mut known.seen, &view.seen);
+        // A thread that repeats its release publishes nothing new.
+        if let Some(last) = self.releases.get(known.last)
+            && (last.at.thread, last.barrier, last.view.fence) == (thread, self.barrier, view.fence)
+            && last.view.lanes.as_ref().map(Rc::as_ptr) == view.lanes.as_ref().map(Rc::as_ptr)
+        {
+            return last.at;
+        }
+        // No other access has this clock.
+        let at = Moment { clock: self.clock + 1, thread };
+        self.clock += 2;
+        Rc::make_mut(known.seen.get_or_insert_default()).add(known.id, at.clock);
+        known.last = self.releases.len();
         let view = View { seen: None, ..view.clone() };
-        self.releases.push(Release { id: *id, at, barrier: self.barrier, view });
+        self.releases.push(Release { id: known.id, at, barrier: self.barrier, view });
         at
     }
 

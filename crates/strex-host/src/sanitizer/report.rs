@@ -239,7 +239,7 @@ impl Report<'_> {
 fn verb(kind: Kind) -> &'static str {
     match kind {
         Kind::Read | Kind::VolatileRead => "reads",
-        Kind::Write | Kind::Repeated => "writes",
+        Kind::Write | Kind::Repeated | Kind::Signal => "writes",
         Kind::Atomic | Kind::Compare => "atomically updates",
         Kind::BlockAtomic => "atomically updates, for its own block only,",
     }

@@ -71,6 +71,16 @@ KERNEL(local_overrun) {
   for (int i = 0; i <= 4 + *zeros; i++) sums[i] += x[i];  // here
   *y = sums[*zeros];
 }
+// 1 x 1, bounds: the index 4, which is outside an array
+KERNEL(local_overrun_beside_shared) {
+  __shared__ float s[4];
+  float own[4];
+  s[0] = 1;
+  for (int i = 0; i < 64; i++) own[i] = s[TID];  // here
+  *y = own[*zeros];
+}
+// 1 x 9, bounds: the index 8, which is outside an array
+KERNEL(past_a_row) { __shared__ float tile[4][8]; tile[1][TID] = 1; }  // here
 // 1 x 1, bounds: uses offset 4 of argument 1 (`x`) as a type that must be aligned to 16 bytes
 KERNEL(misaligned_vector) { float4 v = *(const float4*)(x + 1); *y = v.x + v.w; }  // here
 // 1 x 1, bounds: uses offset 4 of the shared array `s` as a type that must be aligned to 8 bytes
@@ -129,6 +139,14 @@ KERNEL(half_a_warp_syncs) {
   if (TID < 16) __syncwarp(0xffff);
   if (TID == 0) s = 1;  // here
 }
+// 1 x 64, races: thread (32, 0, 0) of block (0, 0, 0) writes 4 bytes at offset 128 of the shared array `s`
+KERNEL(reverse_without_barrier) {
+  __shared__ float s[64];
+  s[TID] = x[TID];  // here
+  y[TID] = s[63 - TID];  // there
+}
+// 1 x 2, races: thread (1, 0, 0) of block (0, 0, 0) writes 4 bytes at offset 0 of argument 2
+KERNEL(volatile_stores_after_a_fence) { __threadfence(); *(volatile float*)y = TID + 1; }  // here
 // 1 x 2, races: thread (1, 0, 0) of block (0, 0, 0) reads 4 bytes at offset 0 of argument 2
 KERNEL(sum_without_atomics) { *y += x[TID]; }  // here
 // 2 x 1, races: thread (0, 0, 0) of block (0, 0, 0) writes there too
@@ -192,6 +210,8 @@ KERNEL(fresh_read) { *y = fresh[3]; }  // here
 KERNEL(fresh_atomic) { atomicAdd(fresh, 1); }  // here
 // 1 x 1, uninitialised: 4 bytes at offset 0 of argument 4
 KERNEL(half_written) { *(short*)fresh = 1; *y = *fresh; }  // here
+// 1 x 1, uninitialised: 16 bytes at offset 0 of argument 4
+KERNEL(vector_tail) { fresh[0] = fresh[1] = 1; float4 v = *(float4*)fresh; *y = v.x + v.w; }  // here
 // 1 x 1, uninitialised: at offset 0 of argument 4
 KERNEL(fresh_index) { *y = x[(1ull << 40) + *(unsigned*)fresh]; }  // here
 // 1 x 1, uninitialised: at offset 4 of argument 2

@@ -42,6 +42,19 @@ KERNEL(padding) {
   Padded copy = stored[*zeros];
   *y = copy.tag + copy.value;
 }
+struct __align__(8) Ranked { float value; short rank; };
+// 1 x 2: 3
+KERNEL(short_padding) {
+  __shared__ Ranked s[2];
+  s[TID].value = 1, s[TID].rank = TID;
+  __syncthreads();
+  Ranked other = s[1 - TID];
+  y[TID] = other.value + other.rank;
+}
+struct Shape { static const int rows = 3; };
+__device__ int by_reference(const int& value) { return value; }
+// 1 x 1: 3
+KERNEL(member_with_no_definition) { *y = by_reference(Shape::rows); }
 // 1 x 1: 0
 KERNEL(copies_unwritten_bytes) { memcpy(zeros, fresh, 100); }
 // 1 x 4: 28
@@ -116,6 +129,12 @@ KERNEL(groups_of_eight_return) {
   if (TID >= 16) return;
   y[TID] = __shfl_xor_sync(ALL, x[TID], 1, 8);
 }
+__device__ void swap_pairs(const float* x, float* y) {
+  if (TID >= 16) return;
+  y[TID] = __shfl_xor_sync(ALL, x[TID], 1);
+}
+// 1 x 32: 120
+KERNEL(return_in_a_helper) { swap_pairs(x, y); }
 // 1 x 8: 28
 KERNEL(short_warp) { y[TID] = __shfl_xor_sync(ALL, x[TID], 1); }
 // 1 x 32: 496

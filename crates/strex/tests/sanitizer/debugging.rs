@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::process::Command;
+use std::sync::Mutex;
 
 use strex::{Module, Source};
 
@@ -13,6 +14,9 @@ __global__ void debugged(int* y) {
   int before = *y;
   *y = twice(before) + launches++;
 }"#;
+
+/// One test counts the libraries that the process has loaded.
+static TURN: Mutex<()> = Mutex::new(());
 
 fn module(device: &strex::Device, option: &str) -> Module {
     let header = "__device__ int twice(int value) {\n  return 2 * value;\n}";
@@ -30,6 +34,7 @@ fn run(device: &strex::Device, module: &Module) -> i32 {
 
 #[test]
 fn each_load_has_a_file_that_stays_and_variables_of_its_own() {
+    let _turn = TURN.lock();
     for (option, is_checked) in [("-g", false), ("-lineinfo", false), ("-G", true)] {
         let device = host(is_checked);
         let modules = [module(&device, option), module(&device, option)];
@@ -38,6 +43,16 @@ fn each_load_has_a_file_that_stays_and_variables_of_its_own() {
         let kept = |line: &&str| line.ends_with(".strex-kernel") && line.contains("r-xp");
         assert_eq!(maps.lines().filter(kept).count(), 2, "{option}: {maps}");
     }
+}
+
+#[test]
+fn a_source_that_links_only_when_optimised_still_takes_the_option() {
+    let source = "struct Shape { static const int rows = 3; };
+        __device__ int by_reference(const int& value) { return value; }
+        __global__ void debugged(int* y) { *y = by_reference(Shape::rows); }";
+    let _turn = TURN.lock();
+    let device = host(false);
+    assert_eq!(run(&device, &device.compile_with(source, &["-g"]).unwrap()), 3);
 }
 
 #[test]

@@ -13,7 +13,8 @@ const SOURCE: &str = r#"
     #include <cuda_fp16.h>
     struct Handle { float* to; };
     template <class T> __global__ void take(T value) {}
-    template <int N> __global__ void __launch_bounds__(N << 5, 2) bounded() {}
+    template <int N> __global__ void __launch_bounds__(N << 5, 2) bounded();
+    template <int N> __global__ void bounded() {}
     __global__ void both_kinds(float* y) {
       __shared__ float fixed[10240];
       extern __shared__ float dynamic[];

@@ -1,5 +1,5 @@
 // CUDA's qualifiers, barriers, wave functions and atomics.
-// `__global__` and `__shared__` are left for source.rs, which rewrites them after preprocessing.
+// `__global__` and `__shared__` are left for source/mod.rs, which rewrites them after preprocessing.
 
 #define __device__
 #define __host__

@@ -10,7 +10,7 @@ namespace __strex {
 
 // This mirrors `Event` in events.rs, which gives the meaning of each one's numbers.
 enum class Event : unsigned {
-  read, struct_read, volatile_read, write, volatile_write, atomic, block_atomic, exchange, compare,
+  read, volatile_read, write, volatile_write, atomic, block_atomic, exchange, compare,
   copy, fence, start, block, kernel, barrier, barrier_open, wave, wave_open,
   shuffle_from, misaligned, index,
 };

@@ -35,7 +35,7 @@ STREX_FN bool is_trusted(const void* address, size_t size, void* place) {
 }
 
 #define STREX_FORWARD_ACCESS(event, address, size)                                              \
-  if (size && !(__strex::Event::event <= __strex::Event::struct_read &&                         \
+  if (size && !(__strex::Event::event == __strex::Event::read &&                                \
                 __strex::is_trusted(address, size, __builtin_return_address(0))) &&             \
       !__strex::is_private(address, size))                                                      \
     __strex::forward(__builtin_frame_address(0), __strex::Event::event, (size_t)address, size)
@@ -55,8 +55,12 @@ template <class T> constexpr const char* type_name() { return __PRETTY_FUNCTION_
 template <class... T> constexpr const char* type_names[] = {type_name<T>()..., nullptr};
 template <class... T> constexpr const char* const* signature(void (*)(T...)) { return type_names<T...>; }
 
-// source.rs ends each kernel with this.
-static inline STREX_UNCHECKED void end_kernel() { block->finished[block->running / warpSize] |= bit(block->running); }
+static inline STREX_UNCHECKED void mark_returned() { block->returned[block->running / warpSize] |= bit(block->running); }
+
+// source/marks.rs puts this before each `return;` that comes after it.
+constexpr void __strex_note_return() {
+  if (!__builtin_is_constant_evaluated()) mark_returned();
+}
 
 }  // namespace __strex
 
@@ -69,27 +73,26 @@ extern "C" __attribute__((visibility("hidden"), tls_model("local-dynamic"))) __t
 #define blockDim __strex_blockDim
 #define gridDim __strex_gridDim
 
-// source.rs starts each kernel with this, and passes the arguments of `__launch_bounds__`. Only the
+// source/marks.rs starts each kernel with this, and passes the arguments of `__launch_bounds__`. Only the
 // probe of head.rs listens, and its block has one thread.
-STREX_FN void __strex_begin_kernel(const char* parameters, size_t most_threads = 0, size_t = 0, size_t = 0) {
+STREX_FN void __strex_begin_kernel(const char* parameters, size_t most_threads, size_t = 0, size_t = 0) {
   if (blockDim.x == 1) STREX_TELL(kernel, (size_t)parameters, most_threads);
 }
 
 #define STREX_ACCESS_HOOK(name, event, size) \
   STREX_HOOK void __tsan_##name##size(void* address) { STREX_FORWARD_ACCESS(event, address, size); }
-#define STREX_ACCESS_HOOKS(size, read_event)                      \
-  STREX_ACCESS_HOOK(read, read_event, size)                       \
+#define STREX_ACCESS_HOOKS(size)                                  \
+  STREX_ACCESS_HOOK(read, read, size)                             \
   STREX_ACCESS_HOOK(write, write, size)                           \
   STREX_ACCESS_HOOK(volatile_read, volatile_read, size)           \
   STREX_ACCESS_HOOK(volatile_write, volatile_write, size)         \
-  STREX_ACCESS_HOOK(unaligned_read, read_event, size)             \
+  STREX_ACCESS_HOOK(unaligned_read, read, size)                   \
   STREX_ACCESS_HOOK(unaligned_write, write, size)                 \
   STREX_ACCESS_HOOK(unaligned_volatile_read, volatile_read, size) \
   STREX_ACCESS_HOOK(unaligned_volatile_write, volatile_write, size)
-STREX_ACCESS_HOOKS(1, read) STREX_ACCESS_HOOKS(2, read) STREX_ACCESS_HOOKS(4, read)
-STREX_ACCESS_HOOKS(8, read) STREX_ACCESS_HOOKS(16, struct_read)
+STREX_ACCESS_HOOKS(1) STREX_ACCESS_HOOKS(2) STREX_ACCESS_HOOKS(4) STREX_ACCESS_HOOKS(8) STREX_ACCESS_HOOKS(16)
 
-STREX_HOOK void __tsan_read_range(void* address, long size) { STREX_FORWARD_ACCESS(struct_read, address, size); }
+STREX_HOOK void __tsan_read_range(void* address, long size) { STREX_FORWARD_ACCESS(read, address, size); }
 STREX_HOOK void __tsan_write_range(void* address, long size) { STREX_FORWARD_ACCESS(write, address, size); }
 STREX_HOOK void __tsan_vptr_read(void* address) { STREX_FORWARD_ACCESS(read, address, 8); }
 STREX_HOOK void __tsan_vptr_update(void* address, void*) { STREX_FORWARD_ACCESS(write, address, 8); }
@@ -99,7 +102,7 @@ STREX_HOOK void __tsan_init() {}
 #define STREX_COPY_HOOK(name, real)                                                       \
   STREX_HOOK void* name(void* to, const void* from, size_t size) {                        \
     if (__strex::is_private(to, size)) {                                                  \
-      STREX_FORWARD_ACCESS(struct_read, from, size);                                      \
+      STREX_FORWARD_ACCESS(read, from, size);                                             \
     } else if (__strex::is_private(from, size)) {                                         \
       STREX_FORWARD_ACCESS(write, to, size);                                              \
     } else if (size) {                                                                    \
@@ -133,6 +136,13 @@ STREX_FILL_HOOK(__wrap_memset) STREX_FILL_HOOK(__tsan_memset)
     STREX_FORWARD_ACCESS(write, cosine, sizeof x);          \
     *cosine = parts[1];                                     \
   }
+#define STREX_REMQUO_HOOK(name, T)                           \
+  extern "C" T __real_##name(T, T, int*);                    \
+  STREX_HOOK T __wrap_##name(T x, T y, int* quotient) {      \
+    STREX_FORWARD_ACCESS(write, quotient, sizeof *quotient); \
+    return __real_##name(x, y, quotient);                    \
+  }
+STREX_REMQUO_HOOK(remquo, double) STREX_REMQUO_HOOK(remquof, float)
 STREX_SPLIT_HOOK(frexp, double, int) STREX_SPLIT_HOOK(frexpf, float, int)
 STREX_SPLIT_HOOK(modf, double, double) STREX_SPLIT_HOOK(modff, float, float)
 STREX_SINCOS_HOOK(sincos, double) STREX_SINCOS_HOOK(sincosf, float)

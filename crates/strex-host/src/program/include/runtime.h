@@ -99,7 +99,7 @@ struct Block {
   struct Range { size_t start, size; } stacks, own_variables;
   // By the place in the code: memory that needs no check to read. The sanitizer fills this in.
   Range trusted[64];
-  Bits finished[1024 / warpSize];  // The lanes that came to the kernel's closing brace.
+  Bits returned[1024 / warpSize];  // The lanes that have run a `return;`.
 #endif
 };
 
@@ -166,7 +166,7 @@ STREX_FN Bits release_lanes(Block& b) {
     lanes = group(b, left, mask);
     if (!(mask & b.waiting & ~lanes)) break;
   }
-  STREX_TELL(wave_open, lanes, b.finished[b.running / warpSize]);
+  STREX_TELL(wave_open, lanes, b.returned[b.running / warpSize]);
   __builtin_memcpy(b.result, b.offer, sizeof b.result);
   b.waiting &= ~lanes;
   return b.released = lanes;
@@ -250,7 +250,7 @@ STREX_FN void run_block(Block& b) {
   cooperative = false;
 #ifdef STREX_CHECKED
   STREX_TELL(block);
-  for (unsigned w = 0; w < b.waves; w++) b.finished[w] = 0;
+  for (unsigned w = 0; w < b.waves; w++) b.returned[w] = 0;
 #endif
   for (unsigned z = 0; z < blockDim.z; z++)
     for (unsigned y = 0; y < blockDim.y; y++)

@@ -22,30 +22,36 @@ fn span(address: u64, bytes: u64) -> Range<u64> {
     address..address.saturating_add(bytes)
 }
 
+/// Whether the unwritten bytes of a read could be a struct's padding. A read does not tell its type.
+fn may_be_padded(buffer: &Buffer, range: &Range<u64>) -> bool {
+    let bytes = range.end - range.start;
+    let middle = range.start + bytes.next_power_of_two() / 2;
+    let has_some = |part| buffer.is_partly_written(&part);
+    if bytes > 16 {
+        has_some(range.clone())
+    } else {
+        has_some(range.start..middle) && has_some(middle..range.end)
+    }
+}
+
 impl Checker<'_> {
     #[inline(never)]
     pub(super) fn plain_read(&mut self, address: u64, bytes: u64) -> Outcome {
-        self.read(Kind::Read, address, bytes, false)
+        self.read(Kind::Read, address, bytes)
     }
 
-    pub(super) fn other_read(
-        &mut self,
-        kind: Kind,
-        address: u64,
-        bytes: u64,
-        is_struct: bool,
-    ) -> Outcome {
-        self.read(kind, address, bytes, is_struct)
+    pub(super) fn volatile_read(&mut self, address: u64, bytes: u64) -> Outcome {
+        self.read(Kind::VolatileRead, address, bytes)
     }
 
     #[inline(always)]
-    fn read(&mut self, kind: Kind, address: u64, bytes: u64, is_struct: bool) -> Outcome {
+    fn read(&mut self, kind: Kind, address: u64, bytes: u64) -> Outcome {
         let Some(site) = self.locate(kind, address, bytes)? else { return Ok(()) };
         if kind == Kind::VolatileRead {
             self.order.acquire(self.thread, address, self.since(site));
         }
         self.remember(site, kind, self.order.now(self.thread), address, bytes)?;
-        self.check_written(site, kind, address, bytes, is_struct)
+        self.check_written(site, kind, address, bytes)
     }
 
     #[inline(never)]
@@ -62,11 +68,13 @@ impl Checker<'_> {
             self.report(Bug::Misaligned { address, alignment: bytes })?;
         }
         let since = self.since(site);
-        self.order.acquire(self.thread, address, since);
+        if kind != Kind::Signal {
+            self.order.acquire(self.thread, address, since);
+        }
         let at = self.order.release(self.thread, address, since);
         self.remember(site, kind, at, address, bytes)?;
         if reads {
-            self.check_written(site, kind, address, bytes, false)?;
+            self.check_written(site, kind, address, bytes)?;
         }
         self.note_write(site, address, bytes);
         Ok(())
@@ -197,30 +205,22 @@ impl Checker<'_> {
     }
 
     #[inline(always)]
-    fn check_written(
-        &mut self,
-        site: Site,
-        kind: Kind,
-        address: u64,
-        bytes: u64,
-        is_struct: bool,
-    ) -> Outcome {
+    fn check_written(&mut self, site: Site, kind: Kind, address: u64, bytes: u64) -> Outcome {
         if site.is_written {
             return Ok(());
         }
         match &self.regions.get(site).buffer {
             Some(buffer) if !buffer.is_written(&(address..address + bytes)) => {
-                self.unwritten(site, Access { kind, range: span(address, bytes) }, is_struct)
+                self.unwritten(site, Access { kind, range: span(address, bytes) })
             }
             _ => Ok(()),
         }
     }
 
     #[cold]
-    fn unwritten(&mut self, site: Site, access: Access, is_struct: bool) -> Outcome {
+    fn unwritten(&mut self, site: Site, access: Access) -> Outcome {
         let region = self.regions.get(site);
-        let is_padding =
-            |buffer: &Arc<Buffer>| is_struct && buffer.is_partly_written(&access.range);
+        let is_padding = |buffer: &Arc<Buffer>| may_be_padded(buffer, &access.range);
         if !self.is_on(Check::Uninitialised) || region.buffer.as_ref().is_some_and(is_padding) {
             return Ok(());
         }

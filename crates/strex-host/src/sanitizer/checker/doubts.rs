@@ -51,7 +51,7 @@ impl Doubts {
     /// Decides what can be decided before this event.
     pub(super) fn settle(&mut self, event: Event) -> Outcome {
         // A copy of a struct reports its write, then its read, and only then happens.
-        if !matches!(event, Event::Read | Event::VolatileRead | Event::StructRead) {
+        if !matches!(event, Event::Read | Event::VolatileRead) {
             self.take_back().map_or(Ok(()), Err)?;
         }
         self.are_open = self.overwrite.is_some() || self.unwritten.is_some();
@@ -66,13 +66,8 @@ impl Doubts {
     /// The bug to report, given the one that stopped the kernel. That may only be a result of these.
     pub(super) fn first_bug(mut self, last: Option<Box<Found>>) -> Option<Box<Found>> {
         let last = self.take_back().or(last);
-        let is_explained = |read: &Found| match (&read.bug, last.as_ref().map(|last| &last.bug)) {
-            (Bug::Unwritten(read), Some(Bug::Race(write, _))) => {
-                read.range.start < write.range.end && write.range.start < read.range.end
-            }
-            _ => false,
-        };
-        self.unwritten.map(|(read, _)| read).filter(|read| !is_explained(read)).or(last)
+        let is_race = last.as_ref().is_some_and(|last| matches!(last.bug, Bug::Race(..)));
+        self.unwritten.filter(|_| !is_race).map(|(read, _)| read).or(last)
     }
 
     /// Undoes the last write if it was a race, and gives that.

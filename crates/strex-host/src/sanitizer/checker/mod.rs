@@ -102,11 +102,10 @@ impl<'a> Checker<'a> {
         let thread = self.thread;
         let bug = match event {
             Event::Read => return self.plain_read(x, y),
-            Event::VolatileRead => return self.other_read(Kind::VolatileRead, x, y, false),
-            Event::StructRead => return self.other_read(Kind::Read, x, y, true),
+            Event::VolatileRead => return self.volatile_read(x, y),
             // After a fence, this is how older code sets a flag.
             Event::VolatileWrite if self.order.has_fenced(thread) => {
-                return self.atomic(Kind::Atomic, x, y, false);
+                return self.atomic(Kind::Signal, x, y, false);
             }
             Event::Write | Event::VolatileWrite => return self.write(x, y),
             Event::Atomic => return self.atomic(Kind::Atomic, x, y, true),
@@ -122,9 +121,6 @@ impl<'a> Checker<'a> {
             Event::Misaligned => {
                 self.regions.at(x).map(|_| Bug::Misaligned { address: x, alignment: y })
             }
-            // A shared array is judged by its bytes instead, which gives its name, and lets
-            // `tile[0][i]` run over all of its rows.
-            Event::Index if self.plan.layout.subscripts_shared_array(self.place) => None,
             Event::Index => {
                 // SAFETY: the type's name is a literal in the kernel's library.
                 let array = unsafe { CStr::from_ptr(y as *const c_char) }.to_string_lossy();
@@ -159,8 +155,8 @@ impl<'a> Checker<'a> {
         }
     }
 
-    fn open_wave(&mut self, lanes: u64, finished: u64) -> Outcome {
-        let Some((thread, mask, calls, bug)) = self.barriers.release(lanes, finished) else {
+    fn open_wave(&mut self, lanes: u64, returned: u64) -> Outcome {
+        let Some((thread, mask, calls, bug)) = self.barriers.release(lanes, returned) else {
             return Ok(());
         };
         if let Some(bug) = bug.filter(|_| self.is_on(Check::Barriers)) {

@@ -4,6 +4,8 @@
 //! break, so the compiler's log keeps the user's line numbers. Text that is not understood is left
 //! for the compiler to reject.
 
+mod marks;
+
 use std::collections::{BTreeMap, HashSet};
 use std::fmt::Write;
 
@@ -142,6 +144,7 @@ enum Scope {
 struct Pass<'a> {
     source: &'a str,
     is_checked: bool,
+    marks: marks::Marks<'a>,
     tokens: Vec<&'a str>,
     scopes: Vec<Scope>,
     /// The first token of the declaration or statement that is being read.
@@ -162,12 +165,12 @@ impl<'a> Pass<'a> {
                     self.edits.push((index, specifier.into()));
                 }
                 "__shared__" => self.shared(index),
-                BOUNDS => {
-                    let end = self.after_group(index + 1).unwrap_or(index);
-                    self.edits.extend((index..end).map(|index| (index, String::new())));
-                }
                 "{" => self.scopes.push(self.scope(index)),
-                "}" => drop(self.scopes.pop()),
+                "}" => {
+                    self.scopes.pop();
+                    self.marks.leave(self.scopes.len());
+                }
+                _ if self.is_checked => self.mark(index),
                 _ => {}
             }
             if matches!(self.tokens[index], "{" | "}" | ";") {
@@ -217,7 +220,7 @@ impl<'a> Pass<'a> {
         while SPECIFIERS.contains(&self.at(open - 1)) {
             open = self.find(self.after_group(open)?, &["("])?;
         }
-        let (name, head) = (self.at(open - 1), &self.tokens[self.start..open]);
+        let (name, head) = (self.at(open - 1), self.tokens[self.start..open].to_vec());
         let (mut path, mut is_c) = (String::new(), false);
         for scope in &self.scopes {
             match scope {
@@ -235,6 +238,7 @@ impl<'a> Pass<'a> {
             self.c_names.insert(path.clone());
         }
         let body = self.find(self.after_group(open)?, &["{", ";"])?;
+        self.note_bounds(body, &path);
         if self.at(body) != "{" {
             return None;
         }
@@ -243,9 +247,8 @@ impl<'a> Pass<'a> {
         let by_row = !self.tokens[body..end].iter().any(cooperates);
         let entry = |name: &str| Entry { address: format!("&{path}"), by_row, name: name.into() };
         if self.is_checked {
-            let begin = self.begin_kernel(open, body)?;
-            let finish = "::__strex::end_kernel(); }".into();
-            self.edits.extend([(body, begin), (end - 1, finish)]);
+            let begin = self.begin_kernel(open, &path)?;
+            self.edits.push((body, begin));
         }
         if !self.c_names.remove(&path) {
             let is_member = self.scopes.iter().any(|scope| matches!(scope, Scope::Other));
@@ -256,28 +259,6 @@ impl<'a> Pass<'a> {
         }
         self.entries.push(entry(name));
         (!head.contains(&"inline")).then_some("inline")
-    }
-
-    /// The start of a checked kernel's body, which gives its parameters' names and its launch bounds.
-    fn begin_kernel(&self, open: usize, body: usize) -> Option<String> {
-        let (mut names, mut depth) = (vec![""], 0);
-        for &token in &self.tokens[open + 1..self.after_group(open)? - 1] {
-            match token {
-                "(" | "[" | "<" => depth += 1,
-                ")" | "]" | ">" => depth -= 1,
-                "," if depth == 0 => names.push(""),
-                _ if depth == 0 && token.chars().all(is_word) => *names.last_mut()? = token,
-                _ => {}
-            }
-        }
-        let mut arguments = format!("\"{}\"", names.join(","));
-        if let Some(marker) = (self.start..body).find(|&index| self.at(index) == BOUNDS) {
-            let close = self.after_group(marker + 1)? - 1;
-            let text = self.source.get(self.offset(marker + 1) + 1..self.offset(close))?;
-            let lines = text.lines().filter(|line| !line.starts_with('#'));
-            arguments += &format!(", {}", Vec::from_iter(lines).join(" "));
-        }
-        Some(format!("{{ ::__strex_begin_kernel({arguments});"))
     }
 
     /// A CPU thread runs one block at a time, so shared memory is thread-local memory.
@@ -304,7 +285,10 @@ impl<'a> Pass<'a> {
                     (false, true) => format!("{section} static thread_local"),
                 }
             }
-            None => "thread_local".into(),
+            None => {
+                self.note_shared(marker, end);
+                "thread_local".into()
+            }
         };
         match aligned.flatten() {
             Some(after) => {
