@@ -21,6 +21,9 @@ pub(super) const STRIDE: usize = STACK_BYTES + 4096 + 320;
 /// There is one guard, below the last stack. One for each would exhaust the process's mappings.
 const GUARD_BYTES: usize = 1 << 20;
 
+/// Unused space above the first stack, so that the sanitizer takes no other memory for a stack.
+const TOP_BYTES: usize = 512 << 10;
+
 thread_local!(static KEPT: Cell<Option<Stacks>> = const { Cell::new(None) });
 
 /// Stacks that no block is running on.
@@ -34,7 +37,7 @@ impl Stacks {
     }
 
     fn bytes(count: usize) -> usize {
-        (count * STRIDE).next_multiple_of(GUARD_BYTES) + GUARD_BYTES
+        (count * STRIDE + TOP_BYTES).next_multiple_of(GUARD_BYTES) + GUARD_BYTES
     }
 
     /// Makes these the calling thread's stacks. A thread that is ending just unmaps them.
@@ -50,7 +53,7 @@ pub(super) fn with_stacks<T>(count: usize, work: impl FnOnce(*mut u8) -> T) -> R
         // Work that is queued may count on the smaller stacks, so a failure keeps them.
         smaller => Stacks::new(count).inspect_err(|_| _ = smaller.map(Stacks::keep))?,
     };
-    let result = work(stacks.0.end());
+    let result = work(stacks.0.end().wrapping_sub(TOP_BYTES));
     stacks.keep();
     Ok(result)
 }

@@ -97,14 +97,11 @@ impl Barriers {
         Some((thread, mask, calls, self.threads(mask & !lanes).find_map(absence)))
     }
 
-    /// Checks that a shuffle does not read a lane of its mask that has returned.
+    /// Checks that a shuffle does not read a lane of its mask that has returned, or does not exist.
     pub(super) fn read_lane(&self, thread: u32, lane: u32) -> Result<(), Bug> {
-        let other = self.wave + lane;
         match self.states[thread as usize] {
-            State::InWave(mask, _)
-                if (mask & !self.released) >> lane & 1 == 1 && other < self.states.len() as u32 =>
-            {
-                Err(Bug::ReturnedLane { mask, other })
+            State::InWave(mask, _) if (mask & !self.released) >> lane & 1 == 1 => {
+                Err(Bug::ReturnedLane { mask, lane })
             }
             _ => Ok(()),
         }

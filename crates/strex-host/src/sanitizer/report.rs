@@ -50,7 +50,7 @@ pub(super) enum Bug {
     },
     ReturnedLane {
         mask: u64,
-        other: u32,
+        lane: u32,
     },
     StaticShared {
         bytes: u64,
@@ -137,8 +137,11 @@ impl Report<'_> {
                 there
                     .map_or("never reaches it".into(), |at| format!("waits at {}", elsewhere(&at)))
             ),
-            Bug::ReturnedLane { mask, other } => {
-                format!("{} and reads {}, which has returned", in_wave(mask), beside(other))
+            Bug::ReturnedLane { mask, lane } => {
+                format!(
+                    "{} and reads lane {lane}, which has returned or does not exist",
+                    in_wave(mask)
+                )
             }
             Bug::StaticShared { bytes } => format!(
                 "brings the static shared memory to {bytes} bytes, but a kernel can have only {}; \

@@ -18,6 +18,15 @@ extern "C" __global__ void overrun(const float* x, float* y, unsigned* zeros, fl
 }
 // 1 x 1, bounds: reads 4 bytes out of bounds, at offset -4 of argument 1 (`x`)
 KERNEL(underrun) { *y = x[int(TID) - 1]; }  // here
+// 1 x 2, bounds: thread (1, 0, 0) of block (0, 0, 0) reads 4 bytes out of bounds
+KERNEL(far_from_a_local) {
+  __shared__ float* pointer;
+  float own = 1;
+  if (TID == 0) pointer = &own - 100000;
+  __syncthreads();
+  if (TID == 1) *y = pointer[-100000];  // here
+  __syncthreads();
+}
 // 1 x 1, bounds: which is in no live buffer; that is offset
 KERNEL(wild_read) { *y = x[1ull << 40]; }  // here
 // 1 x 1, bounds: at offset 8 of a null pointer
@@ -257,11 +266,13 @@ KERNEL(masks_disagree) {
 }
 // 1 x 32, barriers: mask 0xffff, which leaves out its own lane
 KERNEL(outside_the_mask) { y[TID] = __shfl_xor_sync(0xffff, x[TID], 1); }  // here
-// 1 x 32, barriers: thread (4, 0, 0) of block (0, 0, 0) is in a warp function with the mask 0xffffffff and reads thread (20, 0, 0), which has returned
+// 1 x 32, barriers: thread (4, 0, 0) of block (0, 0, 0) is in a warp function with the mask 0xffffffff and reads lane 20, which has returned
 KERNEL(reads_a_returned_lane) {
   if (TID >= 20) return;
   y[TID] = __shfl_down_sync(0xffffffff, x[TID], 16);  // here
 }
+// 1 x 20, barriers: reads lane 20, which has returned or does not exist
+KERNEL(reads_beyond_a_short_warp) { y[TID] = __shfl_down_sync(0xffffffff, x[TID], 16); }  // here
 
 // 1 x 1, launches: brings the static shared memory to 131072 bytes
 KERNEL(much_static_shared) { __shared__ float big[32768]; big[TID] = 1; *y = big[*zeros]; }  // here

@@ -21,10 +21,10 @@ STREX_FN bool is_inside(const void* address, size_t size, size_t start, size_t l
   return offset < length && size <= length - offset;
 }
 
-// Whether the bytes are a thread's variables or this runtime's, which are not checked.
+// Whether the bytes are this thread's variables or the runtime's, which are not checked.
 STREX_FN bool is_private(const void* address, size_t size) {
   const Block& b = *block;
-  return is_inside(address, size, b.stacks.start, b.stacks.size) ||
+  return is_inside(address, size, (size_t)__builtin_frame_address(0), b.call->stack_stride) ||
          is_inside(address, size, b.own_variables.start, b.own_variables.size) ||
          is_inside(address, size, (size_t)&b, sizeof b);
 }

@@ -96,7 +96,7 @@ struct Block {
   // What the lanes that were last released may read.
   Bits released, result[warpSize];
 #ifdef STREX_CHECKED
-  struct Range { size_t start, size; } stacks, own_variables;
+  struct Range { size_t start, size; } own_variables;
   // By the place in the code: memory that needs no check to read. The sanitizer fills this in.
   Range trusted[64];
   Bits returned[1024 / warpSize];  // The lanes that have run a `return;`.
@@ -269,7 +269,6 @@ static inline STREX_UNCHECKED void run_blocks() {
   const Call& call = *b.call;
 #ifdef STREX_CHECKED
   b.running = 0;
-  b.stacks.size = b.size * call.stack_stride, b.stacks.start = (size_t)call.stacks_top - b.stacks.size;
   b.own_variables.size = call.own_bytes, b.own_variables.start = (size_t)dynamic_shared + call.own_offset;
   __real_memset(b.trusted, 0, sizeof b.trusted);
   STREX_TELL(start, (size_t)dynamic_shared, (size_t)call.stacks_top, (size_t)b.trusted);
