@@ -23,20 +23,23 @@ impl Device {
         self.settings().sanitize() != Checks::none()
     }
 
-    /// Shows a new buffer to the backend, if it has a use for it, and says whether it had.
+    /// Whether the backend has a use for the buffer that this thread allocates next.
     #[cold]
-    pub(crate) fn watch(&self, address: u64, bytes: usize) -> bool {
-        let (label, is_sanitized) = (scope::label(), self.is_sanitized());
-        let sanitizer =
-            self.hub().executor().sanitizer().filter(|_| is_sanitized || label.is_some());
-        let range = address..address + bytes as u64;
-        sanitizer.map(|sanitizer| sanitizer.watch(range, label, is_sanitized)).is_some()
+    pub(crate) fn watches_next(&self) -> bool {
+        self.is_sanitized() || scope::label().is_some()
     }
 
     #[cold]
-    pub(crate) fn unwatch(&self, address: u64) {
+    pub(crate) fn watch(&self, address: u64, bytes: usize) {
         if let Some(sanitizer) = self.hub().executor().sanitizer() {
-            sanitizer.unwatch(address);
+            sanitizer.watch(address..address + bytes as u64, scope::label(), self.is_sanitized());
+        }
+    }
+
+    #[cold]
+    pub(crate) fn unwatch(&self, block: u64) {
+        if let Some(sanitizer) = self.hub().executor().sanitizer() {
+            sanitizer.unwatch(self.pool().real_address(block));
         }
     }
 
@@ -78,13 +81,17 @@ impl Device {
 }
 
 impl Stream {
-    /// A block with a [`GAP`], or without one if only that fits.
+    /// Allocates a block and shows it to the backend. A checked one has a [`GAP`], if that fits.
     #[cold]
-    pub(crate) fn allocate_with_gap(&self, bytes: u64) -> Result<Grant> {
+    pub(crate) fn allocate_watched(&self, bytes: usize) -> Result<Grant> {
         let allocate = |bytes| self.device.pool().allocate(Client::Stream(self), bytes);
-        match allocate(bytes.saturating_add(bytes.clamp(GAP.0, GAP.1))) {
-            Err(error) if error.kind() == ErrorKind::OutOfMemory => allocate(bytes),
+        let exact = bytes as u64;
+        let gap = if self.device.is_sanitized() { exact.clamp(GAP.0, GAP.1) } else { 0 };
+        let grant = match allocate(exact.saturating_add(gap)) {
+            Err(error) if gap > 0 && error.kind() == ErrorKind::OutOfMemory => allocate(exact),
             other => other,
-        }
+        }?;
+        self.device.watch(grant.1, bytes);
+        Ok(grant)
     }
 }

@@ -1,7 +1,6 @@
 //! Streams: making them, allocating for them, and waiting on them.
 
 use std::fmt;
-use std::num::NonZero;
 use std::sync::Arc;
 
 use bytemuck::Pod;
@@ -114,15 +113,13 @@ impl Stream {
             }
             return Ok((storage, address, Some(loan)));
         }
-        let is_watching = self.device.is_watching();
-        let (block, address, inherited) = if is_watching && self.device.is_sanitized() {
-            self.allocate_with_gap(bytes as u64)?
+        let is_watched = self.device.is_watching() && self.device.watches_next();
+        let (block, address, inherited) = if is_watched {
+            self.allocate_watched(bytes)
         } else {
-            self.device.pool().allocate(Client::Stream(self), bytes as u64)?
-        };
-        let watched = (is_watching && self.device.watch(address, bytes)).then_some(address);
-        let watched = watched.and_then(NonZero::new);
-        let backing = Backing::Pool { block, home: self.timeline.id(), watched };
+            self.device.pool().allocate(Client::Stream(self), bytes as u64)
+        }?;
+        let backing = Backing::Pool { block, home: self.timeline.id(), is_watched };
         let storage = Storage::new(&self.device, backing, inherited.into());
         let loan = capture::of(&self.timeline, |capture| capture.own(&storage, address, bytes));
         Ok((storage, address, loan))

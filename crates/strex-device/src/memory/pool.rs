@@ -82,7 +82,7 @@ impl<S: DriverSource> Pool<S> {
     }
 
     /// A block of at least one byte.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn allocate(&self, client: Client<'_>, bytes: u64) -> Result<Grant> {
         let request = Request::new(bytes).map_err(invalid)?;
         let mut books = self.books.lock();
@@ -108,6 +108,11 @@ impl<S: DriverSource> Pool<S> {
     ) -> Grant {
         self.record_request(client, request, Some(block.address()));
         (block, resolve(&books.aliases, block.address()), stamps)
+    }
+
+    /// Where the memory of a live block with that address is.
+    pub(crate) fn real_address(&self, address: u64) -> u64 {
+        resolve(&self.books.lock().aliases, address)
     }
 
     /// Takes a block back, with the work that still uses it. This calls no driver.

@@ -2,7 +2,6 @@
 //!
 //! All of a buffer's safety state is here, so forgetting a view or a guard loses nothing.
 
-use std::num::NonZero;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -68,9 +67,9 @@ impl From<Stamps> for Access {
 pub(crate) enum Backing {
     /// Nowhere: there is none.
     None,
-    /// To the device's allocator. `home` is the id of the timeline that it was allocated for, and
-    /// `watched` the address by which the backend's sanitizer knows it.
-    Pool { block: Block, home: u16, watched: Option<NonZero<u64>> },
+    /// To the device's allocator. `home` is the id of the timeline that it was allocated for. The
+    /// backend's sanitizer knows of it if it `is_watched`.
+    Pool { block: Block, home: u16, is_watched: bool },
     /// To the pinned pool.
     Pinned(Block),
     /// To the storage that it was split from, which no operation names any more.
@@ -114,7 +113,7 @@ impl Storage {
     }
 
     pub(crate) fn is_watched(&self) -> bool {
-        matches!(self.backing, Backing::Pool { watched: Some(_), .. })
+        matches!(self.backing, Backing::Pool { is_watched: true, .. })
     }
 
     /// The storage that owns the memory, so that parts of parts do not nest.
@@ -132,9 +131,9 @@ impl Drop for Storage {
         let stamps = self.access.get_mut().take();
         match std::mem::replace(&mut self.backing, Backing::None) {
             Backing::None => {}
-            Backing::Pool { block, home, watched } => {
-                if let Some(address) = watched {
-                    self.device.unwatch(address.get());
+            Backing::Pool { block, home, is_watched } => {
+                if is_watched {
+                    self.device.unwatch(block.address());
                 }
                 self.device.pool().free(block, Some(home), stamps);
             }

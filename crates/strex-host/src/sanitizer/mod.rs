@@ -1,6 +1,6 @@
 //! The kernel sanitizer, for backends that run kernels on the CPU.
 //!
-//! A checked kernel tells a [`Checker`] of each access and each barrier before it happens. Its blocks
+//! A checked kernel tells a checker of each access and each barrier before it happens. Its blocks
 //! run in order on one thread, so the same launch always gives the same finding.
 //!
 //! | File | Its job |
