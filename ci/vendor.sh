@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Checks the GPU backends against NVIDIA's and AMD's own software, which needs no GPU.
-# Usage: ci/vendor.sh [--install] [cuda] [rocm] [hip] [older-hip]. With --install, it runs no test.
-# The last two are for the emulated card, and have no test here: HIP 6.3.3 alone, and 6.0.2 and 6.1.0.
+# Usage: ci/vendor.sh [--install] [cuda] [rocm] [hip] [older-hip] [libraries]. With --install, it runs no test.
+# The last three have no test here. Two are for the emulated card: HIP 6.3.3 alone, and 6.0.2 and 6.1.0.
+# The third is for ci/libraries.sh.
 . "$(dirname "$0")/lib.sh"
 
 export STREX_VENDOR_DIR="${STREX_VENDOR_DIR:-$STREX_CI_CACHE/vendor}"
@@ -18,6 +19,27 @@ from_conda() {
   fi
   micromamba create --quiet --yes --channel conda-forge --prefix "$@"
 }
+
+# Takes packages of Debian 13 from this system's mirror, without installing them. Of a library, which
+# unpacks to gigabytes, it keeps only the list of symbols.
+from_debian() (
+  mkdir -p "$1/apt/partial"
+  cd "$1"
+  # shellcheck disable=SC2016 # The field is apt's.
+  mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -m 1 '/debian/$')
+  echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror ${STREX_DEBIAN_SUITE:-trixie} main" >apt.list
+  apt=(apt-get -qq -o "Dir::Etc::SourceList=$PWD/apt.list" -o Dir::Etc::SourceParts=-
+    -o "Dir::State::Lists=$PWD/apt" -o "Dir::Cache=$PWD/apt" -o "APT::Sandbox::User=$(id -un)")
+  "${apt[@]}" update
+  "${apt[@]}" download "${@:2}"
+  for file in *.deb; do
+    case "$file" in
+      *-dev_*) dpkg-deb --extract "$file" . ;;
+      *) dpkg-deb --info "$file" symbols >>symbols ;;
+    esac
+  done
+  rm -r apt ./*.deb
+)
 
 # An older HIP, with the compiler and the other libraries of 6.3.3. conda-forge's hipRTC 6.0.2 and
 # 6.1.0 end the process on any source.
@@ -43,9 +65,13 @@ package() {
   echo "$*" >"$dir/installed"
 }
 
-install_cuda() {
+install_nvrtc() {
   package nvrtc-13 from_pip 'nvidia-cuda-nvrtc==13.0.*' 'nvidia-cuda-runtime==13.0.*'
   package nvrtc-12 from_pip 'nvidia-cuda-nvrtc-cu12==12.9.*' 'nvidia-cuda-runtime-cu12==12.9.*'
+}
+
+install_cuda() {
+  install_nvrtc
   package ptxas-12 from_pip 'nvidia-cuda-nvcc-cu12==12.0.*'
   package cuda-13 from_conda cuda-driver-dev_linux-64=13.0
   package cuda-12 from_conda cuda-driver-dev_linux-64=12.0
@@ -67,13 +93,20 @@ install_rocm() {
   package hip-6.0 from_conda --no-deps hip-runtime-amd=6.0.2
 }
 
+install_libraries() {
+  install_nvrtc # For the header that has CUDA's types of elements.
+  package cublas-12 from_conda --no-deps libcublas-dev=12.0
+  package cublas-13 from_conda --no-deps libcublas-dev=13.1
+  package rocblas from_debian librocblas-dev librocblas0
+}
+
 test=true
 backends=()
 for argument; do
   case "$argument" in
     --install) test=false ;;
-    cuda | rocm | hip | older-hip) backends+=("$argument") ;;
-    *) echo "usage: ci/vendor.sh [--install] [cuda] [rocm] [hip] [older-hip]" >&2 && exit 2 ;;
+    cuda | rocm | hip | older-hip | libraries) backends+=("$argument") ;;
+    *) echo "usage: ci/vendor.sh [--install] [cuda] [rocm] [hip] [older-hip] [libraries]" >&2 && exit 2 ;;
   esac
 done
 [ ${#backends[@]} != 0 ] || backends=(cuda rocm)
@@ -84,7 +117,7 @@ for backend in "${backends[@]}"; do
     "install_$backend"
     touch "$STREX_VENDOR_DIR/$backend.installed"
   ) 9>"$STREX_VENDOR_DIR.lock"
-  if $test && [[ $backend != *hip ]]; then
+  if $test && [[ $backend == cuda || $backend == rocm ]]; then
     cargo test --package "strex-$backend" --test vendor -- --ignored
   fi
 done

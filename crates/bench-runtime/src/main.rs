@@ -3,6 +3,7 @@
 //! `docs/performance.md` has the method and the current figures.
 
 mod allocation;
+mod blas;
 mod driver;
 mod host;
 mod latency;
@@ -45,6 +46,8 @@ struct Args {
 enum Part {
     /// A large saxpy on the host backend, against a plain Rust loop.
     Saxpy,
+    /// Matrix products on the host backend, against `matrixmultiply` and OpenBLAS.
+    Blas,
     /// Allocating and dropping, against the TensorFlow tool that STREX_TF_REPLAY names.
     Allocate,
     /// Completion to callback on the host backend, against a poller.
@@ -95,6 +98,7 @@ fn main() -> Result<()> {
     if parts.is_empty() {
         parts = vec![
             Part::Saxpy,
+            Part::Blas,
             Part::Allocate,
             Part::Callbacks,
             Part::Waiting,
@@ -109,6 +113,7 @@ fn main() -> Result<()> {
     let budget = Budget(Duration::from_millis(sample_ms.into()));
     parts.into_iter().try_for_each(|part| match part {
         Part::Saxpy => host::saxpy(budget),
+        Part::Blas => blas::run(budget),
         Part::Allocate => allocation::run(budget),
         Part::Callbacks => host::callbacks(budget),
         Part::Waiting => host::waiting(),

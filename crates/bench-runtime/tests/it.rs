@@ -72,3 +72,9 @@ fn each_scaling_case_runs_at_both_sizes() {
     let printed = prints(&mut bench("scaling"), &["capture", "trimmed", "module", "streams"]);
     assert_eq!(printed.matches("| of ").count(), 4, "{printed}");
 }
+
+#[test]
+fn products_on_the_host_agree_with_their_peers() {
+    let printed = prints(&mut bench("blas"), &["bf16", "OpenBLAS"]);
+    assert_eq!(printed.matches("ratio ≤ 1.10").count(), 6, "{printed}");
+}

@@ -13,6 +13,7 @@ pages! {
     allocator: "docs/allocator.md",
     architecture: "docs/architecture.md",
     backends: "docs/backends.md",
+    blas: "docs/blas.md",
     dialect: "docs/dialect.md",
     exec: "docs/exec.md",
     hardware: "docs/hardware.md",

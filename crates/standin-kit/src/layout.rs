@@ -39,6 +39,14 @@ impl Vendor {
         }
     }
 
+    /// The file names of its libraries for matrix products and collectives.
+    pub fn library_files(self) -> [&'static str; 1] {
+        match self {
+            Self::Cuda => ["libcublas.so.12"],
+            Self::Rocm => ["librocblas.so.4"],
+        }
+    }
+
     fn compiler_file(self) -> &'static str {
         match self {
             Self::Cuda => "libnvrtc.so.12",
@@ -47,13 +55,14 @@ impl Vendor {
     }
 }
 
-/// A set of stand-in libraries: both drivers and both compilers, unless it is narrowed.
+/// A set of stand-in libraries: both vendors' drivers, compilers and libraries, unless it is narrowed.
 #[derive(Clone, Debug, Hash)]
 pub struct Standins {
     library: PathBuf,
     vendors: Vec<Vendor>,
     hidden_symbols: Vec<String>,
     has_compilers: bool,
+    has_libraries: bool,
     has_nvrtc_13: bool,
     has_development_names: bool,
     is_old: bool,
@@ -80,6 +89,7 @@ impl Standins {
             vendors: vec![Vendor::Cuda, Vendor::Rocm],
             hidden_symbols: Vec::new(),
             has_compilers: true,
+            has_libraries: true,
             has_nvrtc_13: false,
             has_development_names: false,
             is_old: false,
@@ -97,6 +107,13 @@ impl Standins {
     #[must_use]
     pub fn without_compilers(mut self) -> Self {
         self.has_compilers = false;
+        self
+    }
+
+    /// Leaves out the libraries for matrix products and collectives.
+    #[must_use]
+    pub fn without_libraries(mut self) -> Self {
+        self.has_libraries = false;
         self
     }
 
@@ -153,6 +170,9 @@ impl Standins {
                 if self.has_development_names {
                     link(&library, &folder.join(name).with_extension(""))?;
                 }
+            }
+            for name in vendor.library_files().into_iter().filter(|_| self.has_libraries) {
+                link(&library, &folder.join(name))?;
             }
         }
         Ok(folder)

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use strex_driver::gpu::rtc::{Backend, Rtc, split_target, with_options};
-use strex_driver::{Library, precompiled};
+use strex_driver::{Library, installed, precompiled};
 use strex_platform::{Error, ErrorKind, Result, Source};
 
 use crate::sys::{self, OwnRtc};
@@ -109,11 +109,6 @@ fn lower_ptx(image: Vec<u8>, (major, minor): Release) -> Vec<u8> {
     lowered().map_or(image, String::into_bytes)
 }
 
-/// Where NVRTC may be, if not on the loader's search path.
-fn folders() -> Vec<PathBuf> {
-    toolkit::roots().iter().flat_map(|root| ["lib64", "lib"].map(|lib| root.join(lib))).collect()
-}
-
 impl Nvrtc {
     /// The preferred NVRTC if it `serves`, and else one of another major version that does: NVRTC 13
     /// has dropped Pascal and Volta, which a CUDA 13 driver still runs. With none, the preferred one.
@@ -124,7 +119,7 @@ impl Nvrtc {
             return Ok(preferred);
         }
         let others = OTHERS.get_or_init(|| {
-            let folders = [vec![preferred.folder.clone()], folders()].concat();
+            let folders = [vec![preferred.folder.clone()], installed::cuda_libraries()].concat();
             sys::COMPILER_FILES
                 .iter()
                 .filter_map(|file| Self::load(&[file], &folders).ok())
@@ -141,7 +136,7 @@ impl Nvrtc {
             if let Some((major, _)) = driver {
                 files.sort_by_key(|file| !file.ends_with(&format!(".{major}")));
             }
-            Self::load(&files, &folders()).map_err(|error| {
+            Self::load(&files, &installed::cuda_libraries()).map_err(|error| {
                 let absent = error.kind() == ErrorKind::Absent;
                 let message = format!(
                     "compiling a kernel needs NVRTC, but {error}; install the CUDA toolkit or pip's \
@@ -173,7 +168,7 @@ impl Nvrtc {
             let load = |names| Rtc::load(&library, names, Backend::Cuda);
             let (cubin, ptx) = (load(&sys::CUBIN)?, load(&sys::PTX)?);
             let folder = library.folder().to_owned();
-            let headers = toolkit::headers(&folder, &toolkit::roots(), major);
+            let headers = toolkit::headers(&folder, &installed::cuda_roots(), major);
             Ok(Self { cubin, ptx, release: (major, minor), folder, headers, capabilities })
         }
     }

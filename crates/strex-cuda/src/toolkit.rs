@@ -1,17 +1,10 @@
-//! Finding an installed CUDA toolkit, and its headers.
+//! Finding the headers of an installed CUDA toolkit.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 /// The header that tells a toolkit's version.
 const VERSIONED: &str = "cuda_runtime_api.h";
-
-/// The folders in which a toolkit may be installed.
-pub(crate) fn roots() -> Vec<PathBuf> {
-    let named = ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].into_iter().filter_map(std::env::var_os);
-    let usual = ["/usr/local/cuda", "/usr/local/cuda-13", "/usr/local/cuda-12"].map(Into::into);
-    named.filter(|root| !root.is_empty()).chain(usual).map(PathBuf::from).collect()
-}
 
 /// The header folders of the first toolkit of that major version: the one that the NVRTC in
 /// `libraries` is part of, or else one of `roots`.

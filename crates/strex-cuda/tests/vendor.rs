@@ -3,6 +3,7 @@
 #[allow(dead_code, unreachable_pub)]
 #[path = "../src/compiler.rs"]
 mod compiler;
+#[allow(dead_code)]
 #[path = "../../strex-driver/tests/vendor/support.rs"]
 mod support;
 #[allow(dead_code)]

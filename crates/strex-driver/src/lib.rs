@@ -2,6 +2,8 @@
 
 #[doc(hidden)] // Shared by `strex-cuda` and `strex-rocm`, which pin this crate's version.
 pub mod gpu;
+#[doc(hidden)] // Shared by the crates that load a vendor's library, which pin it too.
+pub mod installed;
 mod library;
 mod symbols;
 

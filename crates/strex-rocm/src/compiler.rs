@@ -10,10 +10,9 @@ use std::sync::OnceLock;
 
 use strex_desc::GfxTarget;
 use strex_driver::gpu::rtc::{Backend, Rtc, split_target, with_options};
-use strex_driver::{Library, precompiled};
+use strex_driver::{Library, installed, precompiled};
 use strex_platform::{Architecture, DeviceInfo, Error, ErrorKind, Result, Source};
 
-use crate::driver::folders;
 use crate::sys::{self, Comgr, ComgrVersion};
 use crate::trial;
 
@@ -83,7 +82,7 @@ unsafe fn find_near(files: &[&str], folder: Option<&Path>) -> Result<Library> {
     // SAFETY: the caller's promise.
     unsafe {
         let near = folder.and_then(|folder| Library::find_in(files, folder).ok());
-        near.map_or_else(|| Library::find(files, &folders()), Ok)
+        near.map_or_else(|| Library::find(files, &installed::rocm_libraries()), Ok)
     }
 }
 

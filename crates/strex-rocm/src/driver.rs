@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Once};
 
 use strex_driver::gpu::{self, Context, DeviceId, Quirks, Sleep, Vendor, api};
-use strex_driver::{Failure, Library, Outcome, text};
+use strex_driver::{Failure, Library, Outcome, installed, text};
 use strex_platform::{
     ContextHandle, Description, DeviceInfo, Direction, Error, ErrorKind, FunctionHandle, Grid,
     ModuleHandle, Platform, Result, Source, StreamHandle, Transfer,
@@ -30,18 +30,12 @@ struct Hip {
     folder: PathBuf,
 }
 
-/// Where ROCm is installed, if not on the loader's search path.
-pub(crate) fn folders() -> Vec<PathBuf> {
-    let roots = ["ROCM_PATH", "HIP_PATH"].into_iter().filter_map(std::env::var_os);
-    let roots = roots.filter(|root| !root.is_empty()).chain(["/opt/rocm".into()]);
-    roots.map(|root| PathBuf::from(root).join("lib")).collect()
-}
-
 pub(crate) fn start() -> Result<Arc<dyn Platform>> {
     let advise = |error: Error| Error::new(error.kind(), format_args!("{error}; {}", Hip::REMEDY));
     // SAFETY: a library of that name is HIP, whose signatures `sys` declares.
     unsafe {
-        let library = Library::find(sys::DRIVER_FILES, &folders()).map_err(advise)?;
+        let library =
+            Library::find(sys::DRIVER_FILES, &installed::rocm_libraries()).map_err(advise)?;
         let rocm6 =
             Rocm6::load(&library).map_err(|error| advise(error.context("HIP is too old")))?;
         let calls = Own::load(&library).map_err(advise)?;

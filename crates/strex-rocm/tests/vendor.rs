@@ -1,5 +1,6 @@
 //! The backend against AMD's declarations, runtime and compiler. `ci/vendor.sh` runs these.
 
+#[allow(dead_code)]
 #[path = "../../strex-driver/tests/vendor/support.rs"]
 mod support;
 #[allow(dead_code)]

@@ -5,6 +5,8 @@ pub mod cudarc;
 mod default;
 
 pub use default::{init, open, registry, runtime};
+#[cfg(feature = "blas")]
+pub use strex_blas as blas;
 #[cfg(feature = "cuda")]
 pub use strex_cuda as cuda;
 pub use strex_device::*;

@@ -29,10 +29,13 @@ const PAGES_CHECK: &str = "memory/growth-in-pages";
 /// HIP does not tell a kernel's parameters, and no GPU runs a Rust function.
 const NEVER_ON_HIP: [&str; 2] = ["kernel/wrong-arguments", "kernel/rust-function"];
 
+/// AMD's libraries need instructions that the card lacks.
+const NEED_LIBRARIES: [&str; 1] = ["blas/"];
+
 /// The checks that may be skipped, each as a part of its name. Any other skip is a failure.
 fn may_skip(has_two_cards: bool, has_pages: bool) -> Vec<&'static str> {
     let lacking = [(!has_two_cards).then_some("between-cards"), (!has_pages).then_some("pages")];
-    NEVER_ON_HIP.into_iter().chain(lacking.into_iter().flatten()).collect()
+    NEVER_ON_HIP.into_iter().chain(NEED_LIBRARIES).chain(lacking.into_iter().flatten()).collect()
 }
 
 impl Suite {

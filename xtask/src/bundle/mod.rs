@@ -69,7 +69,9 @@ pub(crate) fn run(args: Args) -> Result<()> {
     }
     strip(&built.file(LIBRARY)?, &standins)?;
     for vendor in [Vendor::Cuda, Vendor::Rocm] {
-        symlink(LIBRARY, standins.join(vendor.driver_file()))?;
+        for name in [vendor.driver_file()].into_iter().chain(vendor.library_files()) {
+            symlink(LIBRARY, standins.join(name))?;
+        }
     }
     let scripts = files(&shell::root().join("crates/strex-capi/python"), "py")?;
     for script in scripts.into_iter().chain([shell::root().join("xtask/src/bundle/run.sh")]) {

@@ -24,6 +24,7 @@ macro_rules! exports {
     )*};
 }
 
+mod blas;
 mod control;
 mod cuda;
 mod hip;

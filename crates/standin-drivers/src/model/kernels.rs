@@ -1,13 +1,16 @@
 //! Modules, their functions and variables, and launches.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashSet};
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
 
 use strex_host::program::Program;
-use strex_platform::{Argument, FunctionHandle, Grid, ModuleHandle, Parameter};
+use strex_platform::{
+    Argument, FunctionHandle, Grid, ModuleHandle, Parameter, RustKernel, StreamHandle,
+};
 
-use super::{ContextId, Driver};
+use super::{Context, ContextId, Driver};
 use crate::Vendor;
 use crate::compiler::Image;
 use crate::flaws::hip_release;
@@ -22,6 +25,8 @@ pub(crate) const DEFAULT_SHARED_BYTES: u32 = 48 << 10;
 pub(super) struct Tables {
     modules: BTreeMap<usize, Module>,
     functions: BTreeMap<usize, Function>,
+    /// The kernels of the stand-in libraries, by their context and name.
+    built_in: BTreeMap<(ContextId, &'static str), FunctionHandle>,
 }
 
 struct Module {
@@ -142,6 +147,29 @@ impl Driver {
             u32::try_from(bytes).ok().filter(|&bytes| bytes <= most).ok_or(INVALID_VALUE)?;
         self.function(id)?.max_shared_bytes = bytes;
         Ok(())
+    }
+
+    /// Queues one of a stand-in library's own kernels, which is loaded on its first use in a context.
+    ///
+    /// # Safety
+    ///
+    /// The kernel is sound for the arguments.
+    pub(super) unsafe fn launch_built_in(
+        &mut self,
+        (context, stream): (&Context, StreamHandle),
+        (name, make): (&'static str, fn() -> RustKernel),
+        arguments: &[Argument],
+    ) -> Result {
+        let executor = &context.executor;
+        let function = match self.kernels.built_in.entry((context.id, name)) {
+            Entry::Occupied(loaded) => *loaded.get(),
+            Entry::Vacant(slot) => {
+                let module = executor.load_rust_kernel(make())?;
+                *slot.insert(checked!(executor.function(module, name))?.handle)
+            }
+        };
+        // SAFETY: the caller vouches for the kernel, and the simulator checks the rest.
+        Ok(unsafe { executor.launch(stream, function, &Grid::new([1; 3], [1; 3]), arguments) }?)
     }
 
     fn check_grid(&self, device: usize, grid: &Grid) -> Result {

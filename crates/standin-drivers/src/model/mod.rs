@@ -4,6 +4,7 @@
 //! one context for each device, chosen by `hipSetDevice`. One lock guards a driver; a call that
 //! blocks takes a [`Fence`] under it and waits outside.
 
+pub(crate) mod blas;
 mod capture;
 mod copies;
 mod kernels;
@@ -64,6 +65,7 @@ pub(crate) struct Driver {
     streams: streams::Tables,
     captures: capture::Tables,
     kernels: kernels::Tables,
+    blas: blas::Tables,
 }
 
 /// Starts the vendor's driver, if it has not started.
@@ -120,6 +122,7 @@ impl Driver {
             streams: Default::default(),
             captures: Default::default(),
             kernels: Default::default(),
+            blas: Default::default(),
         })
     }
 

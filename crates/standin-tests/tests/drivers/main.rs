@@ -23,6 +23,7 @@ macro_rules! for_each_vendor {
     };
 }
 
+mod blas;
 mod caps;
 mod case;
 mod contexts;

@@ -14,6 +14,7 @@
 //! ```
 
 mod backend;
+mod blas;
 mod buffers;
 mod capture;
 mod copies;
@@ -42,7 +43,7 @@ use rig::{Check, Rig, Stop};
 /// Far longer than any check takes, compilation included.
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 
-const GROUPS: [&[Check]; 12] = [
+const GROUPS: [&[Check]; 13] = [
     backend::CHECKS,
     buffers::CHECKS,
     copies::CHECKS,
@@ -55,6 +56,7 @@ const GROUPS: [&[Check]; 12] = [
     events::CHECKS,
     capture::CHECKS,
     raw::CHECKS,
+    blas::CHECKS,
 ];
 
 fn checks() -> impl Iterator<Item = &'static Check> {

@@ -157,6 +157,18 @@ impl Rig {
         open(&self.suite, self.peer()?, 128 * MIB, self.options())
     }
 
+    /// Starts a vendor's library, or skips the check if the machine has none that can run.
+    #[track_caller]
+    pub(super) fn library<T>(&self, start: impl FnOnce() -> strex::Result<T>) -> Checked<T> {
+        if self.device.info().description.name().ends_with("(emulated)") {
+            return Err(skip("the emulated card lacks the instructions of AMD's libraries"));
+        }
+        match start() {
+            Err(error) if error.kind() == ErrorKind::Absent => Err(Stop::Skip(error.to_string())),
+            started => optional(started),
+        }
+    }
+
     /// The backend under the device, for what foreign code would do.
     pub(super) fn executor(&self) -> Checked<Arc<dyn Executor>> {
         Ok(self.suite.platform.open(self.suite.ordinal)?)
