@@ -27,7 +27,7 @@ from_debian() (
   cd "$1"
   # shellcheck disable=SC2016 # The field is apt's.
   mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -m 1 '/debian/$')
-  echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror ${STREX_DEBIAN_SUITE:-trixie} main" >apt.list
+  echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror trixie main" >apt.list
   apt=(apt-get -qq -o "Dir::Etc::SourceList=$PWD/apt.list" -o Dir::Etc::SourceParts=-
     -o "Dir::State::Lists=$PWD/apt" -o "Dir::Cache=$PWD/apt" -o "APT::Sandbox::User=$(id -un)")
   "${apt[@]}" update
@@ -97,7 +97,11 @@ install_libraries() {
   install_nvrtc # For the header that has CUDA's types of elements.
   package cublas-12 from_conda --no-deps libcublas-dev=12.0
   package cublas-13 from_conda --no-deps libcublas-dev=13.1
-  package rocblas from_debian librocblas-dev librocblas0
+  package nccl-2.18 from_pip 'nvidia-nccl-cu12==2.18.1'
+  package nccl-2.28 from_pip 'nvidia-nccl-cu13==2.28.*'
+  package rocm-libraries from_debian librocblas-dev librocblas0 librccl-dev librccl1
+  package open-mpi from_conda openmpi=5.0
+  package mpich from_conda mpich=5.0
 }
 
 test=true

@@ -27,7 +27,8 @@ fn prints(command: &mut Command, texts: &[&str]) -> String {
 fn driver_over(vendor: Vendor, peers: &[&str]) {
     let standins = Standins::built().unwrap().only(vendor).env().unwrap();
     let rows = ["Launch, two", "Pinned download", "overlapped", "graph of", "100 ms kernel"];
-    let texts = [&["### Stand-in driver", "not judged"][..], &rows, peers].concat();
+    let libraries = ["Product of 1×", "All-reduce of 4"];
+    let texts = [&["### Stand-in driver", "not judged"][..], &rows, &libraries, peers].concat();
     // A smaller card has room for one trace, and skips the others.
     let printed = prints(bench("driver").envs(standins).env("STREX_MEMORY_CAP", "8GiB"), &texts);
     assert!(!printed.contains("| met") && !printed.contains("MISSED"), "{printed}");

@@ -14,6 +14,7 @@ pages! {
     architecture: "docs/architecture.md",
     backends: "docs/backends.md",
     blas: "docs/blas.md",
+    collectives: "docs/collectives.md",
     dialect: "docs/dialect.md",
     exec: "docs/exec.md",
     hardware: "docs/hardware.md",

@@ -19,6 +19,10 @@ pub(crate) static CUDA_VERSION: LazyLock<c_int> =
 pub(crate) static HIP_VERSION: LazyLock<c_int> =
     LazyLock::new(|| version("STANDIN_HIP_VERSION", 60_342_134));
 
+/// What `ncclGetVersion` gives.
+pub(crate) static NCCL_VERSION: LazyLock<c_int> =
+    LazyLock::new(|| version("STANDIN_NCCL_VERSION", 21_801));
+
 /// HIP's major and minor version.
 pub(crate) fn hip_release() -> (c_int, c_int) {
     (*HIP_VERSION / 10_000_000, *HIP_VERSION / 100_000 % 100)

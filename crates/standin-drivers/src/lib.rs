@@ -1,5 +1,6 @@
-//! Stand-ins for `libcuda`, `libamdhip64`, NVRTC and hipRTC over the simulator, as one library that
-//! `standin-kit` lays out under each of their names. That crate's README lists the switches.
+//! Stand-ins for `libcuda`, `libamdhip64`, NVRTC, hipRTC, cuBLAS, rocBLAS, NCCL and RCCL over the
+//! simulator, as one library that `standin-kit` lays out under each of their names. That crate's README
+//! lists the switches.
 //!
 //! Signatures, constants and layouts follow the vendors' headers. None is shared with the backends,
 //! so that each side checks the other.

@@ -40,10 +40,10 @@ impl Vendor {
     }
 
     /// The file names of its libraries for matrix products and collectives.
-    pub fn library_files(self) -> [&'static str; 1] {
+    pub fn library_files(self) -> [&'static str; 2] {
         match self {
-            Self::Cuda => ["libcublas.so.12"],
-            Self::Rocm => ["librocblas.so.4"],
+            Self::Cuda => ["libcublas.so.12", "libnccl.so.2"],
+            Self::Rocm => ["librocblas.so.4", "librccl.so.1"],
         }
     }
 

@@ -60,7 +60,7 @@ fn every_call_and_constant_matches_rocblas() {
         using Handle = rocblas_handle; using StreamHandle = hipStream_t;"
     );
     let (calls, constants) = (Rocblas::declarations(), values(sys::ROCBLAS_CONSTANTS));
-    check_declarations(&header, &[&vendor("rocblas/usr/include")], &calls, &constants)
+    check_declarations(&header, &[&vendor("rocm-libraries/usr/include")], &calls, &constants)
         .unwrap_or_else(|log| panic!("{log}"));
-    assert_listed(&std::fs::read_to_string(vendor("rocblas/symbols")).unwrap(), &calls);
+    assert_listed(&std::fs::read_to_string(vendor("rocm-libraries/symbols")).unwrap(), &calls);
 }

@@ -11,6 +11,8 @@ pub use api::arguments::{
     ByValue, Indirect, KernelArgument, KernelArguments, Null, Nullable, Uses,
 };
 pub use api::buffer::Buffer;
+#[doc(hidden)]
+pub use api::collectives::Stopper;
 pub use api::copy::Rows;
 pub use api::device::Device;
 pub use api::graph::Graph;

@@ -46,7 +46,23 @@ impl Hub {
     }
 
     pub(crate) fn is_lost(&self) -> bool {
-        self.fault.get().is_some()
+        self.fault.get().is_some_and(|fault| fault.kind() == ErrorKind::DeviceLost)
+    }
+
+    /// Makes every later call fail with [`ErrorKind::Aborted`] and that message, because work that is
+    /// queued will give wrong results.
+    ///
+    /// Unlike a lost device, this one may still be running that work. None of it is ever reported
+    /// complete, so the memory that it uses is never reused.
+    #[cold]
+    pub fn stop(&self, message: impl std::fmt::Display) {
+        self.fault.get_or_init(|| Error::new(ErrorKind::Aborted, message));
+    }
+
+    /// Fails if the device was stopped. A waiter asks this once its work has ended.
+    #[inline]
+    pub(crate) fn check_not_stopped(&self) -> Result<()> {
+        self.fault.get().filter(|_| !self.is_lost()).cloned().map_or(Ok(()), Err)
     }
 
     /// Calls the driver unless [`check`](Self::check) fails, and keeps a fault for all later callers.

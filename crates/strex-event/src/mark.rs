@@ -19,6 +19,7 @@ impl Mark {
         // SAFETY: the mark owns the event, which was recorded outside any capture.
         let complete = self.hub.call(|executor| unsafe { executor.query_event(self.event) })?;
         if complete {
+            self.hub.check_not_stopped()?;
             self.publish();
         }
         Ok(complete)
@@ -27,6 +28,7 @@ impl Mark {
     pub(crate) fn synchronize(&self) -> Result<()> {
         // SAFETY: as in `query`.
         self.hub.call(|executor| unsafe { executor.synchronize_event(self.event) })?;
+        self.hub.check_not_stopped()?;
         self.publish();
         Ok(())
     }

@@ -7,6 +7,8 @@ mod default;
 pub use default::{init, open, registry, runtime};
 #[cfg(feature = "blas")]
 pub use strex_blas as blas;
+#[cfg(feature = "collective")]
+pub use strex_collective as collective;
 #[cfg(feature = "cuda")]
 pub use strex_cuda as cuda;
 pub use strex_device::*;

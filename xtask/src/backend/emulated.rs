@@ -30,7 +30,7 @@ const PAGES_CHECK: &str = "memory/growth-in-pages";
 const NEVER_ON_HIP: [&str; 2] = ["kernel/wrong-arguments", "kernel/rust-function"];
 
 /// AMD's libraries need instructions that the card lacks.
-const NEED_LIBRARIES: [&str; 1] = ["blas/"];
+const NEED_LIBRARIES: [&str; 2] = ["blas/", "collective/"];
 
 /// The checks that may be skipped, each as a part of its name. Any other skip is a failure.
 fn may_skip(has_two_cards: bool, has_pages: bool) -> Vec<&'static str> {

@@ -5,6 +5,7 @@
 mod allocation;
 mod callbacks;
 mod launches;
+mod libraries;
 mod raw;
 mod transfers;
 
@@ -89,6 +90,8 @@ pub(crate) fn run(budget: Budget) -> Result<()> {
             transfers::overlap(table, &bench, steps_per_second).context("timing overlap"),
             launches::graph(table, &bench).context("timing graph replay"),
             callbacks::compare(table, &bench, steps_per_second).context("timing callbacks"),
+            libraries::products(table, &bench).context("timing matrix products"),
+            libraries::collectives(table, &bench).context("timing collectives"),
             allocation::compare(table, &bench).context("timing allocation"),
         ];
         let errors: Vec<_> = outcomes

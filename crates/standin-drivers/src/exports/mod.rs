@@ -28,6 +28,7 @@ mod blas;
 mod control;
 mod cuda;
 mod hip;
+mod nccl;
 mod rtc;
 
 /// Where a result goes. Only a C caller can make one, and it vouches for the pointer.

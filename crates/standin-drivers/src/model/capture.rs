@@ -38,7 +38,7 @@ fn capture(context: &Context) -> Result<&dyn Capture> {
     context.executor.capture().ok_or(NOT_SUPPORTED)
 }
 
-fn this_thread() -> libc::pthread_t {
+pub(super) fn this_thread() -> libc::pthread_t {
     // SAFETY: `pthread_self` has no preconditions.
     unsafe { libc::pthread_self() }
 }

@@ -9,6 +9,7 @@ mod capture;
 mod copies;
 mod kernels;
 mod memory;
+pub(crate) mod nccl;
 mod paging;
 mod streams;
 
@@ -66,6 +67,7 @@ pub(crate) struct Driver {
     captures: capture::Tables,
     kernels: kernels::Tables,
     blas: blas::Tables,
+    nccl: nccl::Tables,
 }
 
 /// Starts the vendor's driver, if it has not started.
@@ -88,6 +90,13 @@ pub(crate) fn lock(vendor: Vendor) -> Result<MutexGuard<'static, Driver>> {
     let started = DRIVERS[vendor as usize].get();
     let (_, driver) = started.ok_or(Fault::Violation("called before cuInit".into()))?;
     Ok(driver.lock().unwrap())
+}
+
+/// Whose cards a process uses, for a call that both vendors name alike.
+pub(crate) fn vendor_in_use() -> Vendor {
+    let cuda = DRIVERS[Vendor::Nvidia as usize].get();
+    let has_contexts = cuda.is_some_and(|(_, driver)| !driver.lock().unwrap().contexts.is_empty());
+    if has_contexts { Vendor::Nvidia } else { Vendor::Amd }
 }
 
 /// The first thing that the vendor's simulator objected to.
@@ -123,6 +132,7 @@ impl Driver {
             captures: Default::default(),
             kernels: Default::default(),
             blas: Default::default(),
+            nccl: Default::default(),
         })
     }
 

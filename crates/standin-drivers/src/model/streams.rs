@@ -173,6 +173,18 @@ impl Driver {
         Ok((context, stream))
     }
 
+    /// Makes later work on one stream follow the work so far on another, of any context.
+    pub(super) fn order(
+        (context, stream): (&Context, StreamHandle),
+        (producer, after): (&Context, StreamHandle),
+    ) -> Result {
+        if stream == after {
+            return Ok(());
+        }
+        let record = Record::new(producer, after, EventKind::Order)?;
+        Ok(checked!(context.executor.wait_event(stream, record.event))?)
+    }
+
     pub(crate) fn stream_fence(&mut self, handle: usize) -> Result<Fence> {
         let (context, stream) = self.queue(handle)?;
         rule!(!self.is_capturing(stream), "the stream is being captured");

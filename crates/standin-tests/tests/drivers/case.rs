@@ -36,6 +36,17 @@ impl Case {
         }
     }
 
+    /// The same test with a folder of its own, for a second child that runs beside the first.
+    pub(crate) fn again(&self) -> Self {
+        let scratch = self.scratch.as_ref().map(|_| tempfile::tempdir().unwrap());
+        Self {
+            standins: self.standins.clone(),
+            variables: self.variables.clone(),
+            scratch,
+            ..*self
+        }
+    }
+
     pub(crate) fn pick<T>(&self, cuda: T, rocm: T) -> T {
         if self.vendor == Vendor::Cuda { cuda } else { rocm }
     }

@@ -26,6 +26,7 @@ macro_rules! for_each_vendor {
 mod blas;
 mod caps;
 mod case;
+mod collectives;
 mod contexts;
 mod executor;
 mod exit;

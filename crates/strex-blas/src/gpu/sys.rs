@@ -5,7 +5,7 @@
 
 use std::ffi::{c_int, c_void};
 
-use strex_device::StreamHandle;
+use strex_platform::StreamHandle;
 
 /// A `cublasHandle_t` or a `rocblas_handle`.
 pub(crate) type Handle = usize;

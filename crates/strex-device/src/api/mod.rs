@@ -5,6 +5,7 @@
 
 pub(crate) mod arguments;
 pub(crate) mod buffer;
+pub(crate) mod collectives;
 pub(crate) mod copy;
 pub(crate) mod device;
 pub(crate) mod graph;

@@ -40,16 +40,7 @@ impl Stream {
         self.check_reach(&list)?;
         let mut operation = Operation::new(self, Kind::Compute);
         operation.prepare(&mut list)?;
-        let context = self.device.hub().call(|executor| executor.make_current())?;
-        let (handle, operation) = (operation.handle, Some(operation));
-        let raw = Raw {
-            stream: self,
-            context,
-            kernels: RefCell::default(),
-            scratch: RefCell::default(),
-            operation,
-            handle,
-        };
+        let raw = Raw::new(operation)?;
         Ok(scope::in_raw(|| body(&raw, uses.pointers())))
     }
 
@@ -86,7 +77,15 @@ impl Stream {
     }
 }
 
-impl Raw<'_> {
+impl<'a> Raw<'a> {
+    /// Makes the device of a prepared operation current.
+    pub(super) fn new(operation: Operation<'a>) -> Result<Self> {
+        let (stream, handle) = (operation.stream, operation.handle);
+        let context = stream.device.hub().call(|executor| executor.make_current())?;
+        let (kernels, scratch) = Default::default();
+        Ok(Self { stream, context, kernels, scratch, operation: Some(operation), handle })
+    }
+
     /// The device's context, which is current on this thread.
     pub fn context(&self) -> ContextHandle {
         self.context

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use strex_event::{Stamp, Stamps};
 use strex_platform::{Error, ErrorKind, Executor, Result, StreamHandle, Transfer};
 
-use crate::memory::{Access, Staging, Use};
+use crate::memory::{Access, Staging, Storage, Use};
 use crate::{Stream, capture, invalid, scope};
 
 /// What sort of work an operation is, which says who is likely to wait for just that work.
@@ -109,6 +109,16 @@ impl<'a> Operation<'a> {
 
     /// Locks the buffers, and queues the waits that they need. In a capture it only lists them.
     pub(crate) fn prepare(&mut self, uses: &mut [Use<'a>]) -> Result<()> {
+        self.prepare_with(uses, |storage| storage.access.lock())
+    }
+
+    /// As `prepare`, where `lock` gives each buffer's lock.
+    #[inline]
+    pub(crate) fn prepare_with(
+        &mut self,
+        uses: &mut [Use<'a>],
+        mut lock: impl FnMut(&'a Storage) -> MutexGuard<'a, Access>,
+    ) -> Result<()> {
         let stream = self.stream;
         stream.device.hub().check()?;
         scope::forbid_raw()?;
@@ -123,7 +133,7 @@ impl<'a> Operation<'a> {
         let (mut needed, own) = (Stamps::new(), stream.timeline.id());
         for same in buffers() {
             let write = same.iter().any(|used| used.write);
-            let access = same[0].storage.access.lock();
+            let access = lock(same[0].storage);
             let before = access.before(write);
             if !before.is_within(own) {
                 // Only what may need a wait is kept, since a set of two timelines allocates.

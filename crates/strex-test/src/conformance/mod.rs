@@ -17,6 +17,7 @@ mod backend;
 mod blas;
 mod buffers;
 mod capture;
+mod collectives;
 mod copies;
 mod dialect;
 mod events;
@@ -43,7 +44,7 @@ use rig::{Check, Rig, Stop};
 /// Far longer than any check takes, compilation included.
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 
-const GROUPS: [&[Check]; 13] = [
+const GROUPS: [&[Check]; 14] = [
     backend::CHECKS,
     buffers::CHECKS,
     copies::CHECKS,
@@ -57,6 +58,7 @@ const GROUPS: [&[Check]; 13] = [
     capture::CHECKS,
     raw::CHECKS,
     blas::CHECKS,
+    collectives::CHECKS,
 ];
 
 fn checks() -> impl Iterator<Item = &'static Check> {

@@ -1,6 +1,8 @@
 //! Checks the example's training step against plain Rust.
 
-use super::*;
+use strex::{Buffer, Result};
+
+use crate::network::*;
 
 /// `x` times a layer's weights, plus its biases.
 fn layer(x: &[f64], w: &[f64], outputs: usize) -> Vec<f64> {
