@@ -8,6 +8,7 @@ mod driver;
 mod host;
 mod latency;
 mod poller;
+mod sanitizer;
 mod scaling;
 mod simulator;
 mod table;
@@ -58,6 +59,8 @@ enum Part {
     Simulator,
     /// The cost of an item in a job of ten times the size, on the simulator.
     Scaling,
+    /// The time and memory that the sanitizer takes, on the host backend.
+    Sanitizer,
     /// Launches over stand-in drivers that do nothing, from the folder that STANDIN_FOLDER names.
     Launch,
     /// Allocation, launches, copies, graphs and callbacks against the first GPU's driver.
@@ -104,6 +107,7 @@ fn main() -> Result<()> {
             Part::Waiting,
             Part::Simulator,
             Part::Scaling,
+            Part::Sanitizer,
             Part::Launch,
         ];
     }
@@ -119,6 +123,7 @@ fn main() -> Result<()> {
         Part::Waiting => host::waiting(),
         Part::Simulator => simulator::run(),
         Part::Scaling => scaling::run(budget),
+        Part::Sanitizer => sanitizer::run(budget),
         Part::Launch => launch_over_standins(sample_ms),
         Part::Driver => driver::run(budget),
         Part::IdleLaunch => driver::run_idle_launches(budget),

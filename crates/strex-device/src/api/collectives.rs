@@ -94,12 +94,12 @@ impl Stream {
             storages.into_iter().map(|(serial, (_, storage))| (serial, storage.access.lock())),
         );
         let mut scopes = Vec::new();
-        for ((stream, _), list) in parts.iter().zip(&mut lists) {
+        for ((stream, uses), list) in parts.iter().zip(&mut lists) {
             let mut operation = Operation::new(stream, Kind::Compute);
             operation.prepare_with(list, |storage| {
                 locks.remove(&storage.serial).expect("each buffer is in one list")
             })?;
-            scopes.push(Raw::new(operation)?);
+            scopes.push(Raw::new(operation, uses)?);
         }
         // A captured operation takes no lock.
         drop(locks);

@@ -40,7 +40,7 @@ impl Stream {
         self.check_reach(&list)?;
         let mut operation = Operation::new(self, Kind::Compute);
         operation.prepare(&mut list)?;
-        let raw = Raw::new(operation)?;
+        let raw = Raw::new(operation, &uses)?;
         Ok(scope::in_raw(|| body(&raw, uses.pointers())))
     }
 
@@ -48,7 +48,10 @@ impl Stream {
     /// and of its memory once it is dropped, follow that work. This queues nothing.
     pub fn record_use<'a, T: Pod>(&self, buffer: impl Into<View<'a, T>>) -> Result<()> {
         self.check_live()?;
-        buffer.into().storage.access.lock().join(&self.timeline.advance().into());
+        let buffer = buffer.into();
+        // SAFETY: the stream is this device's.
+        unsafe { self.device.assume_written(self.handle(), buffer.span.range()) }?;
+        buffer.storage.access.lock().join(&self.timeline.advance().into());
         Ok(())
     }
 
@@ -79,8 +82,10 @@ impl Stream {
 
 impl<'a> Raw<'a> {
     /// Makes the device of a prepared operation current.
-    pub(super) fn new(operation: Operation<'a>) -> Result<Self> {
+    pub(super) fn new(operation: Operation<'a>, uses: &impl Uses) -> Result<Self> {
         let (stream, handle) = (operation.stream, operation.handle);
+        // SAFETY: the operation's stream is this one, or the one that captures it.
+        unsafe { stream.device.assume_all_written(handle, &|work| uses.describe(work)) }?;
         let context = stream.device.hub().call(|executor| executor.make_current())?;
         let (kernels, scratch) = Default::default();
         Ok(Self { stream, context, kernels, scratch, operation: Some(operation), handle })
@@ -110,6 +115,8 @@ impl<'a> Raw<'a> {
         if !self.stream.is_capturing() {
             self.stream.follow(buffer.storage.access.lock().before(true), || Ok(()))?;
         }
+        // SAFETY: the scope's stream is this device's.
+        unsafe { self.stream.device.assume_written(self.handle, buffer.span.range()) }?;
         let pointer = buffer.address() as *mut T;
         self.scratch.borrow_mut().push(buffer.cast()?);
         Ok(pointer)
