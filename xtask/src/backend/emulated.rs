@@ -29,7 +29,7 @@ const PAGES_CHECK: &str = "memory/growth-in-pages";
 /// HIP does not tell a kernel's parameters, and no GPU runs a Rust function.
 const NEVER_ON_HIP: [&str; 2] = ["kernel/wrong-arguments", "kernel/rust-function"];
 
-/// AMD's libraries need instructions that the card lacks.
+/// The card is not made to run rocBLAS or RCCL.
 const NEED_LIBRARIES: [&str; 2] = ["blas/", "collective/"];
 
 /// The checks that may be skipped, each as a part of its name. Any other skip is a failure.

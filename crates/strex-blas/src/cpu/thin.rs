@@ -21,6 +21,9 @@ const TILE_ELEMENTS: usize = 1 << 16;
 /// How many stored rows of `b` are read side by side.
 const GROUP: usize = 4;
 
+/// The loops, compiled for one kind of processor. They need a valid tile.
+type Build<T, O> = unsafe fn(&Tile<T, O>);
+
 pub(super) fn cut(mut plan: Plan, threads: usize) -> Plan {
     let least = TILE_ELEMENTS / plan.k.max(1);
     // Where the tiles cut across the stored rows of `b`, wide ones read memory in longer runs.
@@ -33,21 +36,33 @@ pub(super) fn cut(mut plan: Plan, threads: usize) -> Plan {
 ///
 /// The tile is valid.
 pub(super) unsafe fn multiply<T: Number, O: Number<Sum = T::Sum>>(tile: Tile<T, O>) {
+    let fastest = builds().next().expect("every processor runs the portable build");
+    // SAFETY: the processor runs that build, and the caller vouches for the tile.
+    unsafe { fastest(&tile) }
+}
+
+/// The builds that this processor runs, the fastest first.
+fn builds<T: Number, O: Number<Sum = T::Sum>>() -> impl Iterator<Item = Build<T, O>> {
+    let portable: Build<T, O> = multiply_with::<T, O, false>;
+    #[cfg(not(target_arch = "x86_64"))]
+    let special = [];
     #[cfg(target_arch = "x86_64")]
-    {
+    let special: [Option<Build<T, O>>; 2] = {
         #[target_feature(enable = "avx2,fma,f16c")]
         unsafe fn with_avx2<T: Number, O: Number<Sum = T::Sum>>(tile: &Tile<T, O>) {
             // SAFETY: the caller vouches for the tile and the processor.
             unsafe { multiply_with::<T, O, true>(tile) }
         }
-        use std::arch::is_x86_feature_detected as has;
-        if has!("avx2") && has!("fma") && has!("f16c") {
-            // SAFETY: the processor has those features, and the caller vouches for the tile.
-            return unsafe { with_avx2(&tile) };
+        #[target_feature(enable = "avx512f,avx2,fma,f16c")]
+        unsafe fn with_avx512<T: Number, O: Number<Sum = T::Sum>>(tile: &Tile<T, O>) {
+            // SAFETY: as above.
+            unsafe { multiply_with::<T, O, true>(tile) }
         }
-    }
-    // SAFETY: the caller vouches for the tile.
-    unsafe { multiply_with::<T, O, false>(&tile) }
+        use std::arch::is_x86_feature_detected as has;
+        let has_avx2 = has!("avx2") && has!("fma") && has!("f16c");
+        [(has_avx2 && has!("avx512f")).then_some(with_avx512), has_avx2.then_some(with_avx2)]
+    };
+    special.into_iter().chain([Some(portable)]).flatten()
 }
 
 /// # Safety
@@ -210,20 +225,21 @@ mod tests {
     use super::super::tile::Matrix;
     use super::*;
 
-    /// The other tests reach only the loops that this machine prefers.
+    /// The other tests reach only the build that this machine prefers.
     #[test]
-    fn the_portable_loops_multiply_in_both_orders() {
+    fn every_build_multiplies_in_both_orders() {
         let (n, k) = (2 * LANES + 3, 3 * LANES + 5);
         let numbers = |len| Vec::from_iter((0..len).map(|i| f16::from_f32((i % 7) as f32 - 3.0)));
         let (mut x, mut weights) = (numbers(k), numbers(n * k));
-        for (leading, is_transposed) in [(n, false), (k, true)] {
+        let cases = builds().flat_map(|build| [(build, n, false), (build, k, true)]);
+        for (multiply, leading, is_transposed) in cases {
             let mut y = vec![f32::NAN; n];
             let a = Matrix::packed(x.as_mut_ptr(), k, false);
             let b = Matrix::packed(weights.as_mut_ptr(), leading, is_transposed);
             let c = Matrix::packed(y.as_mut_ptr(), n, false);
             let tile = Tile { m: 1, n, k, a, b, c, alpha: 1.0, beta: 0.0 };
-            // SAFETY: the vectors hold the matrices.
-            unsafe { multiply_with::<_, _, false>(&tile) };
+            // SAFETY: the vectors hold the matrices, and the processor runs the build.
+            unsafe { multiply(&tile) };
             let weight =
                 |i: usize, j: usize| weights[if is_transposed { j * k + i } else { i * n + j }];
             let dot = |j| (0..k).map(|i| x[i].to_f32() * weight(i, j).to_f32()).sum::<f32>();

@@ -161,7 +161,7 @@ impl Rig {
     #[track_caller]
     pub(super) fn library<T>(&self, start: impl FnOnce() -> strex::Result<T>) -> Checked<T> {
         if self.device.info().description.name().ends_with("(emulated)") {
-            return Err(skip("the emulated card lacks the instructions of AMD's libraries"));
+            return Err(skip("the emulated card is not made to run AMD's libraries"));
         }
         match start() {
             Err(error) if error.kind() == ErrorKind::Absent => Err(Stop::Skip(error.to_string())),
