@@ -5,14 +5,12 @@ use super::report::{Bug, Calls};
 /// How far a thread has come.
 #[derive(Clone, Copy, Default)]
 enum State {
-    /// It has not started, is running, or has left by `return`.
+    /// It has not started, is running or has ended.
     #[default]
     Away,
     AtBarrier(Calls),
     /// It is in a warp function with this mask, or was until it last ran.
     InWave(u64, Calls),
-    /// It came to the kernel's closing brace.
-    Finished,
 }
 
 pub(super) struct Barriers {
@@ -36,10 +34,6 @@ impl Barriers {
     pub(super) fn start_block(&mut self) {
         self.states.fill(State::Away);
         self.first = None;
-    }
-
-    pub(super) fn finish(&mut self, thread: u32) {
-        self.states[thread as usize] = State::Finished;
     }
 
     pub(super) fn arrive(&mut self, thread: u32, calls: Calls) -> Result<(), Bug> {
@@ -79,7 +73,12 @@ impl Barriers {
     /// Those lanes leave their warp function. If there is none, no group of lanes can.
     ///
     /// Gives one of the threads, its mask and its place, and a bug if a lane of that mask is elsewhere.
-    pub(super) fn release(&mut self, lanes: u64) -> Option<(u32, u64, Calls, Option<Bug>)> {
+    /// One that has `returned` and waits nowhere is excused.
+    pub(super) fn release(
+        &mut self,
+        lanes: u64,
+        returned: u64,
+    ) -> Option<(u32, u64, Calls, Option<Bug>)> {
         let thread = self.threads(if lanes == 0 { self.waiting } else { lanes }).next()?;
         let State::InWave(mask, calls) = self.states[thread as usize] else { return None };
         self.waiting &= !lanes;
@@ -87,9 +86,11 @@ impl Barriers {
         let absence = |other: u32| {
             let there = match self.states[other as usize] {
                 State::AtBarrier(there) => Some(there),
-                State::InWave(own, there) if own != mask && self.is_waiting(other) => Some(there),
-                State::Finished => None,
-                _ => return None,
+                State::InWave(own, there) if self.is_waiting(other) => {
+                    Some((own != mask).then_some(there)?)
+                }
+                _ if returned >> (other - self.wave) & 1 == 1 => return None,
+                _ => None,
             };
             Some(Bug::AbsentLane { mask, other, there })
         };

@@ -27,6 +27,14 @@ KERNEL(neighbouring_bytes) {
   __syncthreads();
   y[TID] = (((unsigned char*)fresh)[255 - TID] + __half2float(((__half*)zeros)[255 - TID])) / 2;
 }
+template <class T> __device__ float shared_pair() {
+  __shared__ T pair[2];
+  pair[TID] = 1;
+  __syncthreads();
+  return pair[1 - TID];
+}
+// 1 x 2: 2
+KERNEL(shared_with_a_constructor) { y[TID] = shared_pair<__half>(); }
 // 1 x 1: 6
 KERNEL(padding) {
   Padded* stored = (Padded*)fresh;
@@ -34,6 +42,19 @@ KERNEL(padding) {
   Padded copy = stored[*zeros];
   *y = copy.tag + copy.value;
 }
+struct __align__(8) Ranked { float value; short rank; };
+// 1 x 2: 3
+KERNEL(short_padding) {
+  __shared__ Ranked s[2];
+  s[TID].value = 1, s[TID].rank = TID;
+  __syncthreads();
+  Ranked other = s[1 - TID];
+  y[TID] = other.value + other.rank;
+}
+struct Shape { static const int rows = 3; };
+__device__ int by_reference(const int& value) { return value; }
+// 1 x 1: 3
+KERNEL(member_with_no_definition) { *y = by_reference(Shape::rows); }
 // 1 x 1: 0
 KERNEL(copies_unwritten_bytes) { memcpy(zeros, fresh, 100); }
 // 1 x 4: 28
@@ -108,6 +129,12 @@ KERNEL(groups_of_eight_return) {
   if (TID >= 16) return;
   y[TID] = __shfl_xor_sync(ALL, x[TID], 1, 8);
 }
+__device__ void swap_pairs(const float* x, float* y) {
+  if (TID >= 16) return;
+  y[TID] = __shfl_xor_sync(ALL, x[TID], 1);
+}
+// 1 x 32: 120
+KERNEL(return_in_a_helper) { swap_pairs(x, y); }
 // 1 x 8: 28
 KERNEL(short_warp) { y[TID] = __shfl_xor_sync(ALL, x[TID], 1); }
 // 1 x 32: 496
