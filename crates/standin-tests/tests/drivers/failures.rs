@@ -23,7 +23,7 @@ fn the_sanitizer_is_refused_with_where_it_works(mut case: Case) {
     let opening = case.child(|| {
         let error = strex::open(0).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Unsupported);
-        assert_has(&error.to_string(), &["STREX_SANITIZE", "only on the CPU and the simulator"]);
+        assert_has(error.to_string(), &["STREX_SANITIZE", "only on the CPU and the simulator"]);
     });
     opening.is_clean();
 }
