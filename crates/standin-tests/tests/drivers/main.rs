@@ -23,8 +23,10 @@ macro_rules! for_each_vendor {
     };
 }
 
+mod blas;
 mod caps;
 mod case;
+mod collectives;
 mod contexts;
 mod executor;
 mod exit;

@@ -40,18 +40,7 @@ impl Stream {
         self.check_reach(&list)?;
         let mut operation = Operation::new(self, Kind::Compute);
         operation.prepare(&mut list)?;
-        // SAFETY: the operation's stream is this one, or the one that captures it.
-        unsafe { self.device.assume_all_written(operation.handle, &|work| uses.describe(work)) }?;
-        let context = self.device.hub().call(|executor| executor.make_current())?;
-        let (handle, operation) = (operation.handle, Some(operation));
-        let raw = Raw {
-            stream: self,
-            context,
-            kernels: RefCell::default(),
-            scratch: RefCell::default(),
-            operation,
-            handle,
-        };
+        let raw = Raw::new(operation, &uses)?;
         Ok(scope::in_raw(|| body(&raw, uses.pointers())))
     }
 
@@ -91,7 +80,17 @@ impl Stream {
     }
 }
 
-impl Raw<'_> {
+impl<'a> Raw<'a> {
+    /// Makes the device of a prepared operation current.
+    pub(super) fn new(operation: Operation<'a>, uses: &impl Uses) -> Result<Self> {
+        let (stream, handle) = (operation.stream, operation.handle);
+        // SAFETY: the operation's stream is this one, or the one that captures it.
+        unsafe { stream.device.assume_all_written(handle, &|work| uses.describe(work)) }?;
+        let context = stream.device.hub().call(|executor| executor.make_current())?;
+        let (kernels, scratch) = Default::default();
+        Ok(Self { stream, context, kernels, scratch, operation: Some(operation), handle })
+    }
+
     /// The device's context, which is current on this thread.
     pub fn context(&self) -> ContextHandle {
         self.context

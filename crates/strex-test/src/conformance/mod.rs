@@ -14,8 +14,10 @@
 //! ```
 
 mod backend;
+mod blas;
 mod buffers;
 mod capture;
+mod collectives;
 mod copies;
 mod dialect;
 mod events;
@@ -42,7 +44,7 @@ use rig::{Check, Rig, Stop};
 /// Far longer than any check takes, compilation included.
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 
-const GROUPS: [&[Check]; 12] = [
+const GROUPS: [&[Check]; 14] = [
     backend::CHECKS,
     buffers::CHECKS,
     copies::CHECKS,
@@ -55,6 +57,8 @@ const GROUPS: [&[Check]; 12] = [
     events::CHECKS,
     capture::CHECKS,
     raw::CHECKS,
+    blas::CHECKS,
+    collectives::CHECKS,
 ];
 
 fn checks() -> impl Iterator<Item = &'static Check> {
