@@ -27,6 +27,7 @@ impl<'a> ArgumentList<'a> {
         self.uses.push(used);
     }
 
+    #[inline]
     pub(crate) fn check_sizes(&self, sizes: &[usize]) -> Result<()> {
         let (given, wanted) = (self.arguments.len(), sizes.len());
         if given != wanted {

@@ -5,8 +5,7 @@ use std::ops::Range;
 
 use strex_platform::{Checks, Declarations, Result, Sanitizer, StreamHandle};
 
-use crate::memory::{Client, Grant};
-use crate::{Device, ErrorKind, Stream, scope};
+use crate::{Device, scope};
 
 /// The least and the most unused bytes after a checked buffer, which otherwise has as many as it is
 /// long. An access past its end is then in no other buffer.
@@ -27,6 +26,12 @@ impl Device {
     #[cold]
     pub(crate) fn watches_next(&self) -> bool {
         self.is_sanitized() || scope::label().is_some()
+    }
+
+    /// The bytes to leave after a buffer, if they fit.
+    #[cold]
+    pub(crate) fn gap_after(&self, bytes: u64) -> u64 {
+        if self.is_sanitized() { bytes.clamp(GAP.0, GAP.1) } else { 0 }
     }
 
     #[cold]
@@ -77,21 +82,5 @@ impl Device {
         let mut written = work.buffers.into_iter().filter(|buffer| buffer.writes);
         // SAFETY: the caller's promise is the same.
         written.try_for_each(|buffer| unsafe { self.assume_written(stream, buffer.range) })
-    }
-}
-
-impl Stream {
-    /// Allocates a block and shows it to the backend. A checked one has a [`GAP`], if that fits.
-    #[cold]
-    pub(crate) fn allocate_watched(&self, bytes: usize) -> Result<Grant> {
-        let allocate = |bytes| self.device.pool().allocate(Client::Stream(self), bytes);
-        let exact = bytes as u64;
-        let gap = if self.device.is_sanitized() { exact.clamp(GAP.0, GAP.1) } else { 0 };
-        let grant = match allocate(exact.saturating_add(gap)) {
-            Err(error) if gap > 0 && error.kind() == ErrorKind::OutOfMemory => allocate(exact),
-            other => other,
-        }?;
-        self.device.watch(grant.1, bytes);
-        Ok(grant)
     }
 }

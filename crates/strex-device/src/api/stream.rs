@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 use strex_event::{Stamp, Timeline};
-use strex_platform::{Priority, Result, StreamHandle, process};
+use strex_platform::{ErrorKind, Priority, Result, StreamHandle, process};
 
 use crate::api::view::Span;
 use crate::capture::{self, Loan};
@@ -114,11 +114,17 @@ impl Stream {
             return Ok((storage, address, Some(loan)));
         }
         let is_watched = self.device.is_watching() && self.device.watches_next();
-        let (block, address, inherited) = if is_watched {
-            self.allocate_watched(bytes)
-        } else {
-            self.device.pool().allocate(Client::Stream(self), bytes as u64)
-        }?;
+        let mut gap = if is_watched { self.device.gap_after(bytes as u64) } else { 0 };
+        let (block, address, inherited) = loop {
+            let padded = (bytes as u64).saturating_add(gap);
+            match self.device.pool().allocate(Client::Stream(self), padded) {
+                Err(error) if gap > 0 && error.kind() == ErrorKind::OutOfMemory => gap = 0,
+                grant => break grant?,
+            }
+        };
+        if is_watched {
+            self.device.watch(address, bytes);
+        }
         let backing = Backing::Pool { block, home: self.timeline.id(), is_watched };
         let storage = Storage::new(&self.device, backing, inherited.into());
         let loan = capture::of(&self.timeline, |capture| capture.own(&storage, address, bytes));

@@ -20,7 +20,7 @@ use strex_platform::Platform;
 pub(crate) use card::Card;
 pub(crate) use ladder::Client;
 pub(crate) use pinned::{PIECE, PinnedPool, Staging};
-pub(crate) use pool::{DevicePool, Grant};
+pub(crate) use pool::DevicePool;
 pub(crate) use storage::{Access, Backing, Storage, Use, UseList};
 
 /// Values that the whole process shares, one for each platform and key, while anyone holds them.

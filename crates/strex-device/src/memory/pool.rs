@@ -82,7 +82,7 @@ impl<S: DriverSource> Pool<S> {
     }
 
     /// A block of at least one byte.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn allocate(&self, client: Client<'_>, bytes: u64) -> Result<Grant> {
         let request = Request::new(bytes).map_err(invalid)?;
         let mut books = self.books.lock();
