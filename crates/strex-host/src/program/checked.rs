@@ -56,7 +56,7 @@ pub(super) const CLANG_FRONT_END: [&str; 5] =
     ["-O1", "-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes"];
 
 /// Adds a check of alignment to each copy of a struct in Clang's intermediate form. Clang has none
-/// there, and a `float4` is a struct.
+/// there, and a `float4` is a struct. It also keeps the constants that only an optimiser would use.
 pub(super) fn edit_intermediate(module: &str) -> String {
     let mut text = String::with_capacity(module.len());
     for line in module.lines() {
@@ -80,11 +80,8 @@ pub(super) fn edit_intermediate(module: &str) -> String {
                 }
             }
         }
-        let _ = writeln!(
-            text,
-            "{}",
-            line.replacen("= available_externally constant", "= internal constant", 1)
-        );
+        text += &line.replacen("= available_externally constant", "= internal constant", 1);
+        text.push('\n');
     }
     text
 }

@@ -2,6 +2,7 @@
 //!
 //! This is for backends that run real kernels in their own way, as the simulator does.
 
+mod build;
 mod checked;
 mod compiler;
 mod coroutine;
@@ -11,6 +12,7 @@ mod head;
 mod image;
 mod layout;
 mod native;
+mod options;
 mod source;
 
 use std::ffi::c_void;
