@@ -65,7 +65,11 @@ pub(crate) fn lay_out<S: AsRef<str>>(
     for (name, (_, text)) in names.iter().zip(files) {
         let path = root.join(name);
         fs::create_dir_all(path.parent().unwrap_or(&root))?;
-        fs::write(path, contents(name, text.as_ref().trim_start_matches('\u{feff}')))?;
+        let text = contents(name, text.as_ref().trim_start_matches('\u{feff}'));
+        // A debugger warns of a source that is newer than its library.
+        if fs::read_to_string(&path).ok().as_ref() != Some(&text) {
+            fs::write(path, text)?;
+        }
     }
     Ok(root)
 }

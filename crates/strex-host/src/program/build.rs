@@ -171,6 +171,10 @@ impl<'a> Build<'a> {
             let checking = checked::flags(self.compiler.is_clang());
             flags.extend(checking.chain(lines_only).map(String::from));
         }
+        if self.kept_sources.is_some() && !self.compiler.is_clang() {
+            // Otherwise some lines of an optimised kernel can have no breakpoint.
+            flags.push("-gno-statement-frontiers".into());
+        }
         let sources = self.kept_sources.as_deref().unwrap_or(Path::new("."));
         flags.push(format!("-fdebug-prefix-map={}={}", folder.display(), sources.display()));
         Ok(flags)

@@ -273,6 +273,3 @@ KERNEL(reads_a_returned_lane) {
 }
 // 1 x 20, barriers: reads lane 20, which has returned or does not exist
 KERNEL(reads_beyond_a_short_warp) { y[TID] = __shfl_down_sync(0xffffffff, x[TID], 16); }  // here
-
-// 1 x 1, launches: brings the static shared memory to 131072 bytes
-KERNEL(much_static_shared) { __shared__ float big[32768]; big[TID] = 1; *y = big[*zeros]; }  // here

@@ -15,6 +15,7 @@ const SOURCE: &str = r#"
     template <class T> __global__ void take(T value) {}
     template <int N> __global__ void __launch_bounds__(N << 5, 2) bounded();
     template <int N> __global__ void bounded() {}
+    __global__ void large(float* y) { __shared__ float fixed[32768]; *y = fixed[0] = 1; }
     __global__ void both_kinds(float* y) {
       __shared__ float fixed[10240];
       extern __shared__ float dynamic[];
@@ -89,17 +90,20 @@ fn launch_bounds_are_a_kernels_limit() -> Result<()> {
 }
 
 #[test]
-fn static_and_dynamic_shared_memory_must_fit_the_card_together() {
-    let run = |device: Device, dynamic: u32| {
-        let (stream, kernel) = (device.stream(), device.compile(SOURCE)?.kernel("both_kinds")?);
+fn shared_memory_must_fit_the_compilers_limit_and_the_card() {
+    let run = |device: Device, name: &str, dynamic: u32| {
+        let (stream, kernel) = (device.stream(), device.compile(SOURCE)?.kernel(name)?);
         let grid = threads(1).with_shared_bytes(dynamic);
         // SAFETY: the kernel writes one element.
         unsafe { stream.launch(&kernel, grid, (&mut stream.alloc::<f32>(1)?,)) }?;
         stream.synchronize()
     };
-    run(simulated(Card::t4()), 24 << 10).unwrap();
-    let error = run(simulated(Card::t4()), 25 << 10).unwrap_err();
+    run(simulated(Card::t4()), "both_kinds", 24 << 10).unwrap();
+    let error = run(simulated(Card::t4()), "both_kinds", 25 << 10).unwrap_err();
     assert_finding(&error, Check::Launches, "to 66560 bytes, but the card has 65536");
+    let error = run(host(true), "large", 0).unwrap_err();
+    assert_finding(&error, Check::Launches, "to 131072 bytes, but a kernel can have only 49152");
+    run(host(Checks::all().without(Check::Launches)), "large", 0).unwrap();
 }
 
 #[test]
