@@ -23,7 +23,8 @@ crates >"$scratch/crates"
 
 echo "Packaging"
 rm -f "$CARGO_TARGET_DIR"/package/*.crate
-cargo package --quiet --workspace --allow-dirty
+mapfile -t published < <(awk '{ print "--package=" $1 }' "$scratch/crates")
+cargo package --quiet --allow-dirty "${published[@]}"
 mkdir "$scratch/packages"
 echo '[patch.crates-io]' >"$scratch/patch.toml"
 while read -r name _; do
