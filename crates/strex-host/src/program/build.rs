@@ -1,6 +1,7 @@
 //! The steps from a source to a library: preprocess, [translate](source::translate), compile and link.
 
 use std::fs;
+use std::iter::zip;
 use std::path::{Path, PathBuf};
 
 use strex_compile::pipeline::Unit;
@@ -9,7 +10,7 @@ use strex_platform::{Error, ErrorKind, Result, Source};
 
 use super::compiler::Compiler;
 use super::options::{debug_flags, is_for_preprocessor, translate_options};
-use super::{MAX_SHARED_BYTES, checked, coroutine, image, native, source};
+use super::{MAX_SHARED_BYTES, checked, clang, coroutine, image, native, source};
 
 const HEADERS: [(&str, &str); 4] = [
     ("strex_runtime.h", include_str!("include/runtime.h")),
@@ -85,7 +86,8 @@ impl<'a> Build<'a> {
     pub(super) fn recipe(&self) -> String {
         let code =
             [include_str!("build.rs"), include_str!("options.rs"), include_str!("source/mod.rs")];
-        let checking = [include_str!("checked.rs"), include_str!("source/marks.rs")];
+        let checking =
+            [include_str!("checked.rs"), include_str!("clang.rs"), include_str!("source/marks.rs")];
         let checking = checking.into_iter().filter(|_| self.is_checked);
         let headers = headers(self.is_checked).chain(INCLUDABLE).map(|(_, header)| header);
         String::from_iter(code.into_iter().chain(checking).chain(headers))
@@ -126,13 +128,16 @@ impl<'a> Build<'a> {
             let edit = |name, edit: fn(&str) -> String| {
                 write(name, &edit(&String::from_utf8_lossy(&read(name)?)))
             };
-            let mut input = "plain.ii";
+            let (mut input, mut back_end) = ("plain.ii", &["-S"][..]);
             if self.compiler.is_clang() {
-                step(&flags, &checked::CLANG_FRONT_END, &[input, "-o", "plain.ll"])?;
-                input = "plain.ll";
-                edit(input, checked::edit_intermediate)?;
+                for ((more, change), output) in zip(clang::STEPS, ["plain.ll", "hooked.ll"]) {
+                    step(&flags, more, &[input, "-o", output])?;
+                    edit(output, change)?;
+                    input = output;
+                }
+                back_end = clang::BACK_END;
             }
-            step(&flags, &["-S"], &[input, "-o", "plain.s"])?;
+            step(&flags, back_end, &[input, "-o", "plain.s"])?;
             edit("plain.s", checked::edit_assembly)?;
             step(&LINK_FLAGS, &[checked::LINK_FLAG], &["plain.s", "-o", "out"])?;
         } else {

@@ -20,7 +20,7 @@ pub(super) const SOURCE_SECTION: &str = ".strex_source";
 pub(super) const OWN_SECTION: &str = ".tdata";
 
 /// Those that kernels read, under the names that `hooks.h` gives them.
-const INDICES: [&str; 4] = ["threadIdx", "blockIdx", "blockDim", "gridDim"];
+pub(super) const INDICES: [&str; 4] = ["threadIdx", "blockIdx", "blockDim", "gridDim"];
 
 /// How the symbols of the others start. The last two say whether a variable has been initialised.
 const OWN_VARIABLES: [&str; 4] =
@@ -34,7 +34,7 @@ pub(super) const LINK_FLAG: &str = "-Wl,--wrap=memcpy,--wrap=memmove,--wrap=mems
     --wrap=remquof";
 
 /// An optimiser may drop an access, or move one to a thread that would not have made it. So Clang
-/// does not optimise, and GCC does only as much as it needs to inline.
+/// does not optimise the kernel, and GCC does only as much as it needs to inline.
 pub(super) fn flags(is_clang: bool) -> impl Iterator<Item = &'static str> {
     let own = if is_clang {
         "-O0 -fno-sanitize-thread-func-entry-exit -fno-sanitize-thread-atomics \
@@ -48,42 +48,6 @@ pub(super) fn flags(is_clang: bool) -> impl Iterator<Item = &'static str> {
         -fdata-sections -fno-threadsafe-statics -fno-builtin-memcpy -fno-builtin-memmove \
         -fno-builtin-memset";
     common.split(' ').chain(own.split(' '))
-}
-
-/// Makes Clang stop at its intermediate form, before it adds the calls or optimises. With `-O1`
-/// that has the value of a `static const` member which is defined nowhere.
-pub(super) const CLANG_FRONT_END: [&str; 5] =
-    ["-O1", "-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes"];
-
-/// Adds a check of alignment to each copy of a struct in Clang's intermediate form. Clang has none
-/// there, and a `float4` is a struct. It also keeps the constants that only an optimiser would use.
-pub(super) fn edit_intermediate(module: &str) -> String {
-    let mut text = String::with_capacity(module.len());
-    for line in module.lines() {
-        let call = line.trim_start().strip_prefix("call void @llvm.memcpy.");
-        if let Some((arguments, place)) =
-            call.and_then(|call| call.split_once('(')?.1.rsplit_once(')'))
-        {
-            // An argument may be a constant expression, which has commas of its own.
-            let mut depth = 0;
-            let ends_argument = |c: char| {
-                depth += i32::from(c == '(') - i32::from(c == ')');
-                c == ',' && depth == 0
-            };
-            for argument in arguments.split(ends_argument) {
-                if let Some((before, after)) = argument.trim_start().split_once(" align ")
-                    && let Some((bytes, value)) = after.split_once(' ')
-                    && let Some(kind) = before.split(' ').next()
-                {
-                    let arguments = format!("{kind} {value}, i64 {bytes}");
-                    let _ = writeln!(text, "call void @__strex_aligned({arguments}){place}");
-                }
-            }
-        }
-        text += &line.replacen("= available_externally constant", "= internal constant", 1);
-        text.push('\n');
-    }
-    text
 }
 
 /// Changes the compiler's output, in which each variable has a section of its own.

@@ -4,6 +4,7 @@
 
 mod build;
 mod checked;
+mod clang;
 mod compiler;
 mod coroutine;
 mod elf;

@@ -97,6 +97,14 @@ KERNEL(barrier_in_a_uniform_branch) {
   if (*zeros == 0) y[TID] = __syncthreads_or(TID == 3);
   else __syncthreads();
 }
+__device__ __attribute__((cold)) void rarely(float* y) { y[TID] += 1; }
+// 1 x 64: 96
+KERNEL(barrier_between_two_tests_of_one_condition) {
+  bool is_odd = TID % 2;
+  if (is_odd) rarely(y);
+  __syncthreads();
+  if (is_odd) y[TID] += 2;
+}
 // 1 x 64: 2016
 KERNEL(warp_sum_in_shared) {
   __shared__ float s[64];

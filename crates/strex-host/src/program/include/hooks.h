@@ -1,7 +1,12 @@
 // The functions that a compiler calls under -fsanitize, and that the linker puts in front of the C
 // library's. Each passes what it sees to the sanitizer, before the access is carried out.
 
+// Clang 14 gives some calls of a hook no line. If the hook had lines, it would then discard them all.
+#ifdef __clang__
+#define STREX_HOOK extern "C" __attribute__((visibility("hidden"), nodebug)) STREX_UNCHECKED
+#else
 #define STREX_HOOK extern "C" __attribute__((visibility("hidden"))) STREX_UNCHECKED
+#endif
 
 namespace __strex {
 
@@ -153,7 +158,7 @@ STREX_HOOK void __ubsan_handle_type_mismatch_v1(void* record, void* address) {
     __strex::forward(__builtin_frame_address(0), __strex::Event::misaligned, (size_t)address, alignment);
 }
 
-// checked.rs adds the calls to this.
+// clang.rs adds the calls to this.
 STREX_HOOK void __strex_aligned(void* address, size_t alignment) {
   if ((size_t)address % alignment && !__strex::is_private(address, 1))
     __strex::forward(__builtin_frame_address(0), __strex::Event::misaligned, (size_t)address, alignment);

@@ -45,6 +45,9 @@ struct dim3 {
   constexpr operator uint3() const { return {x, y, z}; }
 };
 
+#ifdef STREX_CHECKED
+__attribute__((used))  // Kernels read them under other names, which the compiler cannot tell.
+#endif
 static __thread __strex_index threadIdx, blockIdx, blockDim, gridDim;
 constexpr int warpSize = STREX_WAVE_WIDTH;
 
