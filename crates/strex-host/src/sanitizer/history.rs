@@ -242,7 +242,12 @@ impl Visitor<'_> {
         cell: usize,
         conflicts: impl Fn(Record) -> bool,
     ) -> Option<Record> {
-        list.get(cell)?.iter().copied().find(|&old| conflicts(old) && self.is_unordered(old))
+        // An iterator's `find` is not inlined here.
+        let [oldest, newest] = *list.get(cell)?;
+        if conflicts(oldest) && self.is_unordered(oldest) {
+            return Some(oldest);
+        }
+        (conflicts(newest) && self.is_unordered(newest)).then_some(newest)
     }
 
     /// Keeps a record in the first slot if that loses nothing, or else in the second.
@@ -274,7 +279,7 @@ impl Visitor<'_> {
                     other => other == Kind::Repeated,
                 };
                 let read = self.find(&page.reads, cell, conflicts);
-                let race = read.or_else(|| self.find(&page.atomics, cell, is_out_of_scope));
+                let race = read.or(self.find(&page.atomics, cell, is_out_of_scope));
                 let is_rival = |old: Record| [kind, old.kind()] == [Kind::Signal; 2];
                 let rival = self.find(&page.atomics, cell, is_rival);
                 self.keep(entry(&mut page.atomics, cells, cell), self.record());
