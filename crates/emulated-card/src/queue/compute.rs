@@ -1,9 +1,10 @@
 //! A compute queue, whose packets launch kernels and wait for signals. HSA calls the format AQL.
 
 use std::convert::Infallible;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use super::Queue;
+use super::{Queue, SILENT};
 use crate::Stop;
 use crate::driver::ticks;
 use crate::isa::{Interpreter, Launch};
@@ -37,15 +38,11 @@ const TRAPPED: u64 = 1 << 31;
 
 pub(super) fn serve(queue: &Queue) -> Result<Infallible, Stop> {
     let mut interpreter = Interpreter::new(queue.pages.clone());
-    // The doorbell has a packet's index. Threads may ring it out of order, so the highest counts.
-    let (mut index, mut announced) = (0, 0);
+    let mut index = 0;
     loop {
         let address = queue.ring + index * PACKET_BYTES % queue.ring_bytes;
         let header = queue.pages.word(address)?;
-        queue.wait_until(|| {
-            announced = queue.doorbell.load(Acquire).wrapping_add(1).max(announced);
-            Ok(announced > index && header.load(Acquire) as u8 != INVALID)
-        })?;
+        wait_for_packet(queue, header, index)?;
         let (packet, start): ([u64; 8], _) = (queue.pages.read(address)?, ticks());
         let [kind, _, format, ..] = packet[0].to_le_bytes();
         queue.trace(format_args!("packet {index}, of type {kind}"));
@@ -66,6 +63,19 @@ pub(super) fn serve(queue: &Queue) -> Result<Infallible, Stop> {
             change_signal(queue, signal, |value| value.wrapping_sub(1))?;
         }
     }
+}
+
+/// The doorbell has a packet's index. Threads may ring it out of order, and a lower index can replace
+/// a higher one between two polls. So a packet that stays valid for a whole nap runs too.
+fn wait_for_packet(queue: &Queue, header: &AtomicU32, index: u64) -> Result<(), Stop> {
+    let mut was_valid = false;
+    queue.wait_until(|| {
+        let rung = queue.doorbell.load(Acquire);
+        let is_valid = rung != SILENT && header.load(Acquire) as u8 != INVALID;
+        let is_ready = is_valid && (rung >= index || was_valid);
+        was_valid = is_valid;
+        Ok(is_ready)
+    })
 }
 
 fn run_kernel(
@@ -124,6 +134,9 @@ fn wait_for_value(queue: &Queue, packet: [u64; 8]) -> Result<(), Stop> {
 
 #[cfg(test)]
 mod tests {
+    use std::thread;
+    use std::time::Instant;
+
     use super::*;
 
     /// Signals that hold 0, 1 and 5.
@@ -153,6 +166,24 @@ mod tests {
         let (on_value, less) = (u64::from(BARRIER_ON_VALUE) << 16, 2);
         assert_eq!(completes([on_value, one, 2, !0, less, 0, 0, 0]), Ok(true));
         assert_eq!(completes([on_value, one, 1, !0, less, 0, 0, 0]), Ok(false));
+    }
+
+    #[test]
+    fn a_packet_runs_though_an_earlier_one_rang_the_doorbell_last() {
+        let packets =
+            [BARRIER_AND, BARRIER_AND, INVALID].map(|kind| [kind.into(), 0, 0, 0, 0, 0, 0, 0u64]);
+        let queue = Queue::with_packets(bytemuck::cast_slice(&packets), 0);
+        let done = || queue.pages.wide_word(queue.read_pointer).unwrap().load(Acquire);
+        queue.is_destroyed.store(false, Relaxed);
+        thread::scope(|scope| {
+            scope.spawn(|| serve(&queue));
+            let start = Instant::now();
+            while done() < 2 && start.elapsed().as_secs() < 10 {
+                thread::yield_now();
+            }
+            queue.is_destroyed.store(true, Relaxed);
+        });
+        assert_eq!(done(), 2);
     }
 
     #[test]
