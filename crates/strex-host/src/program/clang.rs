@@ -76,6 +76,12 @@ fn after_hooks(module: &str) -> String {
             {
                 continue;
             }
+            // Clang 14 gives some calls of `memcpy` no line. If the function had one, it would then
+            // discard every line of the module.
+            ["declare", "!dbg", note, ..] => {
+                let _ = writeln!(text, "{}", line.replacen(&format!(" !dbg {note}"), "", 1));
+                continue;
+            }
             ["attributes", ..] if words.contains(&"sanitize_thread") => {
                 let at_odds = [" alwaysinline", " minsize", " optsize"];
                 let line =

@@ -98,7 +98,8 @@ fn exhaustion(rig: &Rig) -> Checked {
 /// Each card's kernel reads the other's memory, some from before the cards were linked and some from
 /// after, as NCCL's kernels do. No copy between the cards comes first.
 fn shared(rig: &Rig, kind: MemoryKind) -> Checked {
-    let cards = [rig.open_kind(rig.suite.ordinal, kind)?, rig.open_kind(rig.peer()?, kind)?];
+    let cards =
+        [rig.open_for_peers(rig.suite.ordinal, kind)?, rig.open_for_peers(rig.peer()?, kind)?];
     let fill = |len, value| -> strex::Result<Vec<Buffer<u32>>> {
         let streams = cards.iter().map(|card| card.stream()).zip([value, value + 1]);
         streams.map(|(stream, value)| stream.upload(&vec![value; len])).collect()

@@ -143,6 +143,14 @@ impl Rig {
         open(&self.suite, ordinal, 128 * MIB, self.options().memory_kind(kind))
     }
 
+    /// As `open_kind`, for kernels that read another card's memory, which no launch can declare.
+    pub(super) fn open_for_peers(&self, ordinal: usize, kind: MemoryKind) -> Checked<Device> {
+        self.require(ordinal, kind)?;
+        let checks = self.suite.checks.without(strex::Check::Declarations);
+        let suite = self.suite.clone().with_sanitizer(checks);
+        open(&suite, ordinal, 128 * MIB, self.options().memory_kind(kind))
+    }
+
     /// Another device on the same card, with a limit of about that many bytes.
     pub(super) fn open(&self, limit: usize, options: Options) -> Checked<Device> {
         open(&self.suite, self.suite.ordinal, limit, options)

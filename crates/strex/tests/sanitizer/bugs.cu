@@ -12,6 +12,10 @@ __device__ float total;
 const float weights[4] = {1, 2, 3, 4};
 extern __shared__ float outer[];
 
+// This one is not run. Clang copies its argument in code that has no line, and the others must keep theirs.
+struct Large { double values[3]; };
+__global__ void takes_a_large_struct(Large large, double* y) { *y = large.values[TID]; }
+
 // 2 x 256, bounds: thread (0, 0, 0) of block (1, 0, 0) writes 4 bytes out of bounds, at offset 1024 of argument 2 (`y`) labelled "output", which has 1024 bytes
 extern "C" __global__ void overrun(const float* x, float* y, unsigned* zeros, float* fresh) {
   y[GID] = 7;  // here
