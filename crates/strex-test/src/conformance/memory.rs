@@ -98,8 +98,10 @@ fn exhaustion(rig: &Rig) -> Checked {
 /// Each card's kernel reads the other's memory, some from before the cards were linked and some from
 /// after, as NCCL's kernels do. No copy between the cards comes first.
 fn shared(rig: &Rig, kind: MemoryKind) -> Checked {
-    let cards =
-        [rig.open_for_peers(rig.suite.ordinal, kind)?, rig.open_for_peers(rig.peer()?, kind)?];
+    // No launch can declare another card's buffer.
+    let checks = rig.suite.checks.without(strex::Check::Declarations);
+    let open = |ordinal| rig.open_checked(ordinal, kind, checks);
+    let cards = [open(rig.suite.ordinal)?, open(rig.peer()?)?];
     let fill = |len, value| -> strex::Result<Vec<Buffer<u32>>> {
         let streams = cards.iter().map(|card| card.stream()).zip([value, value + 1]);
         streams.map(|(stream, value)| stream.upload(&vec![value; len])).collect()

@@ -139,14 +139,17 @@ impl Rig {
 
     /// A device on that card with that kind of memory.
     pub(super) fn open_kind(&self, ordinal: usize, kind: MemoryKind) -> Checked<Device> {
-        self.require(ordinal, kind)?;
-        open(&self.suite, ordinal, 128 * MIB, self.options().memory_kind(kind))
+        self.open_checked(ordinal, kind, self.suite.checks)
     }
 
-    /// As `open_kind`, for kernels that read another card's memory, which no launch can declare.
-    pub(super) fn open_for_peers(&self, ordinal: usize, kind: MemoryKind) -> Checked<Device> {
+    /// As `open_kind`, with those checks of the sanitizer in place of the suite's.
+    pub(super) fn open_checked(
+        &self,
+        ordinal: usize,
+        kind: MemoryKind,
+        checks: Checks,
+    ) -> Checked<Device> {
         self.require(ordinal, kind)?;
-        let checks = self.suite.checks.without(strex::Check::Declarations);
         let suite = self.suite.clone().with_sanitizer(checks);
         open(&suite, ordinal, 128 * MIB, self.options().memory_kind(kind))
     }
