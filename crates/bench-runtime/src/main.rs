@@ -5,6 +5,7 @@
 mod allocation;
 mod blas;
 mod driver;
+mod graphs;
 mod host;
 mod latency;
 mod poller;
@@ -57,6 +58,8 @@ enum Part {
     Waiting,
     /// The driver calls of a warm step, and double buffering, on the simulator.
     Simulator,
+    /// The memory that graphs hold, on the simulator.
+    Graphs,
     /// The cost of an item in a job of ten times the size, on the simulator.
     Scaling,
     /// The time and memory that the sanitizer takes, on the host backend.
@@ -106,6 +109,7 @@ fn main() -> Result<()> {
             Part::Callbacks,
             Part::Waiting,
             Part::Simulator,
+            Part::Graphs,
             Part::Scaling,
             Part::Sanitizer,
             Part::Launch,
@@ -122,6 +126,7 @@ fn main() -> Result<()> {
         Part::Callbacks => host::callbacks(budget),
         Part::Waiting => host::waiting(),
         Part::Simulator => simulator::run(),
+        Part::Graphs => graphs::run(),
         Part::Scaling => scaling::run(budget),
         Part::Sanitizer => sanitizer::run(budget),
         Part::Launch => launch_over_standins(sample_ms),

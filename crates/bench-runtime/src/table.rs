@@ -7,12 +7,16 @@ use std::fmt::Display;
 pub(crate) enum Figure {
     Nanoseconds(f64),
     Count(f64),
+    Bytes(f64),
     PercentOfCore(f64),
 }
 
 impl Figure {
     pub(crate) fn value(self) -> f64 {
-        let (Self::Nanoseconds(value) | Self::Count(value) | Self::PercentOfCore(value)) = self;
+        let (Self::Nanoseconds(value)
+        | Self::Count(value)
+        | Self::Bytes(value)
+        | Self::PercentOfCore(value)) = self;
         value
     }
 
@@ -22,6 +26,7 @@ impl Figure {
             Self::Nanoseconds(time) if time < 1e6 => format!("{:.2} µs", time / 1e3),
             Self::Nanoseconds(time) => format!("{:.2} ms", time / 1e6),
             Self::Count(count) => count.to_string(),
+            Self::Bytes(bytes) => format!("{:.1} MiB", bytes / f64::from(1 << 20)),
             Self::PercentOfCore(percent) => format!("{percent:.2}%"),
         }
     }

@@ -61,6 +61,30 @@ impl Workload {
         Self { name: "one block of 4 KiB", steps, peak_live_bytes: bytes as u64, slots: 1 }
     }
 
+    /// The blocks that are allocated and freed within that many steps from the middle on. That leaves
+    /// out the weights, as a captured step does.
+    pub(crate) fn middle(&self, steps: usize) -> Self {
+        let window = &self.steps[self.steps.len() / 2..][..steps.min(self.steps.len() / 2)];
+        let (mut starts, mut kept) = (vec![None; self.slots], vec![0i64; window.len()]);
+        for (index, &step) in window.iter().enumerate() {
+            match step {
+                Step::Allocate { slot, bytes } => starts[slot] = Some((index, bytes as i64)),
+                Step::Free { slot } => {
+                    if let Some((start, bytes)) = starts[slot].take() {
+                        (kept[start], kept[index]) = (bytes, -bytes);
+                    }
+                }
+            }
+        }
+        let live = kept.iter().scan(0, |live, change| {
+            *live += change;
+            Some(*live as u64)
+        });
+        let steps =
+            window.iter().zip(&kept).filter(|(_, change)| **change != 0).map(|(step, _)| *step);
+        Self { steps: steps.collect(), peak_live_bytes: live.max().unwrap_or(0), ..*self }
+    }
+
     /// The workload in the trace format.
     pub(crate) fn text(&self) -> String {
         let line = |step: &Step| match step {

@@ -79,3 +79,9 @@ fn products_on_the_host_agree_with_their_peers() {
     let printed = prints(&mut bench("blas"), &["bf16", "OpenBLAS"]);
     assert_eq!(printed.matches("ratio ≤ 1.10").count(), 6, "{printed}");
 }
+
+#[test]
+fn graphs_are_weighed_alone_and_in_a_pool() {
+    let printed = prints(&mut bench("graphs"), &["capture_in", "35 graphs"]);
+    assert_eq!(printed.matches("live peak").count(), 6, "{printed}");
+}

@@ -286,6 +286,18 @@ impl<T: Tag> Heap<T> {
         self.coalesce(id, lane)
     }
 
+    /// The node that follows a live block in its span, or `NIL`.
+    pub(crate) fn node_after(&self, block: Block) -> Id {
+        let is_live =
+            |&id: &Id| block.owner == self.owner && self.nodes[id].state.0 == block.serial.get();
+        self.nodes.lookup(block.node).filter(is_live).map_or(NIL, |id| self.nodes[id].next)
+    }
+
+    /// Whether two live blocks are neighbours in one span, in this order.
+    pub fn are_neighbours(&self, low: Block, high: Block) -> bool {
+        self.node_after(low).number() == high.node
+    }
+
     /// Checks that a block is live, counts it as freed, and gives its node.
     #[inline(always)]
     pub(crate) fn end_life(&mut self, block: Block) -> Result<Id, FreeError> {

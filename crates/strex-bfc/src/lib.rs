@@ -13,6 +13,7 @@ mod lock;
 mod nodes;
 mod options;
 mod pages;
+mod private;
 mod queue;
 mod regions;
 mod shared;
@@ -37,6 +38,7 @@ pub use tag::{Lane, Tag};
 pub mod halves {
     pub use crate::heap::Heap;
     pub use crate::lock::{Lock, Locked, Pauses};
+    pub use crate::private::PrivateRange;
     pub use crate::supply::{Holder, Supply};
 }
 

@@ -15,6 +15,7 @@ use std::ops::Range;
 use crate::gaps::{Gaps, Window};
 use crate::heap::Heap;
 use crate::nodes::{Id, NIL, State};
+use crate::private::PrivateRange;
 use crate::supply::{Holder, Outcome, Terms, counted};
 use crate::{MAX_BYTES, Request, Source, Tag, round_down, round_up};
 
@@ -36,6 +37,8 @@ struct Reservation {
     address: u64,
     size: u64,
     edge: Id,
+    /// Whether it began as a [private range](crate::private).
+    was_private: bool,
 }
 
 /// A mapping that lies wholly in an idle hole.
@@ -88,7 +91,32 @@ impl Pages {
         }
     }
 
-    /// The same beside any holes, and unmapping idle memory elsewhere to make room.
+    /// As `grow`, for a request that has to start where the node `first` does.
+    pub(crate) fn grow_at<H: Holder>(
+        &mut self,
+        terms: &mut Terms,
+        holder: &mut H,
+        (request, first): (Request, Id),
+        usable: impl Fn(State) -> bool,
+    ) -> Outcome<Id, H> {
+        let nodes = &holder.heap().nodes;
+        let (start, mut id, mut cost) = (nodes[first].address, first, 0);
+        let end = start + request.need();
+        loop {
+            let node = &nodes[id];
+            if node.state == State::GAP {
+                cost += node.end().min(round_up(end, self.page)) - node.address;
+            } else if !usable(node.state) {
+                return Ok(NIL);
+            }
+            if node.end() >= end {
+                return self.place(terms, holder, (request, Window { cost, start }), usable, false);
+            }
+            id = node.next;
+        }
+    }
+
+    /// The same as `grow` beside any holes, and unmapping idle memory elsewhere to make room.
     pub(crate) fn reclaim<H: Holder>(
         &mut self,
         terms: &mut Terms,
@@ -227,7 +255,7 @@ impl Pages {
     }
 
     /// The most to map in one call, for a pool of `bytes`.
-    fn mapping_size(&self, bytes: u64) -> u64 {
+    pub(crate) fn mapping_size(&self, bytes: u64) -> u64 {
         round_down(bytes / MAPPING_DIVISOR, self.page).max(self.page)
     }
 
@@ -253,7 +281,7 @@ impl Pages {
         };
         let heap = holder.heap();
         let (edge, gap) = heap.add_span(address, size);
-        self.ranges.push(Reservation { address, size, edge });
+        self.ranges.push(Reservation { address, size, edge, was_private: false });
         self.gaps.add(heap, gap);
         self.update_frontier(heap);
         Ok(true)
@@ -333,9 +361,60 @@ impl Pages {
     pub(crate) fn trim<H: Holder>(&mut self, holder: &mut H) -> Outcome<(), H> {
         let victims = self.victims(holder.heap(), &(0..0), u64::MAX);
         self.unmap_all(holder, victims)?;
+        self.unreserve_empty(holder, |_| true)
+    }
+
+    /// As `trim`, for the ranges that began as private ones.
+    pub(crate) fn trim_returned<H: Holder>(&mut self, holder: &mut H) -> Outcome<(), H> {
+        let returned = self.ranges.iter().filter(|range| range.was_private);
+        let ends =
+            BTreeMap::from_iter(returned.map(|range| (range.address, range.address + range.size)));
+        let is_returned = |at| ends.range(..=at).next_back().is_some_and(|(_, &end)| at < end);
+        let mut victims =
+            self.victims(holder.heap(), &(0..0), if ends.is_empty() { 0 } else { u64::MAX });
+        victims.retain(|victim| is_returned(victim.address));
+        self.unmap_all(holder, victims)?;
+        self.unreserve_empty(holder, |range| range.was_private)
+    }
+
+    /// Unmaps that many bytes of idle memory, and says whether there were so many. If not, it keeps all.
+    pub(crate) fn unmap_idle<H: Holder>(&mut self, holder: &mut H, bytes: u64) -> Outcome<bool, H> {
+        let victims = self.victims(holder.heap(), &(0..0), bytes);
+        if victims.iter().map(|victim| victim.size).sum::<u64>() < bytes {
+            return Ok(false);
+        }
+        self.unmap_all(holder, victims).map(|()| true)
+    }
+
+    /// Makes a private range an ordinary one, whose memory is a hole with that tag.
+    pub(crate) fn adopt<T: Tag>(&mut self, heap: &mut Heap<T>, range: PrivateRange, tag: T) {
+        let (mapped, PrivateRange { address, size, mappings }) = (range.mapped_bytes(), range);
+        let (edge, body) = heap.add_span(address, size);
+        // The newest range, which has the frontier, stays the last.
+        self.ranges.insert(0, Reservation { address, size, edge, was_private: true });
+        self.mappings.extend(mappings);
+        if mapped == 0 {
+            self.gaps.add(heap, body);
+        } else {
+            let (hole, [_, above]) = heap.cut(body, address, mapped);
+            above.into_iter().for_each(|gap| self.gaps.add(heap, gap));
+            heap.nodes[hole].tag = tag;
+            heap.restore(hole);
+        }
+        self.update_frontier(heap);
+    }
+
+    /// Gives back the `chosen` ranges that have no mapping.
+    fn unreserve_empty<H: Holder>(
+        &mut self,
+        holder: &mut H,
+        chosen: impl Fn(&Reservation) -> bool,
+    ) -> Outcome<(), H> {
         for index in (0..self.ranges.len()).rev() {
-            let Reservation { address, size, edge } = self.ranges[index];
-            if self.mappings.range(address..address + size).next().is_none() {
+            let Reservation { address, size, edge, .. } = self.ranges[index];
+            if chosen(&self.ranges[index])
+                && self.mappings.range(address..address + size).next().is_none()
+            {
                 counted(holder, |source| source.unreserve(address, size))?;
                 let heap = holder.heap();
                 self.gaps.remove(heap, heap.nodes[edge].next);

@@ -91,6 +91,21 @@ impl<T: Tag> Heap<T> {
         self.ceiling - self.stats.reserved_bytes
     }
 
+    /// Counts memory that a private range has gained.
+    pub(crate) fn count_in_use(&mut self, bytes: u64) {
+        let stats = &mut self.stats;
+        stats.requested_bytes += bytes;
+        stats.in_use_bytes += bytes;
+        stats.peak_requested_bytes = stats.peak_requested_bytes.max(stats.requested_bytes);
+        stats.peak_in_use_bytes = stats.peak_in_use_bytes.max(stats.in_use_bytes);
+    }
+
+    /// Counts memory that a private range has lost.
+    pub(crate) fn count_unused(&mut self, bytes: u64) {
+        self.stats.requested_bytes -= bytes;
+        self.stats.in_use_bytes -= bytes;
+    }
+
     /// Counts a region or a mapping that the source gave.
     pub(crate) fn acquired(&mut self, bytes: u64) {
         let stats = &mut self.stats;

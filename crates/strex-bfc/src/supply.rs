@@ -43,10 +43,10 @@ type Found<H> = Option<(Block, <H as Holder>::Tag)>;
 pub struct Supply {
     pub(crate) terms: Terms,
     /// How it grows. This changes from pages to regions if the source stops mapping.
-    memory: MemoryKind,
+    pub(crate) memory: MemoryKind,
     regions: Regions,
     /// Present if it started with pages.
-    pages: Option<Pages>,
+    pub(crate) pages: Option<Pages>,
 }
 
 /// What both kinds of memory go by.
@@ -126,6 +126,30 @@ impl Supply {
     ) -> Outcome<Found<H>, H> {
         let ready = holder.heap().ready_lane(lane);
         let hole = self.grow_hole(holder, request, ready)?;
+        Ok(holder.heap().carve_if_any(hole, request))
+    }
+
+    /// Takes the memory that directly follows a live block, if it needs no wait and is free or can be
+    /// mapped. It gives none back to make room.
+    pub fn take_after<H: Holder>(
+        &mut self,
+        holder: &mut H,
+        block: Block,
+        request: Request,
+        lane: Lane,
+    ) -> Outcome<Found<H>, H> {
+        let heap = holder.heap();
+        let (ready, mut hole) = (heap.ready_lane(lane), heap.node_after(block));
+        let usable = |state| state == State::IDLE || state == ready;
+        if usable(heap.nodes[hole].state) {
+            hole = heap.merge_run(hole, usable);
+        }
+        if !(usable(heap.nodes[hole].state) && heap.nodes[hole].size >= request.need()) {
+            hole = match self.pages.as_mut().filter(|_| self.memory == MemoryKind::Pages) {
+                Some(pages) => pages.grow_at(&mut self.terms, holder, (request, hole), usable)?,
+                None => NIL,
+            };
+        }
         Ok(holder.heap().carve_if_any(hole, request))
     }
 

@@ -39,13 +39,13 @@ impl Blas {
     /// [`ErrorKind::OutOfMemory`] if there is no room for the workspace.
     /// [`ErrorKind::InvalidArgument`] inside a capture: call this before the capture starts.
     pub fn new(stream: &Stream) -> Result<Self> {
-        if stream.is_capturing() {
+        if stream.is_capturing() && stream.run_now(|| Ok(())).is_err() {
             return Err(invalid("a `Blas` cannot be made inside a capture; make it before"));
         }
-        let engine = match gpu::Vendor::of(stream.device()) {
+        let engine = stream.run_now(|| match gpu::Vendor::of(stream.device()) {
             Some(vendor) => gpu::Engine::new(vendor, stream).map(Engine::Gpu),
             None => cpu::Engine::new(stream.device()).map(Engine::Cpu),
-        };
+        });
         let engine = engine.map_err(|error| error.context("preparing for matrix products"))?;
         Ok(Self { stream: stream.clone(), engine })
     }

@@ -83,6 +83,7 @@ unsafe impl Vendor for Cuda {
     const CORE: api::CoreNames = sys::CORE;
     const PAGING: api::PagingNames = sys::PAGING;
     const GRAPHS: api::GraphNames = sys::GRAPHS;
+    const NODES: api::NodeNames = sys::NODES;
     const QUERIES: api::QueryNames = sys::QUERIES;
     const REMEDY: &str =
         "to use an NVIDIA GPU, install a driver for CUDA 12 or later (release 525 on)";

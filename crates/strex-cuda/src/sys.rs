@@ -7,7 +7,7 @@
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
 use cudarc::driver::sys::{CUDA_MEMCPY2D, CUcontext, CUuuid};
-use strex_driver::gpu::api::{CoreNames, GraphNames, PagingNames, QueryNames};
+use strex_driver::gpu::api::{CoreNames, GraphNames, NodeNames, PagingNames, QueryNames};
 use strex_driver::gpu::rtc::RtcNames;
 use strex_driver::{constants, symbols};
 use strex_platform::{FunctionHandle, ModuleHandle, StreamHandle};
@@ -68,6 +68,13 @@ pub(crate) const GRAPHS: GraphNames = GraphNames {
     destroy: "cuGraphDestroy",
     launch: "cuGraphLaunch",
     destroy_ready: "cuGraphExecDestroy",
+};
+
+pub(crate) const NODES: NodeNames = NodeNames {
+    capture_info: "cuStreamGetCaptureInfo_v2",
+    set_frontier: "cuStreamUpdateCaptureDependencies",
+    add_graph: "cuGraphAddChildGraphNode",
+    add_record: "cuGraphAddEventRecordNode",
 };
 
 pub(crate) const QUERIES: QueryNames = QueryNames {

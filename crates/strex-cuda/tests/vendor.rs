@@ -14,7 +14,7 @@ mod toolkit;
 
 use std::process::Command;
 
-use strex_driver::gpu::api::{Core, Graphs, Paging, Queries};
+use strex_driver::gpu::api::{Core, Graphs, Nodes, Paging, Queries};
 use strex_driver::gpu::rtc::RtcCalls;
 use strex_driver::{Declaration, Library, precompiled};
 use strex_platform::{ErrorKind, Source};
@@ -31,7 +31,7 @@ const TYPES: &str = "
     using StreamHandle = CUstream; using EventHandle = CUevent; using ModuleHandle = CUmodule;
     using FunctionHandle = CUfunction; using Graph = CUgraph; using GraphHandle = CUgraphExec;
     using PageProperties = CUmemAllocationProp; using PageAccess = CUmemAccessDesc;
-    using Program = nvrtcProgram;
+    using NodeHandle = CUgraphNode; using Program = nvrtcProgram;
     // The special streams are numbers cast to this type, which no constant expression may do.
     #define CUstream long";
 
@@ -57,6 +57,8 @@ const SHARED_CONSTANTS: &str = "
     EVENT_BLOCKING CU_EVENT_BLOCKING_SYNC
     EVENT_UNTIMED CU_EVENT_DISABLE_TIMING
     CAPTURE_RELAXED CU_STREAM_CAPTURE_MODE_RELAXED
+    CAPTURE_ACTIVE CU_STREAM_CAPTURE_STATUS_ACTIVE
+    FRONTIER_REPLACE CU_STREAM_SET_CAPTURE_DEPENDENCIES
     PAGE_SIZE_RECOMMENDED CU_MEM_ALLOC_GRANULARITY_RECOMMENDED
     PAGES_RESIDENT CU_MEM_ALLOCATION_TYPE_PINNED
     LOCATION_DEVICE CU_MEM_LOCATION_TYPE_DEVICE
@@ -70,8 +72,8 @@ const SHARED_CONSTANTS: &str = "
 fn driver_calls() -> Vec<Declaration> {
     let (paging, graphs) = (Paging::declarations(&sys::PAGING), Graphs::declarations(&sys::GRAPHS));
     let (version, own) = (sys::Version::declarations(), sys::Own::declarations());
-    let queries = Queries::declarations(&sys::QUERIES);
-    [Core::declarations(&sys::CORE), paging, graphs, queries, version, own].concat()
+    let (nodes, queries) = (Nodes::declarations(&sys::NODES), Queries::declarations(&sys::QUERIES));
+    [Core::declarations(&sys::CORE), paging, graphs, nodes, queries, version, own].concat()
 }
 
 fn compiler_calls() -> Vec<Declaration> {

@@ -63,7 +63,8 @@ pub(crate) fn in_raw<R>(body: impl FnOnce() -> R) -> R {
 pub(crate) fn forbid_raw() -> Result<()> {
     if IN_RAW.get() {
         return Err(invalid(
-            "inside `Stream::raw`, strex can allocate but cannot queue work or wait for it",
+            "inside `Stream::raw`, `read_with` or `write_with`, strex can allocate but cannot queue work \
+             or wait for it",
         ));
     }
     Ok(())

@@ -8,15 +8,15 @@ use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, LazyLock, OnceLock};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use strex_platform::{
     Argument, Capture, Checks, Compiler, Declarations, Error, ErrorKind, EventHandle, EventKind,
-    Events, Executor, Function, FunctionHandle, GraphHandle, Grid, KernelLimits, Memory,
-    MemoryInfo, ModuleHandle, Modules, Occupancy, Priority, Result, RustKernel, Sanitizer, Source,
-    StreamHandle, Streams, Transfer, Variables, VirtualMemory, process,
+    Events, Executor, Function, FunctionHandle, GraphHandle, GraphNodes, Grid, KernelLimits,
+    Memory, MemoryInfo, ModuleHandle, Modules, NodeHandle, Occupancy, Priority, Result, RustKernel,
+    Sanitizer, Source, StreamHandle, Streams, Transfer, Variables, VirtualMemory, process,
 };
 
 use crate::health::Health;
@@ -25,7 +25,7 @@ use crate::pool::Launch;
 use crate::program::{self, Kernel, Program};
 use crate::sanitizer::{self, Card, Effect, Plan};
 use crate::stream::{Point, Stream};
-use crate::work::{Graph, Work};
+use crate::work::{Graph, Time, Work};
 use crate::{WAVE_WIDTH, machine};
 
 #[derive(Debug, Default)]
@@ -44,7 +44,7 @@ struct Event {
 #[derive(Clone, Default)]
 struct Record {
     point: Option<Point>,
-    time: Option<Arc<OnceLock<Instant>>>,
+    time: Option<Time>,
 }
 
 fn into_handle<T>(value: impl Into<Arc<T>>) -> usize {
@@ -129,6 +129,10 @@ unsafe impl Executor for Device {
     }
 
     fn capture(&self) -> Option<&dyn Capture> {
+        Some(self)
+    }
+
+    fn graph_nodes(&self) -> Option<&dyn GraphNodes> {
         Some(self)
     }
 
@@ -284,7 +288,8 @@ impl Events for Device {
         self.health.check()?;
         // SAFETY: both are live.
         let (event, stream) = unsafe { (borrow::<Event>(event.0), share::<Stream>(stream.0)) };
-        let time = (event.kind == EventKind::Timing).then(|| stream.note_time());
+        let time = (event.kind == EventKind::Timing).then(Time::default);
+        time.iter().try_for_each(|time| stream.submit(Work::NoteTime(time.clone())))?;
         *event.record.lock() = Record { point: Some(stream.point()), time };
         Ok(())
     }
@@ -317,14 +322,9 @@ impl Events for Device {
         self.health.check()?;
         let time = |event| {
             // SAFETY: the event is live.
-            unsafe { record_of(event) }?.time.and_then(|time| time.get().copied()).ok_or_else(
-                || {
-                    Error::new(
-                        ErrorKind::InvalidArgument,
-                        "the event is not a completed timing event",
-                    )
-                },
-            )
+            unsafe { record_of(event) }?.time.and_then(|time| *time.lock()).ok_or_else(|| {
+                Error::new(ErrorKind::InvalidArgument, "the event is not a completed timing event")
+            })
         };
         Ok(time(end)?.saturating_duration_since(time(start)?))
     }
@@ -422,6 +422,32 @@ impl Capture for Device {
     }
 }
 
+/// A graph runs on its stream's thread in the order of its recording, so nodes need no names.
+impl GraphNodes for Device {
+    unsafe fn frontier(&self, _: StreamHandle) -> Result<Vec<NodeHandle>> {
+        self.health.check().map(|()| Vec::new())
+    }
+
+    unsafe fn set_frontier(&self, _: StreamHandle, _: &[NodeHandle]) -> Result<()> {
+        self.health.check()
+    }
+
+    unsafe fn record_graph(&self, stream: StreamHandle, graph: GraphHandle) -> Result<()> {
+        // SAFETY: both are live, and the caller vouches for the work in each launch.
+        unsafe { self.launch_graph(graph, stream) }
+    }
+
+    unsafe fn record_time(&self, stream: StreamHandle, event: EventHandle) -> Result<()> {
+        let time = Time::default();
+        // SAFETY: both are live, and the work touches no device memory.
+        unsafe {
+            self.submit(stream, Work::NoteTime(time.clone()))?;
+            borrow::<Event>(event.0).record.lock().time = Some(time);
+        }
+        Ok(())
+    }
+}
+
 impl Compiler for Device {
     fn compile(&self, source: &str, options: &[&str]) -> Result<Vec<u8>> {
         self.compile_source(&Source::new(source).with_options(options))
@@ -448,6 +474,11 @@ impl Sanitizer for Device {
     unsafe fn assume_written(&self, stream: StreamHandle, range: Range<u64>) -> Result<()> {
         // SAFETY: the stream is live.
         unsafe { self.note(stream, Effect::of_write(range.start, range.end - range.start)) }
+    }
+
+    unsafe fn set_length(&self, stream: StreamHandle, range: Range<u64>) -> Result<()> {
+        // SAFETY: the stream is live.
+        unsafe { self.note(stream, Effect::of_length(range)) }
     }
 
     unsafe fn launch_checked(

@@ -5,9 +5,9 @@
 //! the numbers still advance, with the work skipped, which releases every waiter.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
@@ -27,7 +27,6 @@ const LINGER: Duration = Duration::from_micros(20);
 enum Operation {
     Work(Work),
     Wait(Point),
-    NoteTime(Arc<OnceLock<Instant>>),
     Keep(Stacks),
 }
 
@@ -94,13 +93,6 @@ impl Stream {
         }
     }
 
-    /// The time at which the stream gets here, once it has.
-    pub(crate) fn note_time(&self) -> Arc<OnceLock<Instant>> {
-        let time = Arc::<OnceLock<_>>::default();
-        self.push(&self.queue.lock(), Operation::NoteTime(time.clone()));
-        time
-    }
-
     /// The end of what is queued so far.
     pub(crate) fn point(self: Arc<Self>) -> Point {
         Point { number: self.submitted.load(SeqCst), stream: self }
@@ -118,7 +110,6 @@ impl Stream {
                 // SAFETY: whoever queued the work vouched for it until it is complete.
                 Operation::Work(work) => health.run(move || unsafe { work.run(health) }),
                 Operation::Wait(point) => point.wait(),
-                Operation::NoteTime(time) => drop(time.set(Instant::now())),
                 Operation::Keep(stacks) => stacks.keep(),
             }
             // A sleeper sets the alarm and then reads `completed`: one of us sees the other.

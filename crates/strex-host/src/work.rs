@@ -1,13 +1,18 @@
-//! The operations that touch memory, which are also those that a capture records.
+//! The operations that a capture can record: all but waits.
 
 use std::mem::MaybeUninit;
 use std::sync::Arc;
+use std::time::Instant;
 
+use parking_lot::Mutex;
 use strex_platform::{Error, ErrorKind, Result, Transfer};
 
 use crate::health::Health;
 use crate::pool::Launch;
 use crate::sanitizer::Effect;
+
+/// When a stream last got to a timing event.
+pub(crate) type Time = Arc<Mutex<Option<Instant>>>;
 
 #[derive(Debug)]
 pub(crate) enum Work {
@@ -20,6 +25,7 @@ pub(crate) enum Work {
     },
     Launch(Arc<Launch>),
     Graph(Arc<Graph>),
+    NoteTime(Time),
     /// A note for the sanitizer.
     Effect(Box<Effect>),
 }
@@ -56,7 +62,7 @@ impl Work {
     /// How many coroutine stacks the thread that runs it needs.
     pub(crate) fn stacks(&self) -> usize {
         match self {
-            Self::Copy(_) | Self::Fill { .. } | Self::Effect(_) => 0,
+            Self::Copy(_) | Self::Fill { .. } | Self::NoteTime(_) | Self::Effect(_) => 0,
             Self::Launch(launch) => launch.stacks(),
             Self::Graph(graph) => graph.stacks,
         }
@@ -82,6 +88,7 @@ impl Work {
             }
             // SAFETY: the caller's promise is the same.
             Self::Launch(launch) => unsafe { launch.run(health) },
+            Self::NoteTime(time) => *time.lock() = Some(Instant::now()),
             Self::Effect(effect) => effect.apply(),
             Self::Graph(graph) => {
                 for work in graph.nodes.iter().take_while(|_| !health.has_faulted()) {

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use crate::{
-    Error, ErrorKind, FunctionHandle, GraphHandle, KernelLimits, ModuleHandle, Result, Source,
-    StreamHandle,
+    Error, ErrorKind, EventHandle, FunctionHandle, GraphHandle, KernelLimits, ModuleHandle,
+    NodeHandle, Result, Source, StreamHandle,
 };
 
 /// Address ranges whose memory is mapped piece by piece.
@@ -79,6 +79,45 @@ pub trait Capture {
     ///
     /// No launch of it is pending, and it is not used again.
     unsafe fn destroy_graph(&self, graph: GraphHandle) -> Result<()>;
+}
+
+/// Shaping a graph while it is being [captured](Capture).
+///
+/// Each piece of captured work is a node. A new node follows the nodes of its stream's *frontier*, and
+/// then becomes the frontier itself. A caller makes branches by setting the frontier. A backend may
+/// still run the nodes one at a time, in the order in which they were recorded.
+pub trait GraphNodes {
+    /// The nodes that the stream's next work will follow.
+    ///
+    /// # Safety
+    ///
+    /// The stream is being captured.
+    unsafe fn frontier(&self, stream: StreamHandle) -> Result<Vec<NodeHandle>>;
+
+    /// Makes the stream's next work follow these nodes, and no others.
+    ///
+    /// # Safety
+    ///
+    /// The stream is being captured. The nodes came from `frontier` in this capture, and none is
+    /// listed twice.
+    unsafe fn set_frontier(&self, stream: StreamHandle, nodes: &[NodeHandle]) -> Result<()>;
+
+    /// Records all the work of another graph as one node.
+    ///
+    /// # Safety
+    ///
+    /// The stream is being captured, and no other thread is using the graph. Whatever that graph needs
+    /// lasts as long as the new one.
+    unsafe fn record_graph(&self, stream: StreamHandle, graph: GraphHandle) -> Result<()>;
+
+    /// Records a node that notes the time in an event at each launch, for
+    /// [`Events::elapsed`](crate::Events::elapsed).
+    ///
+    /// # Safety
+    ///
+    /// The stream is being captured. The event is a new timing event, which is given to no other
+    /// method but `elapsed`, and lasts as long as the graph.
+    unsafe fn record_time(&self, stream: StreamHandle, event: EventHandle) -> Result<()>;
 }
 
 /// Direct links to the platform's other devices.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::{
     Argument, Capture, Compiler, ContextHandle, Error, ErrorKind, EventHandle, Function,
-    FunctionHandle, Grid, ModuleHandle, Occupancy, Peer, Result, RustKernel, Sanitizer,
+    FunctionHandle, GraphNodes, Grid, ModuleHandle, Occupancy, Peer, Result, RustKernel, Sanitizer,
     StreamHandle, Transfer, Variables, VirtualMemory,
 };
 
@@ -44,6 +44,11 @@ pub unsafe trait Executor:
 
     /// Recording work as a graph, if the device can.
     fn capture(&self) -> Option<&dyn Capture> {
+        None
+    }
+
+    /// Branches, timing events and other graphs inside a capture, if the device can.
+    fn graph_nodes(&self) -> Option<&dyn GraphNodes> {
         None
     }
 
@@ -250,7 +255,8 @@ pub trait Events {
     ///
     /// # Safety
     ///
-    /// Both are recorded and complete [`EventKind::Timing`] events.
+    /// Both are recorded and complete [`EventKind::Timing`] events. One that a
+    /// [graph records](GraphNodes::record_time) is complete when the last launch of that graph is.
     unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Duration>;
 }
 

@@ -29,4 +29,6 @@ handles! {
     FunctionHandle,
     /// Captured work, ready to launch: a `CUgraphExec` or a `hipGraphExec_t`.
     GraphHandle,
+    /// A piece of work in a capture: a `CUgraphNode` or a `hipGraphNode_t`.
+    NodeHandle,
 }

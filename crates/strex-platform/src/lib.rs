@@ -13,11 +13,11 @@ mod sanitizer;
 mod source;
 mod transfer;
 
-pub use capability::{Capture, Compiler, Occupancy, Peer, Variables, VirtualMemory};
+pub use capability::{Capture, Compiler, GraphNodes, Occupancy, Peer, Variables, VirtualMemory};
 pub use error::{Error, ErrorKind, Result};
 pub use executor::{EventKind, Events, Executor, Memory, MemoryInfo, Modules, Priority, Streams};
 pub use handle::{
-    ContextHandle, EventHandle, FunctionHandle, GraphHandle, ModuleHandle, StreamHandle,
+    ContextHandle, EventHandle, FunctionHandle, GraphHandle, ModuleHandle, NodeHandle, StreamHandle,
 };
 pub use launch::{Argument, Function, Grid, KernelLimits};
 pub use platform::{DeviceInfo, Platform};

@@ -193,12 +193,15 @@ pub struct DeclaredBuffer {
     pub writes: bool,
     /// The index of the argument that points to it, if one does.
     pub argument: Option<usize>,
+    /// Whether it is a whole buffer whose length can [change](Sanitizer::set_length). The kernel may
+    /// then also use what the buffer has gained by the time that it runs.
+    pub grows: bool,
 }
 
 impl DeclaredBuffer {
     /// Declares memory that no argument points to.
     pub fn new(range: Range<u64>, writes: bool) -> Self {
-        Self { range, writes, argument: None }
+        Self { range, writes, argument: None, grows: false }
     }
 }
 
@@ -230,6 +233,17 @@ pub trait Sanitizer {
     ///
     /// The stream is live.
     unsafe fn assume_written(&self, stream: StreamHandle, range: Range<u64>) -> Result<()>;
+
+    /// Queues a note that a watched buffer now has just those addresses, of all that it was watched
+    /// with. The bytes beyond them count as unwritten.
+    ///
+    /// # Safety
+    ///
+    /// The stream is live.
+    unsafe fn set_length(&self, stream: StreamHandle, range: Range<u64>) -> Result<()> {
+        let _ = (stream, range);
+        Ok(())
+    }
 
     /// As [`Modules::launch`](crate::Modules::launch), for a kernel from
     /// [`compile_checked`](Self::compile_checked).

@@ -63,6 +63,7 @@ unsafe impl Vendor for Hip {
     const CORE: api::CoreNames = sys::CORE;
     const PAGING: api::PagingNames = sys::PAGING;
     const GRAPHS: api::GraphNames = sys::GRAPHS;
+    const NODES: api::NodeNames = sys::NODES;
     const QUERIES: api::QueryNames = sys::QUERIES;
     const REMEDY: &str =
         "to use an AMD GPU, install ROCm 6 or later, or set ROCM_PATH to its folder";

@@ -4,7 +4,9 @@
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
-use strex_driver::gpu::api::{Address, CoreNames, GraphNames, Pages, PagingNames, QueryNames};
+use strex_driver::gpu::api::{
+    Address, CoreNames, GraphNames, NodeNames, Pages, PagingNames, QueryNames,
+};
 use strex_driver::gpu::rtc::RtcNames;
 use strex_driver::{constants, symbols};
 use strex_platform::{ModuleHandle, StreamHandle};
@@ -69,6 +71,13 @@ pub(crate) const GRAPHS: GraphNames = GraphNames {
     destroy: "hipGraphDestroy",
     launch: "hipGraphLaunch",
     destroy_ready: "hipGraphExecDestroy",
+};
+
+pub(crate) const NODES: NodeNames = NodeNames {
+    capture_info: "hipStreamGetCaptureInfo_v2",
+    set_frontier: "hipStreamUpdateCaptureDependencies",
+    add_graph: "hipGraphAddChildGraphNode",
+    add_record: "hipGraphAddEventRecordNode",
 };
 
 pub(crate) const QUERIES: QueryNames = QueryNames {

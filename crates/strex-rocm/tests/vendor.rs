@@ -10,7 +10,7 @@ mod sys;
 use std::mem::offset_of;
 use std::process::Command;
 
-use strex_driver::gpu::api::{Core, Graphs, Paging, Queries};
+use strex_driver::gpu::api::{Core, Graphs, Nodes, Paging, Queries};
 use strex_driver::gpu::rtc::RtcCalls;
 use strex_driver::{Declaration, Library};
 use strex_platform::ErrorKind;
@@ -29,6 +29,7 @@ const TYPES: &[(&str, &str)] = &[
     ("FunctionHandle", "hipFunction_t"),
     ("Graph", "hipGraph_t"),
     ("GraphHandle", "hipGraphExec_t"),
+    ("NodeHandle", "hipGraphNode_t"),
     ("PageProperties", "hipMemAllocationProp"),
     ("PageAccess", "hipMemAccessDesc"),
     ("Properties", "hipDeviceProp_t"),
@@ -61,6 +62,8 @@ const SHARED_CONSTANTS: &str = "
     EVENT_BLOCKING hipEventBlockingSync
     EVENT_UNTIMED hipEventDisableTiming
     CAPTURE_RELAXED hipStreamCaptureModeRelaxed
+    CAPTURE_ACTIVE hipStreamCaptureStatusActive
+    FRONTIER_REPLACE hipStreamSetCaptureDependencies
     PAGE_SIZE_RECOMMENDED hipMemAllocationGranularityRecommended
     PAGES_RESIDENT hipMemAllocationTypePinned
     LOCATION_DEVICE hipMemLocationTypeDevice
@@ -89,6 +92,7 @@ fn driver_calls() -> Vec<Declaration> {
         Core::declarations(&sys::CORE),
         Paging::declarations(&sys::PAGING),
         Graphs::declarations(&sys::GRAPHS),
+        Nodes::declarations(&sys::NODES),
         Queries::declarations(&sys::QUERIES),
         sys::Rocm6::declarations(),
         sys::Own::declarations(),

@@ -11,10 +11,10 @@ use strex_host::program::{self, Program};
 use strex_host::sanitizer::{self, Effect};
 use strex_platform::{
     Argument, Capture, Checks, Compiler, ContextHandle, Declarations, DeviceInfo, Direction,
-    EventHandle, EventKind, Events, Executor, Function, FunctionHandle, GraphHandle, Grid,
-    KernelLimits, Memory, MemoryInfo, ModuleHandle, Modules, Occupancy, Peer, Platform, Priority,
-    Result, RustKernel, Sanitizer, Source, StreamHandle, Streams, Transfer, Variables,
-    VirtualMemory,
+    EventHandle, EventKind, Events, Executor, Function, FunctionHandle, GraphHandle, GraphNodes,
+    Grid, KernelLimits, Memory, MemoryInfo, ModuleHandle, Modules, NodeHandle, Occupancy, Peer,
+    Platform, Priority, Result, RustKernel, Sanitizer, Source, StreamHandle, Streams, Transfer,
+    Variables, VirtualMemory,
 };
 
 use crate::address_space::Kind;
@@ -96,6 +96,12 @@ impl SimDevice {
         self.call(record, |state, device| state.release(device, kind, address, bytes))
     }
 
+    /// This is no call to a driver, so it is not logged, and no fault is injected into it.
+    fn note(&self, stream: StreamHandle, effect: Option<Box<Effect>>) {
+        // Only a stream that is not live is refused, which the work before the note has reported.
+        let _ = self.machine.lock().note(self.ordinal, stream, effect);
+    }
+
     /// The program stays with the caller, so that a refused one is dropped outside the lock.
     fn load(&self, record: Record, program: &Result<Program>) -> Result<ModuleHandle> {
         self.call(record, |state, device| Ok(state.load(device, program.clone()?)))
@@ -130,6 +136,10 @@ unsafe impl Executor for SimDevice {
     }
 
     fn capture(&self) -> Option<&dyn Capture> {
+        Some(self)
+    }
+
+    fn graph_nodes(&self) -> Option<&dyn GraphNodes> {
         Some(self)
     }
 
@@ -391,6 +401,28 @@ impl Capture for SimDevice {
     }
 }
 
+impl GraphNodes for SimDevice {
+    unsafe fn frontier(&self, stream: StreamHandle) -> Result<Vec<NodeHandle>> {
+        let record = self.record(Call::Frontier).on(stream);
+        self.call(record, |state, device| state.frontier(device, stream))
+    }
+
+    unsafe fn set_frontier(&self, stream: StreamHandle, nodes: &[NodeHandle]) -> Result<()> {
+        let record = self.record(Call::SetFrontier).on(stream);
+        self.call(record, |state, device| state.set_frontier(device, stream, nodes))
+    }
+
+    unsafe fn record_graph(&self, stream: StreamHandle, graph: GraphHandle) -> Result<()> {
+        let record = self.record(Call::RecordGraph).on(stream).of(graph.0);
+        self.call(record, |state, device| state.record_graph(device, stream, graph))
+    }
+
+    unsafe fn record_time(&self, stream: StreamHandle, event: EventHandle) -> Result<()> {
+        let record = self.record(Call::RecordTime).on(stream).of(event.0);
+        self.call(record, |state, device| state.record_time(device, stream, event))
+    }
+}
+
 impl Peer for SimDevice {
     fn enable_peer(&self, peer: usize) -> Result<bool> {
         let record = self.record(Call::EnablePeer).of(peer);
@@ -450,11 +482,13 @@ impl Sanitizer for SimDevice {
         sanitizer::unwatch(address);
     }
 
-    /// This is no call to a driver, so it is not logged, and no fault is injected into it.
     unsafe fn assume_written(&self, stream: StreamHandle, range: Range<u64>) -> Result<()> {
-        let effect = Effect::of_write(range.start, range.end - range.start);
-        // Only a stream that is not live is refused, which the work before the note has reported.
-        let _ = self.machine.lock().note(self.ordinal, stream, effect);
+        self.note(stream, Effect::of_write(range.start, range.end - range.start));
+        Ok(())
+    }
+
+    unsafe fn set_length(&self, stream: StreamHandle, range: Range<u64>) -> Result<()> {
+        self.note(stream, Effect::of_length(range));
         Ok(())
     }
 

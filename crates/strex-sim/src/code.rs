@@ -1,21 +1,20 @@
-//! Modules, their kernels and variables, and graphs.
+//! Modules, with their kernels and variables.
 //!
 //! The table of modules holds the last reference to a kernel, because a module that work or a graph
 //! uses is never unloaded. So a Rust kernel's captures are never dropped under the machine's lock.
 
-use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
 use strex_host::program::{Kernel, Program};
-use strex_platform::{FunctionHandle, GraphHandle, KernelLimits, ModuleHandle, StreamHandle};
+use strex_platform::{FunctionHandle, KernelLimits, ModuleHandle};
 
 use crate::address_space::Kind;
 use crate::backing::Backing;
 use crate::frontier::Frontier;
 use crate::state::State;
 use crate::violation::{Outcome, violate};
-use crate::work::{Name, Place, Span, Spans, Work};
+use crate::work::{Place, Span};
 
 /// What a multiprocessor of any simulated card holds at once.
 const RESIDENT_THREADS: u32 = 2048;
@@ -44,28 +43,6 @@ pub(crate) struct Function {
     pub(crate) module: ModuleHandle,
     pub(crate) name: Arc<str>,
     pub(crate) kernel: Kernel,
-}
-
-/// Captured work.
-#[derive(Default)]
-pub(crate) struct Graph {
-    pub(crate) nodes: Vec<Work>,
-    /// What the nodes touch, each with its node. A finished graph has each span once.
-    pub(crate) spans: Vec<(Name, Span)>,
-}
-
-impl Graph {
-    pub(crate) fn push(&mut self, work: Work, spans: Spans) {
-        self.spans.extend(spans.into_iter().map(|span| (work.name(), span)));
-        self.nodes.push(work);
-    }
-}
-
-pub(crate) struct Executable {
-    pub(crate) device: usize,
-    pub(crate) graph: Arc<Graph>,
-    /// Each stream's last launch of it.
-    pub(crate) uses: Frontier,
 }
 
 impl State {
@@ -172,40 +149,6 @@ impl State {
         Ok((RESIDENT_THREADS / lanes).min(by_memory).min(RESIDENT_BLOCKS))
     }
 
-    pub(crate) fn begin_capture(&mut self, device: usize, stream: StreamHandle) -> Outcome {
-        self.queues.running(device, stream)?.capture = Some(Graph::default());
-        Ok(())
-    }
-
-    pub(crate) fn end_capture(
-        &mut self,
-        device: usize,
-        stream: StreamHandle,
-    ) -> Outcome<GraphHandle> {
-        let Some(mut graph) = self.queues.live(device, stream)?.capture.take() else {
-            violate!(Capture, "stream {:#x} is not being captured", stream.0);
-        };
-        let mut seen = HashSet::new();
-        graph.spans.retain(|(_, span)| seen.insert(span.clone()));
-        let handle = GraphHandle(self.new_handle());
-        let executable = Executable { device, graph: graph.into(), uses: Frontier::default() };
-        self.graphs.insert(handle, executable);
-        Ok(handle)
-    }
-
-    pub(crate) fn destroy_graph(&mut self, device: usize, handle: GraphHandle) -> Outcome {
-        self.check_idle(&self.executable(device, handle)?.uses, "graph", handle.0)?;
-        self.graphs.remove(&handle);
-        Ok(())
-    }
-
-    pub(crate) fn executable(&self, device: usize, handle: GraphHandle) -> Outcome<&Executable> {
-        match self.graphs.get(&handle) {
-            Some(executable) if executable.device == device => Ok(executable),
-            _ => violate!(BadHandle, "{:#x} is not a live graph of device {device}", handle.0),
-        }
-    }
-
     fn module(&self, device: usize, handle: ModuleHandle) -> Outcome<&Module> {
         match self.modules.get(&handle) {
             Some(module) if module.device == device => Ok(module),
@@ -213,7 +156,7 @@ impl State {
         }
     }
 
-    fn check_idle(&self, uses: &Frontier, what: &str, handle: usize) -> Outcome {
+    pub(crate) fn check_idle(&self, uses: &Frontier, what: &str, handle: usize) -> Outcome {
         if let Some(position) = uses.iter().find(|&&position| !self.queues.is_known(position)) {
             let stream = position.stream.0;
             violate!(

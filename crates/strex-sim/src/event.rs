@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use strex_platform::{EventHandle, EventKind, StreamHandle};
 
+use crate::graph::Node;
 use crate::queue::{Operation, Point};
 use crate::state::State;
+use crate::time::Nanos;
 use crate::violation::{Outcome, violate};
 
 /// The query of one record that runs its work, so that a loop of queries ends under any schedule.
@@ -57,6 +59,32 @@ impl State {
         });
         self.events.insert(handle, Event::new(device, kind, point, is_captured));
         self.limit_queue(stream);
+        Ok(())
+    }
+
+    pub(crate) fn record_time(
+        &mut self,
+        device: usize,
+        stream: StreamHandle,
+        handle: EventHandle,
+    ) -> Outcome {
+        if self.event(device, handle)?.kind != EventKind::Timing {
+            violate!(BadCall, "{:#x} is not a timing event", handle.0);
+        }
+        self.add_node(device, stream, Node::Time(handle), Vec::new())
+    }
+
+    /// Gives an event the time that it has in the replay which ends the stream.
+    pub(crate) fn note_time(
+        &mut self,
+        device: usize,
+        stream: StreamHandle,
+        (handle, time): (EventHandle, Nanos),
+    ) -> Outcome {
+        self.event(device, handle)?;
+        let mut point = self.queues.end(stream);
+        point.time = time;
+        self.events.insert(handle, Event::new(device, EventKind::Timing, Some(point), false));
         Ok(())
     }
 

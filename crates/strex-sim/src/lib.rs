@@ -9,6 +9,7 @@ mod code;
 mod event;
 mod fault;
 mod frontier;
+mod graph;
 mod log;
 mod memory;
 mod queue;

@@ -43,6 +43,8 @@ calls! {
     DestroyGraph "destroy_graph"
     EnablePeer "enable_peer" CopyFromPeer "copy_from_peer"
     Variable "variable" Limits "limits" BlocksPerMultiprocessor "blocks_per_multiprocessor"
+    Frontier "frontier" SetFrontier "set_frontier" RecordGraph "record_graph"
+    RecordTime "record_time"
 }
 
 impl Call {

@@ -11,8 +11,8 @@ use std::sync::Arc;
 
 use strex_platform::{Priority, StreamHandle};
 
-use crate::code::Graph;
 use crate::frontier::{Frontier, Position};
+use crate::graph::{Graph, Recording};
 use crate::time::Nanos;
 use crate::violation::{Outcome, violate};
 use crate::work::{Origin, Work};
@@ -48,7 +48,7 @@ pub(crate) struct Stream {
     pub(crate) is_held: bool,
     is_candidate: bool,
     pub(crate) is_destroyed: bool,
-    pub(crate) capture: Option<Graph>,
+    pub(crate) capture: Option<Box<Recording>>,
 }
 
 impl Stream {

@@ -130,18 +130,19 @@ impl State {
     fn run_next(&mut self, handle: StreamHandle) {
         let stream = &self.queues.streams[&handle];
         let device = stream.device;
-        let (nodes, origin) = match stream.operations.front() {
-            Some(Operation::Work(work, origin)) => (std::slice::from_ref(work), Some(origin)),
-            Some(Operation::Replay(graph, origin)) => (&graph.nodes[..], Some(origin)),
-            _ => (&[][..], None),
+        let outcome = match stream.operations.front() {
+            Some(Operation::Work(work, origin)) => self.run(work, origin),
+            Some(Operation::Replay(graph, origin)) => {
+                graph.try_for_each(&|work| self.run(work, origin))
+            }
+            _ => Ok(()),
         };
-        let outcome = origin.map(|origin| nodes.iter().try_for_each(|work| self.run(work, origin)));
         match outcome {
-            Some(Err(Mishap::Fault(error))) => self.lose(device, error),
-            Some(Err(Mishap::SourceChanged(message))) => {
+            Err(Mishap::Fault(error)) => self.lose(device, error),
+            Err(Mishap::SourceChanged(message)) => {
                 self.report(device, ViolationKind::SourceChanged, &message);
             }
-            _ => {}
+            Ok(()) => {}
         }
         self.queues.pop(handle);
     }

@@ -10,9 +10,10 @@ use strex_platform::{
 };
 
 use crate::address_space::AddressSpace;
-use crate::code::{Executable, Function, Module};
+use crate::code::{Function, Module};
 use crate::event::Event;
 use crate::fault::{Effect, Faults};
+use crate::graph::Executable;
 use crate::log::Log;
 use crate::queue::{Point, Queues};
 use crate::schedule::Scheduler;

@@ -1,17 +1,16 @@
 //! Queueing work: checking what it touches, looking for races, and giving it its virtual time.
 //!
-//! An operation that fails a check is not queued and leaves no trace. A replay is one operation
-//! with all the accesses of its nodes, which are checked again at each launch.
+//! An operation that fails a check is not queued and leaves no trace.
 
 use strex_host::sanitizer::{self, Card, Effect, Plan};
 use strex_platform::{
-    Argument, Checks, Declarations, Direction, FunctionHandle, GraphHandle, Grid, Result,
-    StreamHandle, Transfer,
+    Argument, Checks, Declarations, Direction, FunctionHandle, Grid, Result, StreamHandle, Transfer,
 };
 
 use crate::ViolationKind;
 use crate::card::invalid;
 use crate::frontier::Position;
+use crate::graph::Node;
 use crate::queue::Operation;
 use crate::shadow::{Access, verb};
 use crate::state::State;
@@ -105,9 +104,9 @@ impl State {
         let origin = Origin { name: name.clone(), stream, call: self.log.latest(), graph: None };
         let named = spans.iter().map(|span| (&name, span));
         self.check_spans(device, &origin, named.clone())?;
-        if let Some(graph) = &mut self.queues.live(device, stream)?.capture {
-            graph.push(work, spans);
-            return Ok(());
+        if self.queues.live(device, stream)?.capture.is_some() {
+            let spans = spans.iter().map(|span| (name.clone(), span.clone())).collect();
+            return self.add_node(device, stream, Node::Work(work), spans);
         }
         let Some(start) = self.check_order(device, &origin, named.clone()) else { return Ok(()) };
         let end = self.book(device, &work, start);
@@ -127,29 +126,7 @@ impl State {
         Ok(())
     }
 
-    pub(crate) fn launch_graph(
-        &mut self,
-        device: usize,
-        handle: GraphHandle,
-        stream: StreamHandle,
-    ) -> Outcome {
-        self.queues.running(device, stream)?;
-        let graph = self.executable(device, handle)?.graph.clone();
-        let origin =
-            Origin { name: Name::Replay, stream, call: self.log.latest(), graph: Some(handle) };
-        let named = graph.spans.iter().map(|(name, span)| (name, span));
-        self.check_spans(device, &origin, named.clone())?;
-        let Some(start) = self.check_order(device, &origin, named.clone()) else { return Ok(()) };
-        let end = graph.nodes.iter().fold(start, |start, node| self.book(device, node, start));
-        let position =
-            self.queues.push(stream, Operation::Replay(graph.clone(), origin.clone()), end);
-        let is_known = |old| self.queues.is_known(old);
-        self.graphs.entry(handle).and_modify(|graph| graph.uses.add(position, is_known));
-        self.commit(position, &origin, named, end);
-        Ok(())
-    }
-
-    fn check_spans<'a>(
+    pub(crate) fn check_spans<'a>(
         &mut self,
         device: usize,
         origin: &Origin,
@@ -166,7 +143,7 @@ impl State {
     /// Gives the earliest virtual time at which the operation can start, or reports a race.
     ///
     /// It starts after the accesses that it conflicts with, even where only a query orders the two.
-    fn check_order<'a>(
+    pub(crate) fn check_order<'a>(
         &mut self,
         device: usize,
         origin: &Origin,
@@ -192,7 +169,7 @@ impl State {
         Some(start)
     }
 
-    fn commit<'a>(
+    pub(crate) fn commit<'a>(
         &mut self,
         position: Position,
         origin: &Origin,
@@ -214,7 +191,7 @@ impl State {
     }
 
     /// Gives the virtual time at which the work ends.
-    fn book(&mut self, device: usize, work: &Work, start: Nanos) -> Nanos {
+    pub(crate) fn book(&mut self, device: usize, work: &Work, start: Nanos) -> Nanos {
         let device = &mut self.devices[device];
         let (bytes, engine) = match work {
             Work::Launch { function, .. } => {

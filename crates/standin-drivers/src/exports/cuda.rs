@@ -353,3 +353,8 @@ exports! {
     }
     fn cuGraphExecDestroy(executable: usize) { driver()?.destroy_executable(executable) }
 }
+
+node_exports! { Some(Nvidia);
+    cuStreamGetCaptureInfo_v2 cuStreamUpdateCaptureDependencies
+    cuGraphAddChildGraphNode cuGraphAddEventRecordNode
+}

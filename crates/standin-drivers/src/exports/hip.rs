@@ -352,3 +352,8 @@ exports! {
     }
     fn hipGraphExecDestroy(executable: usize) { driver()?.destroy_executable(executable) }
 }
+
+node_exports! { Some(Amd);
+    hipStreamGetCaptureInfo_v2 hipStreamUpdateCaptureDependencies
+    hipGraphAddChildGraphNode hipGraphAddEventRecordNode
+}

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char, c_int};
 use std::fmt;
 
-use strex_platform::DeviceInfo;
+use strex_platform::{DeviceInfo, NodeHandle};
 
 use crate::model::{self, Driver, Fence};
 use crate::status::{Fault, INVALID_VALUE, NOT_SUPPORTED, Result};
@@ -22,6 +22,44 @@ macro_rules! exports {
             $crate::gate::call($vendor, stringify!($name), arguments, || $body)
         }
     )*};
+}
+
+/// Exports, under a vendor's names, the calls that shape a graph during its capture.
+macro_rules! node_exports {
+    ($vendor:expr; $info:ident $update:ident $add_graph:ident $add_record:ident) => {
+        exports! { $vendor;
+            fn $info(
+                stream: usize, status: Out<u32>, id: Out<u64>, graph: Out<usize>,
+                frontier: Out<*const super::NodeHandle>, count: Out<usize>
+            ) {
+                let mut driver = driver()?;
+                let (state, building, nodes) = driver.capture_info(stream)?;
+                status.set(state)?;
+                id.offer(building as u64)?;
+                graph.offer(building)?;
+                frontier.offer(nodes.as_ptr())?;
+                count.offer(nodes.len())
+            }
+            fn $update(stream: usize, nodes: *const super::NodeHandle, count: usize, flags: u32) {
+                // SAFETY: the caller gives that many nodes.
+                driver()?.set_frontier(stream, unsafe { super::array(nodes, count) }, flags)
+            }
+            fn $add_graph(
+                node: Out<super::NodeHandle>, graph: usize, after: *const super::NodeHandle,
+                count: usize, inner: usize
+            ) {
+                // SAFETY: the caller gives that many nodes.
+                node.set(driver()?.add_graph(graph, unsafe { super::array(after, count) }, inner)?)
+            }
+            fn $add_record(
+                node: Out<super::NodeHandle>, graph: usize, after: *const super::NodeHandle,
+                count: usize, event: usize
+            ) {
+                // SAFETY: the caller gives that many nodes.
+                node.set(driver()?.add_record(graph, unsafe { super::array(after, count) }, event)?)
+            }
+        }
+    };
 }
 
 mod blas;

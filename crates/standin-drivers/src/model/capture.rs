@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use strex_platform::{Capture, GraphHandle, StreamHandle};
+use strex_platform::{Capture, GraphHandle, GraphNodes, NodeHandle, StreamHandle};
 
 use super::{Context, Driver};
 use crate::status::{CAPTURE_IMPLICIT, CAPTURE_INVALIDATED, Fault, NOT_SUPPORTED, Result, unknown};
@@ -13,12 +13,21 @@ const RELAXED: u32 = 2;
 
 #[derive(Default)]
 pub(super) struct Tables {
-    /// The mode and the thread of each stream's capture.
-    running: BTreeMap<StreamHandle, (u32, libc::pthread_t)>,
+    running: BTreeMap<StreamHandle, Running>,
     /// The captures that another call has invalidated.
     broken: BTreeSet<StreamHandle>,
     graphs: BTreeMap<usize, Arc<Graph>>,
     executables: BTreeMap<usize, Arc<Graph>>,
+}
+
+/// A stream's capture.
+struct Running {
+    mode: u32,
+    thread: libc::pthread_t,
+    /// The graph that it is building.
+    graph: usize,
+    /// The frontier that the caller was last shown, which it reads in place.
+    shown: Vec<NodeHandle>,
 }
 
 /// Captured work, which a graph shares with the executables made from it.
@@ -36,6 +45,10 @@ impl Drop for Graph {
 
 fn capture(context: &Context) -> Result<&dyn Capture> {
     context.executor.capture().ok_or(NOT_SUPPORTED)
+}
+
+fn nodes(context: &Context) -> Result<&dyn GraphNodes> {
+    context.executor.graph_nodes().ok_or(NOT_SUPPORTED)
 }
 
 pub(super) fn this_thread() -> libc::pthread_t {
@@ -56,7 +69,7 @@ impl Driver {
     /// Allocating, freeing, querying and waiting are "potentially unsafe" calls. A capture that is
     /// not relaxed forbids them on its own thread, and a global one on every thread.
     pub(super) fn check_allowed_in_capture(&self) -> Result {
-        for &(mode, thread) in self.captures.running.values() {
+        for &Running { mode, thread, .. } in self.captures.running.values() {
             let forbids = mode == GLOBAL || (mode != RELAXED && thread == this_thread());
             rule!(!forbids, "the call invalidates a capture in mode {mode}");
         }
@@ -79,25 +92,94 @@ impl Driver {
         let (context, stream) = self.stream(stream)?;
         rule!(!self.is_legacy(stream), "the legacy stream cannot be captured");
         checked!(capture(&context)?.begin_capture(stream))?;
-        self.captures.running.insert(stream, (mode, this_thread()));
+        let (thread, graph) = (this_thread(), self.new_handle());
+        self.captures.running.insert(stream, Running { mode, thread, graph, shown: Vec::new() });
         Ok(())
     }
 
     pub(crate) fn end_capture(&mut self, stream: usize) -> Result<usize> {
         let (context, stream) = self.stream(stream)?;
         let running = self.captures.running.remove(&stream);
-        let (mode, thread) = running.ok_or(Fault::Violation("no capture has begun".into()))?;
+        let Running { mode, thread, graph: id, .. } =
+            running.ok_or(Fault::Violation("no capture has begun".into()))?;
         rule!(
             mode == RELAXED || thread == this_thread(),
             "a capture that is not relaxed must end on the thread that began it"
         );
-        let (handle, id) = (checked!(capture(&context)?.end_capture(stream))?, self.new_handle());
+        let handle = checked!(capture(&context)?.end_capture(stream))?;
         let graph = Arc::new(Graph { context, handle });
         if self.captures.broken.remove(&stream) {
             return Err(CAPTURE_INVALIDATED);
         }
         self.captures.graphs.insert(id, graph);
         Ok(id)
+    }
+
+    /// The capture's status, its graph and its frontier. Only an active capture has the last two.
+    pub(crate) fn capture_info(&mut self, stream: usize) -> Result<(u32, usize, &[NodeHandle])> {
+        let (context, stream) = self.stream(stream)?;
+        match self.captures.running.get_mut(&stream) {
+            None => Ok((0, 0, &[])),
+            Some(_) if self.captures.broken.contains(&stream) => Ok((2, 0, &[])),
+            Some(running) => {
+                running.shown = checked!(nodes(&context)?.frontier(stream))?;
+                Ok((1, running.graph, &running.shown))
+            }
+        }
+    }
+
+    pub(crate) fn set_frontier(
+        &mut self,
+        stream: usize,
+        list: &[NodeHandle],
+        flags: u32,
+    ) -> Result {
+        rule!(flags == 1, "the stand-in can replace a capture's dependencies, but not add to them");
+        let (context, stream) = self.queue(stream)?;
+        Ok(checked!(nodes(&context)?.set_frontier(stream, list))?)
+    }
+
+    /// Has `record` add a node to a graph that is being captured. The stream's frontier stays as it was.
+    fn add_node(
+        &mut self,
+        graph: usize,
+        after: &[NodeHandle],
+        record: impl FnOnce(&mut Self, &Context, StreamHandle) -> Result,
+    ) -> Result<NodeHandle> {
+        let found = self.captures.running.iter().find(|(_, running)| running.graph == graph);
+        let stream = found.ok_or_else(|| unknown("graph under capture", graph))?.0.0;
+        let (context, stream) = self.queue(stream)?;
+        let nodes = nodes(&context)?;
+        let before = checked!(nodes.frontier(stream))?;
+        checked!(nodes.set_frontier(stream, after))?;
+        record(self, &context, stream)?;
+        let added = checked!(nodes.frontier(stream))?;
+        checked!(nodes.set_frontier(stream, &before))?;
+        Ok(added[0])
+    }
+
+    pub(crate) fn add_graph(
+        &mut self,
+        graph: usize,
+        after: &[NodeHandle],
+        inner: usize,
+    ) -> Result<NodeHandle> {
+        let inner = self.captures.graphs.get(&inner).ok_or_else(|| unknown("graph", inner))?.handle;
+        self.add_node(graph, after, |_, context, stream| {
+            Ok(checked!(nodes(context)?.record_graph(stream, inner))?)
+        })
+    }
+
+    pub(crate) fn add_record(
+        &mut self,
+        graph: usize,
+        after: &[NodeHandle],
+        event: usize,
+    ) -> Result<NodeHandle> {
+        self.add_node(graph, after, |driver, context, stream| {
+            let event = driver.record_by_graph(context, event)?;
+            Ok(checked!(nodes(context)?.record_time(stream, event))?)
+        })
     }
 
     pub(crate) fn instantiate(&mut self, id: usize, flags: u64) -> Result<usize> {

@@ -246,6 +246,18 @@ impl Driver {
         Ok(())
     }
 
+    /// Gives an event a record that each launch of a graph will renew, and gives the simulator's event.
+    pub(super) fn record_by_graph(
+        &mut self,
+        context: &Context,
+        handle: usize,
+    ) -> Result<EventHandle> {
+        let (own, executor) = (self.event(handle)?, context.executor.clone());
+        let event = executor.create_event(own.kind)?;
+        own.record = Some(Arc::new(Record { executor, event }));
+        Ok(event)
+    }
+
     /// The event may belong to any context.
     pub(crate) fn wait_event(&mut self, stream: usize, handle: usize, flags: u32) -> Result {
         rule!(flags == 0, "the stand-in does not know the wait flags {flags:#x}");

@@ -11,7 +11,7 @@ use strex_platform::{Argument, ArgumentType, Declarations, DeclaredBuffer, Resul
 
 use crate::api::view::Span;
 use crate::memory::{Use, UseList};
-use crate::{Buffer, View, ViewMut, invalid};
+use crate::{Buffer, PinnedBuffer, View, ViewMut, invalid};
 
 /// A launch's values, which point into the caller's arguments, and its buffers.
 #[derive(Default)]
@@ -79,6 +79,7 @@ pub(crate) mod sealed {
 /// | A number, or any [`Pod`] struct | The same, by value |
 /// | `&Buffer<T>`, [`View`] or `&ViewMut` | `const T*` |
 /// | `&mut Buffer<T>`, [`ViewMut`] or `&mut ViewMut` | `T*` |
+/// | `&PinnedBuffer<T>` or `&mut PinnedBuffer<T>` | The same, in the host's memory |
 /// | [`Null`] | A null pointer |
 /// | [`Nullable`] of an `Option` of a buffer or view | The pointer, or a null one |
 /// | [`ByValue`] | A struct of as many bytes, by value |
@@ -188,20 +189,25 @@ impl<U: Uses> sealed::Argument for Indirect<U> {
     }
 }
 
+fn declared(used: Use<'_>) -> DeclaredBuffer {
+    let mut buffer = DeclaredBuffer::new(used.start..used.end, used.write);
+    buffer.grows = used.is_whole && used.storage.growable().is_some();
+    buffer
+}
+
 macro_rules! buffers {
-    ($($type:ty => $pointer:ty, $write:literal, |$this:ident| $parts:expr;)*) => {$(
+    ($($type:ty => $pointer:ty, $write:literal, |$this:ident| $view:expr, $span:expr;)*) => {$(
         impl<T: Pod> KernelArgument for $type {}
         impl<T: Pod> sealed::Argument for $type {
             #[inline]
             fn push<'a>(&'a self, list: &mut ArgumentList<'a>) {
                 let $this = self;
-                let (storage, span) = $parts;
-                list.push_buffer(span, Use { storage, write: $write });
+                list.push_buffer(&$span, $view.used($write));
             }
 
             fn describe(&self, launch: &mut Declarations) {
                 let $this = self;
-                let mut buffer = DeclaredBuffer::new($parts.1.range(), $write);
+                let mut buffer = declared($view.used($write));
                 buffer.argument = Some(launch.arguments.len());
                 launch.buffers.push(buffer);
                 launch.arguments.push(ArgumentType::Buffer(type_name::<T>()));
@@ -230,30 +236,33 @@ macro_rules! buffers {
             type Pointers = $pointer;
 
             fn pointers(&self) -> $pointer {
-                self.address() as $pointer
+                let $this = self;
+                $span.address as $pointer
             }
         }
         impl<T: Pod> sealed::Uses for $type {
             fn declare<'a>(&'a self, list: &mut UseList<'a>) {
                 let $this = self;
-                list.push(Use { storage: $parts.0, write: $write });
+                list.push($view.used($write));
             }
 
             fn describe(&self, launch: &mut Declarations) {
                 let $this = self;
-                launch.buffers.push(DeclaredBuffer::new($parts.1.range(), $write));
+                launch.buffers.push(declared($view.used($write)));
             }
         }
     )*};
 }
 
 buffers! {
-    &Buffer<T> => *const T, false, |buffer| (&buffer.storage, &buffer.span);
-    &mut Buffer<T> => *mut T, true, |buffer| (&buffer.storage, &buffer.span);
-    View<'_, T> => *const T, false, |view| (view.storage, &view.span);
-    ViewMut<'_, T> => *mut T, true, |view| (view.0.storage, &view.0.span);
-    &ViewMut<'_, T> => *const T, false, |view| (view.0.storage, &view.0.span);
-    &mut ViewMut<'_, T> => *mut T, true, |view| (view.0.storage, &view.0.span);
+    &Buffer<T> => *const T, false, |buffer| View::from(&**buffer), buffer.span;
+    &mut Buffer<T> => *mut T, true, |buffer| View::from(&**buffer), buffer.span;
+    View<'_, T> => *const T, false, |view| view, view.span;
+    ViewMut<'_, T> => *mut T, true, |view| view.0, view.0.span;
+    &ViewMut<'_, T> => *const T, false, |view| view.0, view.0.span;
+    &mut ViewMut<'_, T> => *mut T, true, |view| view.0, view.0.span;
+    &PinnedBuffer<T> => *const T, false, |pinned| View::from(&**pinned), pinned.0.span;
+    &mut PinnedBuffer<T> => *mut T, true, |pinned| View::from(&**pinned), pinned.0.span;
 }
 
 impl KernelArguments for &[&dyn KernelArgument] {}

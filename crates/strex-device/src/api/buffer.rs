@@ -19,10 +19,10 @@ use crate::{Device, View, ViewMut, invalid};
 /// takes `&Buffer` reads it, one that takes `&mut Buffer` writes it, and each waits on the device
 /// for the earlier ones that it conflicts with. A new buffer is aligned to 256 bytes.
 pub struct Buffer<T> {
+    /// Present if it is a temporary in a graph pool, whose one storage it shares with the others.
+    pub(crate) loan: Option<Loan>,
     pub(crate) storage: Arc<Storage>,
     pub(crate) span: Span,
-    /// Present if a capture allocated it. It drops after `storage`, which is then spare.
-    pub(crate) loan: Option<Loan>,
     element: PhantomData<fn() -> T>,
 }
 
@@ -35,6 +35,13 @@ impl<T: Pod> Buffer<T> {
     /// The number of elements.
     pub fn len(&self) -> usize {
         self.span.len::<T>()
+    }
+
+    /// The most elements that it can be [resized](crate::Stream::resize) to. For a buffer that is not
+    /// growable, that is its length.
+    pub fn capacity(&self) -> usize {
+        self.storage.growable().map_or(self.span.bytes, |growable| growable.capacity)
+            / size_of::<T>()
     }
 
     /// Whether there is no element.
@@ -82,13 +89,13 @@ impl<T: Pod> Buffer<T> {
 
     /// Splits the elements from `at` on into a buffer of their own.
     ///
-    /// Views of one buffer are ordered as if they overlapped; the two halves are not, so two streams
-    /// can write them at once. The memory is freed when both are dropped. A buffer that a
-    /// [`Graph`](crate::Graph) uses cannot be split.
+    /// Each half can then have its own owner. The memory is freed when both are dropped. A buffer that
+    /// is growable, or that a [`Graph`](crate::Graph) uses, cannot be split.
     pub fn split_off(&mut self, at: usize) -> Result<Self> {
         let (head, tail) = (self.span.slice::<T>(..at)?, self.span.slice::<T>(at..)?);
-        // A loan refers to the storage too, and means nothing once its graph is gone.
-        self.loan.take_if(|_| Arc::strong_count(&self.storage) == 1);
+        if self.storage.growable().is_some() {
+            return Err(invalid("a growable buffer cannot be split"));
+        }
         let whole = Arc::get_mut(&mut self.storage)
             .ok_or_else(|| invalid("a buffer cannot be split while a graph uses it"))?;
         let access = whole.access.get_mut().clone();

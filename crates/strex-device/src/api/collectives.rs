@@ -67,7 +67,7 @@ impl Stream {
     /// Has the graph that this thread is capturing here, if any, hold a value for as long as it lives.
     #[doc(hidden)]
     pub fn keep_in_capture(&self, value: &Arc<impl Any + Send + Sync>) {
-        capture::of(&self.timeline, |capture| capture.keep(value));
+        capture::of(self, |capture| capture.keep(value));
     }
 
     /// Runs `body` in a raw scope on each of several streams at once. No two of them may share a

@@ -77,7 +77,7 @@ impl Stream {
                 );
                 self.transfer(destination, source, &transfer)
             }
-            None => self.copy_across(destination, source),
+            None => self.run_now(|| self.copy_across(destination, source)),
         }
     }
 
@@ -116,10 +116,8 @@ impl Stream {
         destination: View<'_, u8>,
         source: View<'_, u8>,
     ) -> Option<Direction> {
-        let here = |side: View<'_, u8>| self.reaches(&side.used(false));
-        let host = |side: View<'_, u8>| {
-            side.storage.is_pinned && side.storage.device.hub().is_sibling_of(self.device.hub())
-        };
+        let here = |side: View<'_, u8>| self.has_on_card(side.storage);
+        let host = |side: View<'_, u8>| self.has_pinned(side.storage);
         match (here(destination), here(source)) {
             (true, true) => Some(Direction::DeviceToDevice),
             (true, false) => host(source).then_some(Direction::HostToDevice),
@@ -135,10 +133,6 @@ impl Stream {
         source: View<'_, u8>,
         transfer: &Transfer,
     ) -> Result<()> {
-        if transfer.direction != Direction::DeviceToDevice {
-            // A replay could race with the host's slices of a pinned buffer.
-            self.check_live()?;
-        }
         let starts_in =
             |a: Span, b: Span| (b.address..b.address + b.bytes as u64).contains(&a.address);
         if starts_in(destination.span, source.span) || starts_in(source.span, destination.span) {
@@ -159,7 +153,7 @@ impl Stream {
     fn fill_bytes(&self, destination: View<'_, u8>, value: &[u8]) -> Result<()> {
         let Span { address, bytes } = destination.span;
         let mut uses = [destination.used(true)];
-        self.check_reach(&uses)?;
+        self.check_on_card(destination.storage)?;
         if bytes == 0 {
             return Ok(());
         }

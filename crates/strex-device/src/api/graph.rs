@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use strex_platform::{Error, Result, process};
 
-use crate::capture::{self, Capture, Executable};
+use crate::capture::{self, Capture, Executable, HeldUse, Temporaries};
 use crate::memory::{Access, Backing, Storage, Use, UseList};
 use crate::order::Kind;
 use crate::{Stream, invalid};
@@ -20,16 +20,18 @@ pub struct Graph {
     executable: Arc<Executable>,
     /// Holds no memory. Every replay writes it, which orders them and dates the last.
     replays: Arc<Storage>,
-    uses: Vec<(Arc<Storage>, bool)>,
+    uses: Vec<HeldUse>,
 }
 
 impl Stream {
-    /// Records the work that `body` queues on this stream, instead of running it.
+    /// Records the work that `body` queues, instead of running it.
     ///
-    /// `body` may allocate, upload, copy within the card, fill, launch and open raw scopes. A buffer
-    /// that it allocates and returns holds each replay's result. To give a replay new input, write to
-    /// a buffer that was allocated before. Only this thread's work is recorded: other threads go on
-    /// using the stream.
+    /// `body` may allocate, upload, fill, copy within the card or with pinned memory, launch, take
+    /// timestamps, replay other graphs and open raw scopes. A buffer that it allocates and returns holds
+    /// each replay's result. To give a replay new input, write to a buffer that was allocated before.
+    ///
+    /// What it queues on the device's other streams is recorded too, as branches that may overlap. Only
+    /// this thread's work is recorded: other threads go on using the streams.
     pub fn capture<R>(&self, body: impl FnOnce() -> Result<R>) -> Result<(Graph, R)> {
         self.try_capture(body)
     }
@@ -39,35 +41,58 @@ impl Stream {
         &self,
         body: impl FnOnce() -> Result<R, E>,
     ) -> Result<(Graph, R), E> {
+        let (capture, result) = self.record(Temporaries::default(), body)?;
+        Ok((self.finish(capture)?, result))
+    }
+
+    /// Runs `body` under a new capture.
+    pub(super) fn record<R, E: From<Error>>(
+        &self,
+        temporaries: Temporaries,
+        body: impl FnOnce() -> Result<R, E>,
+    ) -> Result<(Capture, R), E> {
         if capture::is_active() {
             return Err(invalid("this thread is already capturing").into());
         }
         self.check_live()?;
         self.device.work().reap();
-        let (capture, result) = Capture::run(self.device.hub(), &self.timeline, body)?;
-        let result = result?;
-        let (executable, uses) = self.device.hub().call(|_| capture.finish())?;
-        let replays = Storage::new(&self.device, Backing::None, Access::default());
-        Ok((Graph { executable: Arc::new(executable), replays, uses }, result))
+        let (capture, result) = Capture::run(self, temporaries, body)?;
+        Ok((capture, result?))
     }
 
-    /// Whether this thread's work on the stream is being recorded by [`capture`](Self::capture).
+    pub(super) fn finish(&self, capture: Capture) -> Result<Graph> {
+        let (executable, uses) = self.device.hub().call(|_| capture.finish())?;
+        let replays = Storage::new(&self.device, Backing::None, Access::default());
+        Ok(Graph { executable: Arc::new(executable), replays, uses })
+    }
+
+    /// Whether this thread's work on the stream is being recorded, by a [`capture`](Self::capture) of any
+    /// stream of its device.
     pub fn is_capturing(&self) -> bool {
-        capture::of(&self.timeline, |_| ()).is_some()
+        capture::of(self, |_| ()).is_some()
     }
 
     /// Queues a graph, as one operation on all of its buffers. Any stream of its device will do.
+    ///
+    /// Inside a capture, the new graph gets all of this one's work.
     pub fn replay(&self, graph: &Graph) -> Result<()> {
-        self.check_live()?;
+        self.device.hub().check()?;
         if graph.replays.device != self.device {
             return Err(invalid(format_args!(
                 "the graph was captured on another device, {}",
                 graph.replays.device.name()
             )));
         }
-        let mut uses: UseList<'_> =
-            graph.uses.iter().map(|(storage, write)| Use { storage, write: *write }).collect();
-        uses.push(Use { storage: &graph.replays, write: true });
+        let mut uses: UseList<'_> = graph.uses.iter().map(HeldUse::borrow).collect();
+        if let Some(nested) = capture::of(self, |capture| capture.nest(&graph.executable, &uses)) {
+            nested?;
+            return self.submit(&mut uses, Kind::Compute, |_, stream| {
+                let _alone = graph.replays.access.lock();
+                // SAFETY: the capture keeps the graph and its buffers, and the lock excludes its replays.
+                unsafe { graph.executable.record(stream) }
+            });
+        }
+        uses.push(Use::token(&graph.replays, true));
         self.submit(&mut uses, Kind::Compute, |_, stream| {
             // SAFETY: the graph keeps its buffers and modules, `submit` orders them and excludes other
             // replays, and each captured launch was vouched for in every replay.

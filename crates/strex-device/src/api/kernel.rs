@@ -53,7 +53,7 @@ impl Code {
                 "it was loaded on {there}, but the stream is on another device, {here}"
             )));
         }
-        capture::of(&stream.timeline, |capture| capture.keep(&self.loaded));
+        capture::of(stream, |capture| capture.keep(&self.loaded));
         Ok(())
     }
 

@@ -1,14 +1,13 @@
-//! Points in a stream: to wait for, to call back at, or to time.
+//! Points in a stream: to wait for, or to call back at.
 
 use std::mem::ManuallyDrop;
 use std::pin::Pin;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use strex_event::{Completion, Stamp, release};
-use strex_platform::{ErrorKind, EventHandle, EventKind, Result};
+use strex_platform::{ErrorKind, Result};
 
-use crate::{Device, Stream, invalid};
+use crate::Stream;
 
 /// A point in a stream. Block on it, `.await` it on any executor, or make another stream wait.
 #[derive(Clone, Debug)]
@@ -71,17 +70,6 @@ impl Stream {
             }
         }
     }
-
-    /// Records the time at which the device finishes the work queued so far.
-    pub fn timestamp(&self) -> Result<Timestamp> {
-        self.check_live()?;
-        let hub = self.device.hub();
-        let event = hub.call(|executor| executor.create_event(EventKind::Timing))?;
-        let timestamp = Timestamp { event, device: self.device.clone() };
-        // SAFETY: the event is new, and nobody else has it.
-        hub.call(|executor| unsafe { executor.record_event(event, self.timeline.handle()) })?;
-        Ok(timestamp)
-    }
 }
 
 impl Mark {
@@ -127,38 +115,5 @@ impl Future for MarkFuture {
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
         self.stream.device.hub().check()?;
         Pin::new(&mut self.completion).poll(context)
-    }
-}
-
-/// The time at which a device reached a point in a stream.
-#[derive(Debug)]
-pub struct Timestamp {
-    event: EventHandle,
-    device: Device,
-}
-
-impl Timestamp {
-    /// The device's time from `start` to this point, or zero if this came first. Blocks until the
-    /// device has reached both.
-    pub fn since(&self, start: &Self) -> Result<Duration> {
-        if !self.device.is_same_card(&start.device) {
-            return Err(invalid("the two timestamps are from different cards"));
-        }
-        // SAFETY: both are this card's timing events, recorded outside any capture, and they are
-        // complete by the time that they are compared.
-        self.device.hub().call(|executor| unsafe {
-            executor.synchronize_event(start.event)?;
-            executor.synchronize_event(self.event)?;
-            executor.elapsed(start.event, self.event)
-        })
-    }
-}
-
-impl Drop for Timestamp {
-    fn drop(&mut self) {
-        // SAFETY: the timestamp owns the event, and is going away.
-        release("destroying a timing event", || unsafe {
-            self.device.hub().executor().destroy_event(self.event)
-        });
     }
 }

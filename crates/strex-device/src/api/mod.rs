@@ -9,6 +9,8 @@ pub(crate) mod collectives;
 pub(crate) mod copy;
 pub(crate) mod device;
 pub(crate) mod graph;
+pub(crate) mod graph_pool;
+mod growable;
 pub(crate) mod kernel;
 pub(crate) mod mark;
 #[cfg(doctest)]
@@ -19,5 +21,7 @@ pub(crate) mod raw;
 mod sanitize;
 pub(crate) mod staging;
 pub(crate) mod stream;
+mod temporary;
+pub(crate) mod timestamp;
 pub(crate) mod variable;
 pub(crate) mod view;

@@ -52,7 +52,6 @@ impl Stream {
         destination: View<'_, u8>,
         source: View<'_, u8>,
     ) -> Result<()> {
-        self.check_live()?;
         // Each side is reached by a stream of its own card. The buffers order those streams' work.
         let stream_for = |side: View<'_, u8>| {
             let device = &side.storage.device;
@@ -65,14 +64,22 @@ impl Stream {
         let are_siblings = writer.device.hub().is_sibling_of(reader.device.hub());
         if writer.direction(destination, source).is_some() {
             writer.copy(ViewMut(destination), source)?;
+        } else if [destination, source]
+            .iter()
+            .any(|side| side.storage.is_pinned && side.storage.is_in_graph())
+        {
+            // The host can use such a buffer only under its lock, and can then take no other lock.
+            let mut data = zeroed_host_vec(source.len())?;
+            reader.download_bytes(&mut data, source)?;
+            writer.upload_bytes(destination, &data)?;
         } else if destination.storage.is_pinned {
             let first = await_host_turn(destination, true)?;
-            // SAFETY: a pinned destination is borrowed exclusively, and no work on it is pending.
+            // SAFETY: a pinned destination is borrowed exclusively, no graph has it, and no work on it is pending.
             let data = unsafe { slice::from_raw_parts_mut(first, source.len()) };
             reader.download_bytes(data, source)?;
         } else if source.storage.is_pinned {
             let first = await_host_turn(source, false)?;
-            // SAFETY: a pinned source is borrowed, and no write to it is pending.
+            // SAFETY: a pinned source is borrowed, no graph writes it, and no write to it is pending.
             let data = unsafe { slice::from_raw_parts(first, source.len()) };
             writer.upload_bytes(destination, data)?;
         } else if !(are_siblings && writer.copy_from_peer(destination, source)?) {

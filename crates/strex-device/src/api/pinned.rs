@@ -1,7 +1,8 @@
 //! Host memory that devices copy to and from asynchronously.
 //!
-//! The host's slices are sound because only `&mut PinnedBuffer` can be an operation's destination,
-//! no graph can hold one, and a slice is handed out only after the work that conflicts with it.
+//! The host's slices are sound because only `&mut PinnedBuffer` can be what an operation writes, and a
+//! slice is handed out only after the work that conflicts with it. A replay borrows no buffer, so while
+//! a graph has one, the host gets slices only under the buffer's lock, which replays take too.
 
 use std::fmt;
 use std::ops::RangeBounds;
@@ -12,12 +13,12 @@ use strex_platform::{Result, process};
 
 use crate::api::view::Span;
 use crate::memory::{Access, Backing, Storage};
-use crate::{Buffer, Device, View, ViewMut, scope};
+use crate::{Buffer, Device, View, ViewMut, capture, invalid, scope};
 
-/// An array in pooled, page-locked host memory, for [`Stream::copy`](crate::Stream::copy).
+/// An array in pooled, page-locked host memory, for [`Stream::copy`](crate::Stream::copy) and for kernels.
 ///
 /// It is ordered as a [`Buffer`] is, and the host takes its turn too: getting a slice waits for the
-/// copies that it would race with.
+/// work that it would race with. A kernel takes it as it takes a `Buffer`, and reaches it over the bus.
 pub struct PinnedBuffer<T>(pub(crate) Buffer<T>);
 
 impl Device {
@@ -43,17 +44,21 @@ impl<T: Pod> PinnedBuffer<T> {
         self.0.is_empty()
     }
 
-    /// A range of elements to copy from.
+    /// A range of elements to read.
     pub fn view(&self, range: impl RangeBounds<usize>) -> Result<View<'_, T>> {
         self.0.view(range)
     }
 
-    /// A range of elements to copy to.
+    /// A range of elements to write.
     pub fn view_mut(&mut self, range: impl RangeBounds<usize>) -> Result<ViewMut<'_, T>> {
         self.0.view_mut(range)
     }
 
-    /// The elements, once the copies into them are complete.
+    /// The elements, once the work that writes them is complete.
+    ///
+    /// # Errors
+    ///
+    /// While a [`Graph`](crate::Graph) uses the buffer; call [`read_with`](Self::read_with) then.
     pub fn read(&self) -> Result<&[T]> {
         let first = await_host_turn(View::from(self).bytes(), false)?;
         // SAFETY: the elements are aligned and initialised. No write is pending, and none can be
@@ -61,23 +66,92 @@ impl<T: Pod> PinnedBuffer<T> {
         Ok(unsafe { slice::from_raw_parts(first.cast(), self.len()) })
     }
 
-    /// The elements, once every copy to or from them is complete.
+    /// The elements, once all work on them is complete.
+    ///
+    /// # Errors
+    ///
+    /// While a [`Graph`](crate::Graph) uses the buffer; call [`write_with`](Self::write_with) then.
     pub fn write(&mut self) -> Result<&mut [T]> {
         let first = await_host_turn(View::from(&*self).bytes(), true)?;
         // SAFETY: the elements are aligned and initialised. No work is pending, and none can be
         // queued while `self` is borrowed.
         Ok(unsafe { slice::from_raw_parts_mut(first.cast(), self.len()) })
     }
+
+    /// Gives the elements to `body`, once the work that writes them is complete.
+    ///
+    /// This is how the host reads what a graph has written. Replays that use the buffer wait for `body`
+    /// to return, and inside it strex cannot queue work or wait for any.
+    ///
+    /// ```
+    /// # let device = strex_device::Device::open(strex_host::platform()?, 0)?;
+    /// # let stream = device.stream();
+    /// let (mut input, mut output) = (device.alloc_pinned::<u32>(1)?, device.alloc_pinned(1)?);
+    /// let (graph, ()) = stream.capture(|| {
+    ///     let mut on_device = stream.alloc(1)?;
+    ///     stream.copy(&mut on_device, &input)?;
+    ///     stream.copy(&mut output, &on_device)
+    /// })?;
+    /// input.write_with(|tokens| tokens[0] = 7)?;
+    /// stream.replay(&graph)?;
+    /// assert_eq!(output.read_with(|tokens| tokens[0])?, 7);
+    /// # Ok::<(), strex_device::Error>(())
+    /// ```
+    pub fn read_with<R>(&self, body: impl FnOnce(&[T]) -> R) -> Result<R> {
+        in_host_turn(View::from(self).bytes(), false, |first| {
+            // SAFETY: the elements are aligned and initialised, and nothing writes them during the turn.
+            body(unsafe { slice::from_raw_parts(first.cast(), self.len()) })
+        })
+    }
+
+    /// As [`read_with`](Self::read_with), to change the elements once all work on them is complete.
+    pub fn write_with<R>(&mut self, body: impl FnOnce(&mut [T]) -> R) -> Result<R> {
+        in_host_turn(View::from(&*self).bytes(), true, |first| {
+            // SAFETY: the elements are aligned and initialised. No work uses them during the turn, and
+            // the host has no other slice while `self` is borrowed.
+            body(unsafe { slice::from_raw_parts_mut(first.cast(), self.len()) })
+        })
+    }
 }
 
-/// The first byte of a pinned view, once the host may read it, or write it.
+/// The first byte of a pinned view that no graph has, once the host may read it, or write it.
 pub(crate) fn await_host_turn(view: View<'_, u8>, write: bool) -> Result<*mut u8> {
+    if view.storage.is_in_graph() {
+        return Err(invalid(
+            "a graph uses this pinned buffer, and a replay could start while the host holds a slice of \
+             it; use `read_with` or `write_with`",
+        ));
+    }
+    check_turn(view, write)?;
+    let access = view.storage.access.lock().clone();
+    outwait(&access, view, write)
+}
+
+/// Gives the first byte of a pinned view to `body`, during which the host may read it, or write it.
+pub(crate) fn in_host_turn<R>(
+    view: View<'_, u8>,
+    write: bool,
+    body: impl FnOnce(*mut u8) -> R,
+) -> Result<R> {
+    check_turn(view, write)?;
+    let locked = view.storage.is_in_graph().then(|| view.storage.access.lock());
+    let access = locked.as_deref().cloned().unwrap_or_else(|| view.storage.access.lock().clone());
+    let first = outwait(&access, view, write)?;
+    Ok(scope::in_raw(|| body(first)))
+}
+
+fn check_turn(view: View<'_, u8>, write: bool) -> Result<()> {
     process::check()?;
     scope::forbid_raw()?;
-    let access = view.storage.access.lock().clone();
+    capture::with_current(|capture| capture.check_apart(&[view.used(write)]).err())
+        .map_or(Ok(()), Err)
+}
+
+fn outwait(access: &Access, view: View<'_, u8>, write: bool) -> Result<*mut u8> {
+    let extent = view.used(write).extent();
     // A lost device spoils the contents only if it was to write them.
-    access.before(false).wait()?;
-    access.before(write).outlast()?;
+    access.before_part(extent.clone(), false).wait()?;
+    access.before_part(extent, write).outlast()?;
     Ok(ptr::with_exposed_provenance_mut(view.address() as usize))
 }
 

@@ -9,7 +9,7 @@ use strex_platform::{ContextHandle, FunctionHandle, Result, StreamHandle};
 use crate::api::view::Span;
 use crate::memory::{Backing, Storage, UseList};
 use crate::order::{Kind, Operation};
-use crate::{Buffer, Kernel, Stream, Uses, View, invalid, scope};
+use crate::{Buffer, Kernel, Stream, Uses, View, capture, invalid, scope};
 
 /// The driver's handles, inside [`Stream::raw`].
 pub struct Raw<'a> {
@@ -112,9 +112,10 @@ impl<'a> Raw<'a> {
     /// Allocates a library's workspace, which is freed behind the scope's work.
     pub fn scratch<T: Pod>(&self, len: usize) -> Result<*mut T> {
         let buffer = self.stream.alloc::<T>(len)?;
-        if !self.stream.is_capturing() {
-            self.stream.follow(buffer.storage.access.lock().before(true), || Ok(()))?;
-        }
+        let used = View::from(&buffer).used(true);
+        capture::of(self.stream, |capture| capture.add_to_last(used)).unwrap_or_else(|| {
+            self.stream.follow(buffer.storage.access.lock().before(true), || Ok(())).map(drop)
+        })?;
         // SAFETY: the scope's stream is this device's.
         unsafe { self.stream.device.assume_written(self.handle, buffer.span.range()) }?;
         let pointer = buffer.address() as *mut T;

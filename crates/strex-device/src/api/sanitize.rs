@@ -42,9 +42,9 @@ impl Device {
     }
 
     #[cold]
-    pub(crate) fn unwatch(&self, block: u64) {
+    pub(crate) fn unwatch(&self, address: u64) {
         if let Some(sanitizer) = self.hub().executor().sanitizer() {
-            sanitizer.unwatch(self.pool().real_address(block));
+            sanitizer.unwatch(address);
         }
     }
 

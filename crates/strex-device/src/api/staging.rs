@@ -7,7 +7,7 @@ use bytemuck::Pod;
 use strex_platform::{Error, ErrorKind, Result};
 
 use crate::api::copy::check_lengths;
-use crate::api::pinned::await_host_turn;
+use crate::api::pinned::in_host_turn;
 use crate::memory::PIECE;
 use crate::order::Kind;
 use crate::{Buffer, Mark, MarkFuture, PinnedBuffer, Stream, View, ViewMut};
@@ -36,13 +36,13 @@ impl Stream {
     pub(crate) fn upload_bytes(&self, destination: View<'_, u8>, data: &[u8]) -> Result<()> {
         if destination.storage.is_pinned {
             self.check_live()?;
-            let first = await_host_turn(destination, true)?;
-            // SAFETY: a pinned destination is borrowed exclusively, so `data` is elsewhere, and no
-            // work on it is pending.
-            unsafe { first.copy_from_nonoverlapping(data.as_ptr(), data.len()) };
-            return Ok(());
+            // SAFETY: a pinned destination is borrowed exclusively, so `data` is elsewhere, and it is the
+            // host's turn.
+            return in_host_turn(destination, true, |first| unsafe {
+                first.copy_from_nonoverlapping(data.as_ptr(), data.len());
+            });
         }
-        self.check_reach(&[destination.used(true)])?;
+        self.check_on_card(destination.storage)?;
         if data.is_empty() {
             return Ok(());
         }
@@ -71,14 +71,17 @@ impl Stream {
     }
 
     pub(crate) fn download_bytes(&self, data: &mut [u8], source: View<'_, u8>) -> Result<()> {
-        self.check_live()?;
+        self.run_now(|| self.download_now(data, source))
+    }
+
+    fn download_now(&self, data: &mut [u8], source: View<'_, u8>) -> Result<()> {
         if source.storage.is_pinned {
-            let first = await_host_turn(source, false)?;
-            // SAFETY: a pinned source is borrowed, so `data` is elsewhere, and no write is pending.
-            unsafe { first.copy_to_nonoverlapping(data.as_mut_ptr(), data.len()) };
-            return Ok(());
+            // SAFETY: a pinned source is borrowed, so `data` is elsewhere, and it is the host's turn.
+            return in_host_turn(source, false, |first| unsafe {
+                first.copy_to_nonoverlapping(data.as_mut_ptr(), data.len());
+            });
         }
-        self.check_reach(&[source.used(false)])?;
+        self.check_on_card(source.storage)?;
         if data.is_empty() {
             return Ok(());
         }
@@ -97,7 +100,7 @@ impl Stream {
     ) -> Result<Download<T>> {
         let source = source.into();
         let mut staged = self.device.alloc_pinned(source.len())?;
-        self.copy(&mut staged, source)?;
+        self.run_now(|| self.copy(&mut staged, source))?;
         Ok(Download { staged, mark: self.mark()? })
     }
 }
@@ -135,6 +138,11 @@ pub struct Download<T: Pod> {
 }
 
 impl<T: Pod> Download<T> {
+    /// Whether the data is there, so that [`wait`](Self::wait) would not block. This never blocks.
+    pub fn is_complete(&self) -> Result<bool> {
+        self.mark.is_complete()
+    }
+
     /// Blocks until the data is there.
     pub fn wait(self) -> Result<Vec<T>> {
         self.mark.wait()?;

@@ -4,13 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use strex_event::{Stamp, Timeline};
+use strex_event::{Stamp, Stamps, Timeline};
 use strex_platform::{ErrorKind, Priority, Result, StreamHandle, process};
 
 use crate::api::view::Span;
-use crate::capture::{self, Loan};
-use crate::memory::{Access, Backing, Client, Storage};
-use crate::{Buffer, Device, invalid, scope};
+use crate::memory::{Backing, Client, Storage};
+use crate::{Buffer, Device, capture, invalid, scope};
 
 /// A queue of work on a device. Its work runs in order, and apart from the host.
 ///
@@ -94,24 +93,22 @@ impl Stream {
     /// error's [`detail`](crate::Error::detail) is an [`OutOfMemory`](crate::OutOfMemory).
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         let bytes = Span::bytes_for::<T>(len)?;
-        let (storage, address, loan) = self.alloc_bytes(bytes)?;
-        let mut buffer = Buffer::new(storage, Span { address, bytes });
-        buffer.loan = loan;
-        Ok(buffer)
+        self.device.hub().check()?;
+        if capture::is_active()
+            && let Some(temporary) = self.alloc_temporary(bytes)?
+        {
+            return temporary.cast();
+        }
+        let (backing, address, inherited) = self.alloc_block(bytes)?;
+        let storage = Storage::new(&self.device, backing, inherited.into());
+        Ok(Buffer::new(storage, Span { address, bytes }))
     }
 
-    fn alloc_bytes(&self, bytes: usize) -> Result<(Arc<Storage>, u64, Option<Loan>)> {
-        self.device.hub().check()?;
+    /// Memory from the pool, its address, and the work that its first use must follow.
+    #[inline]
+    pub(super) fn alloc_block(&self, bytes: usize) -> Result<(Backing, u64, Stamps)> {
         if bytes == 0 {
-            return Ok((Storage::new(&self.device, Backing::None, Access::default()), 0, None));
-        }
-        if let Some((storage, address, loan)) =
-            capture::of(&self.timeline, |capture| capture.reuse(bytes)).flatten()
-        {
-            if storage.is_watched() {
-                self.device.watch(address, bytes);
-            }
-            return Ok((storage, address, Some(loan)));
+            return Ok((Backing::None, 0, Stamps::new()));
         }
         let is_watched = self.device.is_watching() && self.device.watches_next();
         let mut gap = if is_watched { self.device.gap_after(bytes as u64) } else { 0 };
@@ -125,17 +122,20 @@ impl Stream {
         if is_watched {
             self.device.watch(address, bytes);
         }
-        let backing = Backing::Pool { block, home: self.timeline.id(), is_watched };
-        let storage = Storage::new(&self.device, backing, inherited.into());
-        let loan = capture::of(&self.timeline, |capture| capture.own(&storage, address, bytes));
-        Ok((storage, address, loan))
+        Ok((Backing::Pool { block, home: self.timeline.id(), is_watched }, address, inherited))
     }
 
     /// Blocks until the work queued so far is complete, and its callbacks have run.
     ///
-    /// Inside a callback it waits for the work alone.
+    /// Inside a callback it waits for the work alone. Inside another stream's
+    /// [capture](Self::capture), it also makes the work that is recorded later follow this stream's.
     pub fn synchronize(&self) -> Result<()> {
-        self.timeline.synchronize(self.tail()?)
+        scope::forbid_raw()?;
+        let tail = match capture::of(self, |capture| capture.follow_side_stream(&self.timeline)) {
+            Some(true) => self.timeline.tail(),
+            _ => self.tail()?,
+        };
+        self.timeline.synchronize(tail)
     }
 
     /// The stamp of all work so far, foreign work included.
@@ -148,13 +148,21 @@ impl Stream {
     pub(crate) fn check_live(&self) -> Result<()> {
         self.device.hub().check()?;
         scope::forbid_raw()?;
-        if self.is_capturing() {
+        if capture::with_current(|capture| capture.has_taken(self).then_some(())).is_some() {
             return Err(invalid(
-                "a capture holds only allocations, uploads, copies within the card, fills, launches and \
-                 raw scopes; its work has not run, so do this before or after a replay",
+                "this stream's work is being captured and has not run, so a capture cannot hold a wait \
+                 for it, a download to ordinary memory or a copy between cards; do this before or after \
+                 a replay",
             ));
         }
         Ok(())
+    }
+
+    /// Runs `body`, whose work no graph can hold, outside any capture of another stream.
+    #[doc(hidden)]
+    pub fn run_now<R>(&self, body: impl FnOnce() -> Result<R>) -> Result<R> {
+        self.check_live()?;
+        capture::paused(body)
     }
 }
 

@@ -43,7 +43,7 @@ impl Variables {
     }
 
     pub(super) fn by_launch(&self) -> Use<'_> {
-        Use { storage: &self.storage, write: false }
+        Use::token(&self.storage, false)
     }
 
     /// Has launches declare the variables from now on, and makes later uses follow the launches that
@@ -142,7 +142,10 @@ impl Stream {
 
     /// Copies a variable to the host, and blocks until it is there.
     pub fn read_variable<T: Pod>(&self, variable: &Variable<T>) -> Result<Vec<T>> {
-        self.check_live()?;
+        self.run_now(|| self.read_variable_now(variable))
+    }
+
+    fn read_variable_now<T: Pod>(&self, variable: &Variable<T>) -> Result<Vec<T>> {
         let source = variable.view_for(self)?;
         let mut data = zeroed_host_vec::<T>(source.len())?;
         if !data.is_empty() {

@@ -40,6 +40,7 @@ impl Span {
         })
     }
 
+    #[inline]
     pub(crate) fn range(self) -> Range<u64> {
         self.address..self.address + self.bytes as u64
     }
@@ -98,23 +99,35 @@ const fn element_size<T>() -> usize {
 pub struct View<'a, T> {
     pub(crate) storage: &'a Arc<Storage>,
     pub(crate) span: Span,
+    /// Whether it is all of its buffer.
+    pub(crate) is_whole: bool,
     element: PhantomData<fn() -> T>,
 }
 
 /// A range of a [`Buffer`] or a [`PinnedBuffer`] that an operation writes, and may also read.
 ///
-/// Wherever an operation takes one, a mutable reference to a whole buffer will do.
+/// Wherever an operation takes one, a mutable reference to a whole buffer will do. Work on views that do
+/// not overlap is not ordered, so two streams can write different parts of one buffer at once.
 pub struct ViewMut<'a, T>(pub(crate) View<'a, T>);
 
 impl<'a, T: Pod> View<'a, T> {
+    /// A view of a whole buffer.
     #[inline]
     pub(crate) fn new(storage: &'a Arc<Storage>, span: Span) -> Self {
-        Self { storage, span, element: PhantomData }
+        Self { storage, span, is_whole: true, element: PhantomData }
     }
 
     #[inline]
     pub(crate) fn used(self, write: bool) -> Use<'a> {
-        Use { storage: self.storage, write }
+        let Self { storage, span, is_whole, .. } = self;
+        Use { storage, start: span.address, end: span.range().end, is_whole, write }
+    }
+
+    /// Some or all of its bytes, with any element type that fits them.
+    #[inline]
+    fn narrow<U>(self, span: Span) -> View<'a, U> {
+        let is_whole = self.is_whole && span.bytes == self.span.bytes;
+        View { storage: self.storage, span, is_whole, element: PhantomData }
     }
 
     /// The number of elements.
@@ -134,16 +147,16 @@ impl<'a, T: Pod> View<'a, T> {
 
     /// A range of this range.
     pub fn view(self, range: impl RangeBounds<usize>) -> Result<Self> {
-        Ok(Self::new(self.storage, self.span.slice::<T>(range)?))
+        Ok(self.narrow(self.span.slice::<T>(range)?))
     }
 
     /// The same bytes with another element type, whose size and alignment must fit.
     pub fn cast<U: Pod>(self) -> Result<View<'a, U>> {
-        Ok(View::new(self.storage, self.span.cast::<U>()?))
+        Ok(self.narrow(self.span.cast::<U>()?))
     }
 
     pub(crate) fn bytes(self) -> View<'a, u8> {
-        View::new(self.storage, self.span)
+        self.narrow(self.span)
     }
 }
 

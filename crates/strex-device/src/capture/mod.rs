@@ -2,48 +2,66 @@
 //!
 //! The work goes to a private driver stream, so no timeline's stream is ever in a capture: marks,
 //! polling and other threads carry on. A thread's capture is in a thread-local, because the code that
-//! is captured passes the same [`Stream`](crate::Stream) as it does outside a capture.
+//! is captured passes the same [`Stream`] as it does outside a capture.
 //!
 //! This folder is a leaf. Operations and allocations tell it what they use, and it calls neither.
+//!
+//! | File | Its job |
+//! |---|---|
+//! | `driver.rs` | The private stream, and the graph that it becomes |
+//! | `branches.rs` | The order among the operations of several streams |
+//! | `uses.rs` | The buffers that a replay uses |
+//! | `temporaries.rs` | The buffers that the capture allocates |
+//! | `arena.rs`, `layout.rs` | Placing those as they come, or with all their lifetimes known |
 
+mod arena;
+mod branches;
 mod driver;
+mod layout;
 mod temporaries;
+mod uses;
 
 use std::any::Any;
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
-use strex_event::{Hub, Timeline};
+use strex_bfc::Block;
+use strex_event::Timeline;
 use strex_platform::{Result, StreamHandle};
 
-pub(crate) use self::driver::Executable;
+pub(crate) use self::arena::Shortfall;
+use self::branches::Branches;
 use self::driver::PrivateStream;
-pub(crate) use self::temporaries::Loan;
-use self::temporaries::Temporaries;
-use crate::invalid;
-use crate::memory::{Storage, Use};
+pub(crate) use self::driver::{Executable, nodes};
+pub(crate) use self::temporaries::{Loan, Place, Plan, Shared, Temporaries};
+pub(crate) use self::uses::HeldUse;
+use self::uses::Uses;
+use crate::memory::{Operations, Storage, Use};
 use crate::scope::{Flag, Scoped, Set, empty};
+use crate::{Stream, invalid};
+
+/// How many graphs may be inside one another.
+const DEEPEST: u32 = 32;
 
 thread_local! {
     // The hot paths read only the flag.
     static IS_CAPTURING: Cell<bool> = const { Cell::new(false) };
+    static IS_PAUSED: Cell<bool> = const { Cell::new(false) };
     static CAPTURE: Scoped<Capture> = const { empty() };
 }
 
-/// A buffer of a graph, and whether the graph writes it.
-pub(crate) type GraphUse = (Arc<Storage>, bool);
-
 /// A capture in progress.
 pub(crate) struct Capture {
-    /// The id of the timeline whose work is captured.
-    timeline: u16,
     private: PrivateStream,
-    /// By each storage's serial.
-    uses: BTreeMap<u64, GraphUse>,
+    branches: Branches,
+    uses: Uses,
     temporaries: Temporaries,
-    /// The modules that its kernels are in, by their addresses.
-    modules: BTreeMap<usize, Arc<dyn Any + Send + Sync>>,
+    /// The modules, events and graphs that its work needs, by their addresses.
+    kept: BTreeMap<usize, Arc<dyn Any + Send + Sync>>,
+    /// How deep the graphs inside it go.
+    depth: u32,
 }
 
 /// Whether this thread is capturing any stream.
@@ -58,25 +76,33 @@ pub(crate) fn with_current<R>(visit: impl FnOnce(&mut Capture) -> Option<R>) -> 
     if is_active() { CAPTURE.with(|held| visit(held.borrow_mut().as_mut()?)) } else { None }
 }
 
-/// The same, but only if the capture is of that timeline's work.
+/// The same, but only if the capture records what this thread now queues on that stream.
 #[inline]
-pub(crate) fn of<R>(timeline: &Timeline, visit: impl FnOnce(&mut Capture) -> R) -> Option<R> {
-    with_current(|capture| (capture.timeline == timeline.id()).then(|| visit(capture)))
+pub(crate) fn of<R>(stream: &Stream, visit: impl FnOnce(&mut Capture) -> R) -> Option<R> {
+    with_current(|capture| capture.records(stream).then(|| visit(capture)))
+}
+
+/// Runs `body` while this thread's capture, if it has one, records nothing.
+#[inline]
+pub(crate) fn paused<R>(body: impl FnOnce() -> R) -> R {
+    let _flag = (is_active() && !IS_PAUSED.get()).then(|| Flag::raise(&IS_PAUSED));
+    body()
 }
 
 impl Capture {
-    /// Runs `body` while this thread captures its work on a timeline.
+    /// Runs `body` while this thread captures its work on the stream's device.
     pub(crate) fn run<R>(
-        hub: &Arc<Hub>,
-        timeline: &Timeline,
+        stream: &Stream,
+        temporaries: Temporaries,
         body: impl FnOnce() -> R,
     ) -> Result<(Self, R)> {
         let capture = Self {
-            timeline: timeline.id(),
-            private: PrivateStream::begin(hub)?,
-            uses: BTreeMap::new(),
-            temporaries: Temporaries::default(),
-            modules: BTreeMap::new(),
+            private: PrivateStream::begin(stream.device.hub())?,
+            branches: Branches::new(stream.timeline.id()),
+            uses: Uses::default(),
+            temporaries,
+            kept: BTreeMap::new(),
+            depth: 0,
         };
         let _current = Set::new(&CAPTURE, capture);
         let result = {
@@ -87,49 +113,120 @@ impl Capture {
     }
 
     /// Makes the graph, and gives the buffers that a replay uses.
-    pub(crate) fn finish(mut self) -> Result<(Executable, Vec<GraphUse>)> {
-        let executable = self.private.end(self.modules.into_values().collect())?;
-        Ok((executable, self.uses.into_values().collect()))
+    pub(crate) fn finish(self) -> Result<(Executable, Vec<HeldUse>)> {
+        let Self { mut private, mut branches, mut uses, temporaries, kept, depth } = self;
+        temporaries.finish(&branches, |used| uses.add(used))?;
+        branches.end(&private)?;
+        Ok((private.end(kept.into_values().collect(), depth + 1)?, uses.merged()))
     }
 
-    /// Lists an operation's buffers and gives the stream that captures it, if it is to be captured.
-    pub(crate) fn admit(
-        &mut self,
-        on: &Timeline,
-        uses: &[Use<'_>],
-    ) -> Result<Option<StreamHandle>> {
-        if self.timeline == on.id() {
-            for &Use { storage, write } in uses {
-                self.uses.entry(storage.serial).or_insert_with(|| (storage.clone(), false)).1 |=
-                    write;
-            }
-            return Ok(Some(self.private.handle));
+    /// Abandons a rehearsal, and gives the places for the buffers of the real capture.
+    pub(crate) fn into_plan(mut self) -> Result<Plan> {
+        self.branches.end(&self.private)?;
+        Ok(self.temporaries.into_plan(&self.branches))
+    }
+
+    fn records(&self, stream: &Stream) -> bool {
+        Arc::ptr_eq(&self.private.hub, stream.device.hub()) && !IS_PAUSED.get()
+    }
+
+    /// Whether this is the captured stream, or another whose work has been recorded.
+    pub(crate) fn has_taken(&self, stream: &Stream) -> bool {
+        self.branches.in_use(stream.timeline.id()).is_some()
+    }
+
+    /// If another stream than the captured one has recorded work, makes all later work follow that.
+    pub(crate) fn follow_side_stream(&mut self, timeline: &Timeline) -> bool {
+        let branch = self.branches.in_use(timeline.id()).filter(|&branch| branch > 0);
+        branch.map(|branch| self.branches.follow_everywhere(branch)).is_some()
+    }
+
+    /// Starts to record an operation and gives the stream to queue it on, if it is to be recorded.
+    pub(crate) fn admit(&mut self, on: &Stream, uses: &[Use<'_>]) -> Result<Option<StreamHandle>> {
+        if !self.records(on) {
+            return self.check_apart(uses).map(|()| None);
         }
-        let conflicts = |used: &Use<'_>| {
-            self.uses.get(&used.storage.serial).is_some_and(|held| held.1 || used.write)
-        };
-        if uses.iter().any(conflicts) {
+        let branch = self.branches.of(on.timeline.id());
+        self.branches.begin(branch, uses, &self.private)?;
+        uses.iter().for_each(|&used| self.hold(used));
+        Ok(Some(self.private.handle))
+    }
+
+    /// Adds a use to the operation that is being recorded.
+    pub(crate) fn add_to_last(&mut self, used: Use<'_>) -> Result<()> {
+        self.branches.add_to_last(used, &self.private).map(|()| self.hold(used))
+    }
+
+    /// Has the graph keep a buffer, and each replay take its turn on it.
+    pub(crate) fn hold(&mut self, used: Use<'_>) {
+        if !self.temporaries.has_lent(used.storage) {
+            self.uses.add(used);
+        }
+    }
+
+    /// Fails if something that happens now, outside the graph, ought to follow recorded work.
+    pub(crate) fn check_apart(&self, uses: &[Use<'_>]) -> Result<()> {
+        if uses.iter().all(|used| self.branches.before(used).is_empty()) {
+            return Ok(());
+        }
+        Err(invalid(
+            "this cannot be part of the capture, so it would happen before the captured work on the \
+             same buffer; do it before or after a replay",
+        ))
+    }
+
+    /// Keeps a value, such as a loaded module, for as long as the graph.
+    pub(crate) fn keep(&mut self, value: &Arc<impl Any + Send + Sync>) {
+        self.kept.entry(Arc::as_ptr(value).addr()).or_insert_with(|| value.clone());
+    }
+
+    /// Gets ready to record a replay of another graph, which has these uses.
+    pub(crate) fn nest(&mut self, inner: &Arc<Executable>, uses: &[Use<'_>]) -> Result<()> {
+        if uses.iter().any(|used| self.temporaries.is_shared(used.storage)) {
             return Err(invalid(
-                "this work is on another stream than the capture, so it would run before the \
-                 captured work on the same buffer",
+                "a graph of a pool cannot be replayed inside a capture in the same pool, whose \
+                 temporaries it would overwrite",
             ));
         }
-        Ok(None)
+        if inner.depth >= DEEPEST {
+            return Err(invalid(format_args!(
+                "at most {DEEPEST} graphs can be inside one another"
+            )));
+        }
+        self.depth = self.depth.max(inner.depth);
+        self.keep(inner);
+        Ok(())
     }
 
-    /// Memory that a buffer of this capture has finished with, and its address, if any fits.
-    pub(crate) fn reuse(&mut self, bytes: usize) -> Option<(Arc<Storage>, u64, Loan)> {
-        self.temporaries.take(bytes)
+    /// Finds a place for a new buffer of a stream. Its size is a whole number of granules.
+    pub(crate) fn place(&mut self, on: &Timeline, size: u64) -> Result<Place> {
+        let branch = self.branches.of(on.id());
+        self.temporaries.place(size, branch, &self.branches)
     }
 
-    /// Adds a new allocation. Later buffers may share its memory, so every replay writes it.
-    pub(crate) fn own(&mut self, storage: &Arc<Storage>, address: u64, bytes: usize) -> Loan {
-        self.uses.insert(storage.serial, (storage.clone(), true));
-        self.temporaries.add(storage, address, bytes)
+    /// Adds a block that is at `address`, and places a buffer that it holds or, if it is shorter than
+    /// that, completes. `missing` is how much of the buffer lies in it.
+    pub(crate) fn place_with(
+        &mut self,
+        (on, size): (&Timeline, u64),
+        (block, address, storage): (Block, u64, Arc<Storage>),
+        missing: u64,
+    ) -> Place {
+        let arena = &mut self.temporaries.arena;
+        let is_next = |last| storage.device.pool().are_neighbours(last, block);
+        let continues = arena.block_before(address).is_some_and(is_next);
+        arena.add(address..address + block.size(), storage, Some(block), continues);
+        let (branch, end) = (self.branches.of(on.id()), address + missing);
+        self.temporaries.place_at(end - size..end, branch, &self.branches)
     }
 
-    /// Keeps a module loaded for as long as the graph.
-    pub(crate) fn keep(&mut self, module: &Arc<impl Any + Send + Sync>) {
-        self.modules.entry(Arc::as_ptr(module).addr()).or_insert_with(|| module.clone());
+    /// Notes that the memory after one of its blocks cannot be had.
+    pub(crate) fn close_run(&mut self, block: Block) {
+        self.temporaries.arena.close(block);
+    }
+
+    /// Notes the storage that was made for a buffer in its blocks.
+    pub(crate) fn lend(&mut self, storage: &Arc<Storage>, range: Range<u64>) {
+        self.temporaries.lend(storage, range);
     }
 }

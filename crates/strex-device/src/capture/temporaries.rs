@@ -1,59 +1,281 @@
-//! The memory that a capture allocated, which later allocations of that capture can use again.
+//! The buffers that a capture allocates: where each goes, and how long it lives.
 //!
-//! The graph keeps each such storage, so dropping its buffer frees nothing. The buffer holds a
-//! [`Loan`] instead, whose drop lists the storage as spare.
+//! An ordinary capture places them in an [`Arena`] as they come. A capture in a pool is rehearsed in that
+//! way first. The lifetimes that the rehearsal shows become a [`Plan`], which the real capture follows.
+//!
+//! Either way, memory passes to a new buffer only if that buffer's branch already follows all its
+//! earlier uses. So saving memory never makes one branch wait for another.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
+use strex_platform::{Error, Result, process};
 
-use crate::memory::Storage;
+use super::arena::{Arena, Shortfall};
+use super::branches::{Branches, Clock};
+use super::layout::{Life, pack};
+use crate::memory::{Storage, Use};
+use crate::{Device, invalid};
 
-/// The spare storages by their size and serial, each with its address.
-type Spare = Mutex<BTreeMap<(usize, u64), (Weak<Storage>, u64)>>;
-
-#[derive(Default)]
-pub(super) struct Temporaries(Arc<Spare>);
+/// The indices of the buffers that have been dropped since the capture last looked.
+type Dropped = Mutex<Vec<usize>>;
 
 /// A buffer's claim on memory of the capture that allocated it.
 pub(crate) struct Loan(Box<Terms>);
 
 struct Terms {
-    spare: Weak<Spare>,
-    key: (usize, u64),
-    storage: Weak<Storage>,
-    address: u64,
+    dropped: Arc<Dropped>,
+    index: usize,
+    /// The device and the address by which a sanitizer knows the buffer, if one does.
+    watched: Option<(Device, u64)>,
 }
 
-impl Temporaries {
-    pub(super) fn add(&self, storage: &Arc<Storage>, address: u64, bytes: usize) -> Loan {
-        let (spare, key) = (Arc::downgrade(&self.0), (bytes, storage.serial));
-        Loan(Box::new(Terms { spare, key, storage: Arc::downgrade(storage), address }))
-    }
-
-    /// The smallest spare storage that holds `bytes` and is at most twice as large.
-    pub(super) fn take(&self, bytes: usize) -> Option<(Arc<Storage>, u64, Loan)> {
-        let mut spare = self.0.lock();
-        loop {
-            let key = *spare.range((bytes, 0)..=(bytes.saturating_mul(2), u64::MAX)).next()?.0;
-            let (storage, address) = spare.remove(&key)?;
-            // Another thread's graph may have used the buffer, and then holds the storage too.
-            if storage.strong_count() == 1 {
-                let storage = storage.upgrade()?;
-                let loan = self.add(&storage, address, key.0);
-                return Some((storage, address, loan));
-            }
-        }
+impl Loan {
+    /// Has the sanitizer forget the buffer when the loan ends.
+    pub(crate) fn unwatch_at_end(&mut self, device: &Device, address: u64) {
+        self.0.watched = Some((device.clone(), address));
     }
 }
 
 impl Drop for Loan {
     fn drop(&mut self) {
-        let Terms { spare, key, storage, address } = &*self.0;
-        // In a forked child, a thread that no longer exists may hold the lock.
-        if let Some(spare) = spare.upgrade().filter(|_| strex_platform::process::check().is_ok()) {
-            spare.lock().insert(*key, (storage.clone(), *address));
+        // In a forked child, a thread that no longer exists may hold the locks.
+        if process::check().is_ok() {
+            self.0.watched.iter().for_each(|(device, address)| device.unwatch(*address));
+            self.0.dropped.lock().push(self.0.index);
         }
+    }
+}
+
+/// The memory of a graph pool.
+#[derive(Clone, Debug)]
+pub(crate) struct Shared {
+    pub(crate) storage: Arc<Storage>,
+    pub(crate) range: Range<u64>,
+}
+
+/// Where a buffer goes.
+pub(crate) enum Place {
+    /// To these blocks of the graph's own, at that address.
+    Blocks(Vec<Arc<Storage>>, u64, Loan),
+    /// To the pool's memory, at that address.
+    Shared(Arc<Storage>, u64, Loan),
+    /// To memory of its own, because it outlives a capture in a pool.
+    Apart,
+    /// To memory that the arena does not have yet.
+    Missing(Shortfall),
+}
+
+struct Temporary {
+    range: Range<u64>,
+    branch: usize,
+    /// What its branch followed when it was allocated.
+    follows: Clock,
+    /// How many buffers had been allocated when it was dropped, and its uses.
+    end: Option<(usize, Clock)>,
+}
+
+/// What a rehearsal did, and where each buffer goes when the same is done again.
+pub(crate) struct Plan {
+    /// The memory that the buffers need together.
+    pub(crate) bytes: u64,
+    steps: Vec<Step>,
+    operations: usize,
+    /// Every loan of the rehearsal holds this.
+    loans: Weak<Dropped>,
+}
+
+struct Step {
+    size: u64,
+    /// How many earlier buffers have been dropped by then.
+    drops: usize,
+    /// Its offset, and how many buffers have been allocated when it is dropped, if the capture drops it.
+    temporary: Option<(u64, usize)>,
+}
+
+#[derive(Default)]
+pub(crate) struct Temporaries {
+    pub(super) arena: Arena,
+    shared: Option<Shared>,
+    plan: Option<Plan>,
+    all: Vec<Temporary>,
+    dropped: Arc<Dropped>,
+    drops: usize,
+    /// The storages that were made in the arena's blocks, by their serials.
+    lent: BTreeMap<u64, (Weak<Storage>, Range<u64>)>,
+}
+
+fn differs() -> Error {
+    invalid(
+        "a capture in a pool runs its body twice, and the second run differed from the first; if the \
+         body sets something up on its first call, call it once before the capture",
+    )
+}
+
+impl Temporaries {
+    /// For a rehearsal, whose buffers may lie in the pool's memory since its work never runs.
+    pub(crate) fn rehearsed(shared: Option<Shared>) -> Self {
+        let mut arena = Arena::default();
+        if let Some(Shared { storage, range }) = shared.clone() {
+            arena.add(range, storage, None, false);
+        }
+        Self { arena, shared, ..Self::default() }
+    }
+
+    /// For the capture after a rehearsal. The pool has at least the plan's bytes.
+    pub(crate) fn planned(plan: Plan, shared: Option<Shared>) -> Self {
+        Self { shared, plan: Some(plan), ..Self::default() }
+    }
+
+    pub(super) fn is_shared(&self, storage: &Arc<Storage>) -> bool {
+        self.shared.as_ref().is_some_and(|shared| Arc::ptr_eq(&shared.storage, storage))
+    }
+
+    /// Notes the storage of a buffer that was placed in blocks. The capture must not keep it alive.
+    pub(super) fn lend(&mut self, storage: &Arc<Storage>, range: Range<u64>) {
+        self.lent.insert(storage.serial, (Arc::downgrade(storage), range));
+    }
+
+    pub(super) fn has_lent(&self, storage: &Storage) -> bool {
+        self.lent.contains_key(&storage.serial)
+    }
+
+    /// Takes back the memory of the buffers that have been dropped.
+    fn collect(&mut self, branches: &Branches) {
+        let now = self.all.len();
+        for index in std::mem::take(&mut *self.dropped.lock()) {
+            let Temporary { range, end, .. } = &mut self.all[index];
+            *end = Some((now, branches.users(range.clone())));
+            match &self.plan {
+                None => self.arena.free(range.clone()),
+                // One that is dropped at another time is not counted, so the next check fails.
+                Some(plan) if plan.steps[index].temporary.is_none_or(|(_, at)| at != now) => {
+                    continue;
+                }
+                Some(_) => {}
+            }
+            self.drops += 1;
+        }
+    }
+
+    /// Finds a place for a buffer of a branch. Its size is a whole number of granules.
+    pub(super) fn place(&mut self, size: u64, branch: usize, branches: &Branches) -> Result<Place> {
+        self.collect(branches);
+        let Some(plan) = &self.plan else {
+            let ready = |range| branches.clock(branch).covers(&branches.users(range));
+            return Ok(match self.arena.find(size, ready) {
+                Ok(address) => self.place_at(address..address + size, branch, branches),
+                Err(shortfall) => Place::Missing(shortfall),
+            });
+        };
+        let step = plan.steps.get(self.all.len());
+        let step = step
+            .filter(|step| (step.size, step.drops) == (size, self.drops))
+            .ok_or_else(differs)?;
+        let Some(((offset, _), Shared { storage, range })) =
+            step.temporary.zip(self.shared.clone())
+        else {
+            self.add(0..0, branch, branches);
+            return Ok(Place::Apart);
+        };
+        let address = range.start + offset;
+        self.add(address..address + size, branch, branches);
+        Ok(Place::Shared(storage, address, self.loan()))
+    }
+
+    /// Places a buffer in a free range of the arena.
+    pub(super) fn place_at(
+        &mut self,
+        range: Range<u64>,
+        branch: usize,
+        branches: &Branches,
+    ) -> Place {
+        let (address, mut blocks) = (range.start, self.arena.take(range.clone()));
+        self.add(range, branch, branches);
+        match blocks.pop_if(|block| self.is_shared(block)) {
+            Some(storage) => Place::Shared(storage, address, self.loan()),
+            None => Place::Blocks(blocks, address, self.loan()),
+        }
+    }
+
+    fn add(&mut self, range: Range<u64>, branch: usize, branches: &Branches) {
+        self.all.push(Temporary {
+            range,
+            branch,
+            follows: branches.clock(branch).clone(),
+            end: None,
+        });
+    }
+
+    /// The loan of the newest buffer.
+    fn loan(&self) -> Loan {
+        Loan(Box::new(Terms {
+            dropped: self.dropped.clone(),
+            index: self.all.len() - 1,
+            watched: None,
+        }))
+    }
+
+    /// Ends a capture, and gives `keep` the memory that each replay writes.
+    pub(super) fn finish(
+        mut self,
+        branches: &Branches,
+        mut keep: impl FnMut(Use<'_>),
+    ) -> Result<()> {
+        self.collect(branches);
+        if let Some(Plan { steps, operations, loans, .. }) = &self.plan {
+            let temporaries = steps.iter().filter(|step| step.temporary.is_some()).count();
+            let done = (self.all.len(), self.drops, branches.count(), loans.strong_count());
+            if done != (steps.len(), temporaries, *operations, 0) {
+                return Err(differs());
+            }
+            if let Some(Shared { storage, range }) =
+                self.shared.as_ref().filter(|_| temporaries > 0)
+            {
+                keep(Use::all_of(storage, range.clone()));
+            }
+        }
+        self.arena.uses().for_each(&mut keep);
+        for (storage, range) in self.lent.into_values() {
+            storage.upgrade().iter().for_each(|storage| keep(Use::all_of(storage, range.clone())));
+        }
+        Ok(())
+    }
+
+    /// Ends a rehearsal, while what its body returned is still alive.
+    pub(super) fn into_plan(mut self, branches: &Branches) -> Plan {
+        self.collect(branches);
+        let (mut by_branch, mut drops_at) =
+            (BTreeMap::<_, Vec<usize>>::new(), vec![0; self.all.len() + 1]);
+        for (index, Temporary { branch, end, .. }) in self.all.iter().enumerate() {
+            by_branch.entry(branch).or_default().push(index);
+            end.iter().for_each(|(at, _)| drops_at[*at] += 1);
+        }
+        // A buffer is a rival of all that are allocated until each branch follows its uses.
+        let life = |(index, Temporary { range, end, .. }): (usize, &Temporary)| {
+            let (at, users) = end.as_ref()?;
+            let last_rivals = by_branch.values().filter_map(|own| {
+                own[..own.partition_point(|&other| !self.all[other].follows.covers(users))].last()
+            });
+            let end = last_rivals.fold(*at, |end, other| end.max(other + 1));
+            Some(Life { size: range.end - range.start, times: index..end })
+        };
+        let lives = Vec::from_iter(self.all.iter().enumerate().filter_map(life));
+        let (bytes, offsets) = pack(&lives, |earlier, later| {
+            let (end, later) =
+                (&self.all[lives[earlier].times.start].end, lives[later].times.start);
+            end.as_ref()
+                .is_some_and(|(at, users)| *at <= later && self.all[later].follows.covers(users))
+        });
+        let (mut offsets, mut drops) = (offsets.into_iter(), 0);
+        let steps = self.all.iter().zip(drops_at).map(|(Temporary { range, end, .. }, dropped)| {
+            drops += dropped;
+            let temporary = end.as_ref().and_then(|(at, _)| Some((offsets.next()?, *at)));
+            Step { size: range.end - range.start, drops, temporary }
+        });
+        let (operations, loans) = (branches.count(), Arc::downgrade(&self.dropped));
+        Plan { bytes, steps: steps.collect(), operations, loans }
     }
 }

@@ -66,6 +66,11 @@ impl DeviceSource {
         }
     }
 
+    /// Whether the driver's last word on pages was that it will not give any.
+    pub(super) fn refuses_pages(&self) -> bool {
+        self.refused_pages.is_some()
+    }
+
     /// Asks the driver for memory only if the card's cap has room for it.
     fn charge<T>(
         &mut self,

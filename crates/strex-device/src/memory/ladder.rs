@@ -1,10 +1,10 @@
 //! What an allocation tries, in order, when no block is ready for it. See [`Ladder::climb`].
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use strex_bfc::halves::{Holder, Pauses};
+use strex_bfc::halves::{Holder, Pauses, PrivateRange};
 use strex_bfc::{Cause, GRANULE, Lane, Request};
 use strex_event::Stamps;
 use strex_platform::{Error, ErrorKind, Result};
@@ -87,7 +87,7 @@ pub(super) struct Ladder<'a, S: DriverSource> {
 }
 
 /// What came of a step.
-type Step = Result<Option<Grant>>;
+type Step<T = Grant> = Result<Option<T>>;
 
 /// Ends the climb if a step gives a block, or fails.
 macro_rules! try_step {
@@ -105,21 +105,52 @@ impl<'a, S: DriverSource> Ladder<'a, S> {
 
     #[cold]
     pub(super) fn climb(&self) -> Result<Grant> {
+        let easily = || {
+            // 1. Learn what has finished.
+            let own = self.client.own_work();
+            let mut found = self.poll(&own)?;
+            // 2. A host that runs far ahead of its device would grow the pool to its limit with
+            //    dropped blocks. So a long backlog is reused first.
+            if found.is_none() {
+                found = self.reuse_busy(&own, self.long_backlog())?;
+            }
+            // 3. Get more memory from the driver, in place of free regions that are too small.
+            if found.is_none() {
+                found = self.release_outgrown_regions()?;
+            }
+            if found.is_none() { self.grow() } else { Ok(found) }
+        };
+        self.try_until_short(easily, |reach| self.reuse_busy(reach, 0), |reach| self.reclaim(reach))
+    }
+
+    /// As `climb`, to map a private range up to `bytes`. No memory that the pool has will do for that.
+    pub(super) fn climb_for_pages(&self, range: &mut PrivateRange, bytes: u64) -> Result<()> {
+        let range = RefCell::new(range);
+        let map = |may_unmap| {
+            self.pool.with_supply(|supply, parts| {
+                let is_mapped =
+                    supply.grow_private(parts, &mut range.borrow_mut(), bytes, may_unmap)?;
+                self.was_refused.set(supply.was_refused());
+                Ok(is_mapped.then_some(()))
+            })
+        };
+        self.try_until_short(|| map(false), |_| Ok(None), |_| map(true))
+    }
+
+    /// Takes the first steps, and then those that cost others something.
+    fn try_until_short<T>(
+        &self,
+        easily: impl Fn() -> Step<T>,
+        reuse_busy: impl Fn(&Reach) -> Step<T>,
+        reclaim: impl Fn(&Reach) -> Step<T>,
+    ) -> Result<T> {
         if self.request.bytes() > self.pool.terms.limit {
             return Err(self.out_of_memory());
         }
         let (start, mut rounds) = (Instant::now(), 0);
         loop {
             let frees = self.frees();
-            // 1. Learn what has finished.
-            let own = self.client.own_work();
-            try_step!(self.poll(&own));
-            // 2. A host that runs far ahead of its device would grow the pool to its limit with
-            //    dropped blocks. So a long backlog is reused first.
-            try_step!(self.reuse_busy(&own, self.long_backlog()));
-            // 3. Get more memory from the driver, in place of free regions that are too small.
-            try_step!(self.release_outgrown_regions());
-            try_step!(self.grow());
+            try_step!(easily());
 
             // Memory is short. Each of the next steps first involves the client's own work alone, so
             // that a busy card holds up another only when nothing else would do.
@@ -133,15 +164,15 @@ impl<'a, S: DriverSource> Ladder<'a, S> {
                 }
                 let reach = || if is_last { Reach::Anyone } else { self.client.own_work() };
                 // 4. Take busy memory, oldest first.
-                try_step!(self.reuse_busy(&reach(), 0));
+                try_step!(reuse_busy(&reach()));
                 // 5. Wait on the host until the free memory is idle.
                 self.wait(reach)?;
                 // 6. Give idle memory back to the driver, to get it again in one piece.
-                try_step!(self.reclaim(&reach()));
+                try_step!(reclaim(&reach()));
                 // 7. Have the card's other devices give back theirs.
                 if let Some(bytes) = self.trim_other_pools(is_last) {
                     others_gave |= bytes > 0;
-                    try_step!(self.reclaim(&reach()));
+                    try_step!(reclaim(&reach()));
                 }
             }
 

@@ -2,6 +2,7 @@
 //!
 //! No pool gives memory back to the driver before the work that used it is complete.
 
+mod access;
 mod card;
 mod device_source;
 mod journal;
@@ -9,6 +10,8 @@ mod ladder;
 mod pinned;
 mod pinned_source;
 mod pool;
+mod private;
+mod ranges;
 mod source;
 mod storage;
 
@@ -17,11 +20,13 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use strex_platform::Platform;
 
+pub(crate) use access::Access;
 pub(crate) use card::Card;
 pub(crate) use ladder::Client;
 pub(crate) use pinned::{PIECE, PinnedPool, Staging};
 pub(crate) use pool::DevicePool;
-pub(crate) use storage::{Access, Backing, Storage, Use, UseList};
+pub(crate) use ranges::{Operations, Ranges};
+pub(crate) use storage::{Backing, Growable, Lent, Storage, Use, UseList};
 
 /// Values that the whole process shares, one for each platform and key, while anyone holds them.
 struct PerPlatform<K, V>(Mutex<Vec<Entry<K, V>>>);

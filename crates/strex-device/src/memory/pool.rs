@@ -169,14 +169,19 @@ impl<S: DriverSource> Pool<S> {
         Ok(())
     }
 
+    /// Makes the free memory idle whose work has ended, without blocking.
+    pub(super) fn settle(&self) {
+        self.pending().poll();
+        self.books.lock().heap.settle(Stamps::prune);
+    }
+
     /// Gives the idle memory back to the driver, and says how many bytes that was. If `waits`, it first
     /// waits for the work on the dropped buffers.
     pub(crate) fn trim(&self, waits: bool) -> Result<u64> {
         if waits {
             self.wait_for(&self.pending())?;
         } else {
-            self.pending().poll();
-            self.books.lock().heap.settle(Stamps::prune);
+            self.settle();
         }
         let trimmed = self.with_supply(|supply, parts| {
             self.with_journal(|journal| journal.push(Event::Trim));

@@ -2,6 +2,8 @@
 //!
 //! All of a buffer's safety state is here, so forgetting a view or a guard loses nothing.
 
+use std::any::Any;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,58 +11,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 use strex_bfc::Block;
-use strex_event::{Stamp, Stamps, release};
+use strex_bfc::halves::PrivateRange;
+use strex_event::{Stamps, release};
 use strex_platform::{Result, process};
 
+use super::Access;
+use super::ranges::EVERYWHERE;
 use crate::{Device, Stream};
-
-/// The operations that a new use of some memory has to follow.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Access {
-    /// The last write, or the uses that came with the memory.
-    writes: Stamps,
-    /// Each stream's last read since. Every one of them follows all of `writes`.
-    reads: Stamps,
-}
-
-impl Access {
-    /// What a read, or a write, has to follow.
-    #[inline]
-    pub(crate) fn before(&self, write: bool) -> &Stamps {
-        if write && !self.reads.is_empty() { &self.reads } else { &self.writes }
-    }
-
-    /// Notes an operation that followed `before(write)`.
-    #[inline]
-    pub(crate) fn stamp(&mut self, write: bool, stamp: Stamp) {
-        if write {
-            *self = Stamps::from(stamp).into();
-        } else {
-            self.reads.insert(stamp);
-        }
-    }
-
-    /// Notes operations that followed nothing in particular. Every later use follows them.
-    pub(crate) fn join(&mut self, stamps: &Stamps) {
-        let mut all = self.take();
-        all.join(stamps);
-        self.writes = all;
-    }
-
-    /// What the memory's next owner has to follow.
-    #[inline]
-    fn take(&mut self) -> Stamps {
-        let Self { writes, reads } = std::mem::take(self);
-        if reads.is_empty() { writes } else { reads }
-    }
-}
-
-impl From<Stamps> for Access {
-    #[inline]
-    fn from(writes: Stamps) -> Self {
-        Self { writes, reads: Stamps::new() }
-    }
-}
 
 /// Where memory goes when its last buffer is dropped.
 #[derive(Debug)]
@@ -70,12 +27,39 @@ pub(crate) enum Backing {
     /// To the device's allocator. `home` is the id of the timeline that it was allocated for. The
     /// backend's sanitizer knows of it if it `is_watched`.
     Pool { block: Block, home: u16, is_watched: bool },
+    /// To the device's allocator, with the addresses that were reserved for it alone.
+    Pages { range: Box<Mutex<PrivateRange>>, is_watched: bool },
+    /// Where its own backing says.
+    Growable(Box<Growable>),
+    /// To the capture that placed it in its blocks.
+    Lent(Box<Lent>),
     /// To the pinned pool.
     Pinned(Block),
     /// To the storage that it was split from, which no operation names any more.
     Part(Arc<Storage>),
     /// To foreign code, whose later work is on this stream.
     Foreign(Box<Stream>),
+}
+
+/// The memory of a buffer whose length can change.
+#[derive(Debug)]
+pub(crate) struct Growable {
+    /// The most bytes that it may be asked to have.
+    pub(crate) capacity: usize,
+    /// The addresses that it can come to have, which the device's limit may cut short of that.
+    pub(crate) reach: Range<u64>,
+    /// The end of what graphs have captured of it. Its memory stays up to there while any graph does.
+    pub(crate) captured_end: AtomicU64,
+    pub(crate) backing: Backing,
+}
+
+/// The memory of a buffer that was allocated in a capture.
+#[derive(Debug)]
+pub(crate) struct Lent {
+    /// Dropping this tells the capture that it can use the memory again.
+    pub(crate) loan: Box<dyn Any + Send + Sync>,
+    /// The graph's blocks that it lies in.
+    pub(crate) blocks: Vec<Arc<Storage>>,
 }
 
 #[derive(Debug)]
@@ -85,7 +69,7 @@ pub(crate) struct Storage {
     pub(crate) device: Device,
     pub(crate) access: Mutex<Access>,
     pub(crate) is_pinned: bool,
-    backing: Backing,
+    pub(crate) backing: Backing,
 }
 
 impl Storage {
@@ -106,14 +90,26 @@ impl Storage {
     /// Fails if the contents went with a lost card: it held them, or was to write them.
     pub(crate) fn check_intact(&self, access: &Access) -> Result<()> {
         if self.is_pinned {
-            access.writes.iter().try_for_each(|stamp| stamp.poll().map(drop))
+            access
+                .before_part(EVERYWHERE, false)
+                .iter()
+                .try_for_each(|stamp| stamp.poll().map(drop))
         } else {
             self.device.hub().check()
         }
     }
 
-    pub(crate) fn is_watched(&self) -> bool {
-        matches!(self.backing, Backing::Pool { is_watched: true, .. })
+    #[inline]
+    pub(crate) fn growable(&self) -> Option<&Growable> {
+        if let Backing::Growable(growable) = &self.backing { Some(growable) } else { None }
+    }
+
+    /// Whether a graph, or a capture, holds it besides its buffer.
+    pub(crate) fn is_in_graph(self: &Arc<Self>) -> bool {
+        let is_held = Arc::strong_count(self) > 1;
+        // If the last graph has just gone, what its thread did to the storage must be seen.
+        std::sync::atomic::fence(std::sync::atomic::Ordering::Acquire);
+        is_held
     }
 
     /// The storage that owns the memory, so that parts of parts do not nest.
@@ -129,17 +125,37 @@ impl Drop for Storage {
             return;
         }
         let stamps = self.access.get_mut().take();
-        match std::mem::replace(&mut self.backing, Backing::None) {
-            Backing::None => {}
-            Backing::Pool { block, home, is_watched } => {
+        std::mem::replace(&mut self.backing, Backing::None).release(&self.device, stamps);
+    }
+}
+
+impl Backing {
+    /// Gives the memory back, for any use that follows `stamps`.
+    #[inline]
+    fn release(self, device: &Device, stamps: Stamps) {
+        match self {
+            Self::None => {}
+            Self::Pool { block, home, is_watched } => {
                 if is_watched {
-                    self.device.unwatch(block.address());
+                    device.unwatch(device.pool().real_address(block.address()));
                 }
-                self.device.pool().free(block, Some(home), stamps);
+                device.pool().free(block, Some(home), stamps);
             }
-            Backing::Pinned(block) => self.device.pinned_pool().free(block, stamps),
-            Backing::Part(whole) => whole.access.lock().join(&stamps),
-            Backing::Foreign(stream) => {
+            Self::Pages { range, is_watched } => {
+                let range = range.into_inner();
+                if is_watched {
+                    device.unwatch(range.address());
+                }
+                device.pool().return_private(range, stamps);
+            }
+            Self::Growable(growable) => growable.backing.release(device, stamps),
+            Self::Lent(lent) => {
+                lent.blocks.iter().for_each(|block| block.access.lock().join(&stamps));
+                drop(lent.loan);
+            }
+            Self::Pinned(block) => device.pinned_pool().free(block, stamps),
+            Self::Part(whole) => whole.access.lock().join(&stamps),
+            Self::Foreign(stream) => {
                 release("handing back adopted memory", || {
                     stream.timeline.follow(&stamps).map(drop).or_else(|_| stamps.outlast())
                 });
@@ -154,7 +170,29 @@ impl Drop for Storage {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Use<'a> {
     pub(crate) storage: &'a Arc<Storage>,
+    /// The addresses that it was given.
+    pub(crate) start: u64,
+    pub(crate) end: u64,
+    /// Whether that is the whole buffer, and so includes whatever the buffer grows by.
+    pub(crate) is_whole: bool,
     pub(crate) write: bool,
+}
+
+impl<'a> Use<'a> {
+    /// A use of a storage that has no memory, and only orders work.
+    pub(crate) fn token(storage: &'a Arc<Storage>, write: bool) -> Self {
+        Self { storage, start: 0, end: 0, is_whole: true, write }
+    }
+
+    /// A write of a storage that has just those addresses.
+    pub(crate) fn all_of(storage: &'a Arc<Storage>, Range { start, end }: Range<u64>) -> Self {
+        Self { storage, start, end, is_whole: true, write: true }
+    }
+
+    /// The addresses, among those of its storage, whose other uses it is ordered against.
+    pub(crate) fn extent(&self) -> Range<u64> {
+        if self.is_whole { EVERYWHERE } else { self.start..self.end }
+    }
 }
 
 /// An operation's buffers. Most have too few to need the heap.

@@ -23,6 +23,16 @@ pub(crate) enum Kind {
     Download,
 }
 
+/// What an operation does with a buffer.
+#[derive(Clone, Copy)]
+enum Touch {
+    Whole {
+        write: bool,
+    },
+    /// It uses the parts that it has [claimed](Access::claim).
+    Parts,
+}
+
 /// Work that may now be queued. Dropping this stamps its buffers, whatever became of the work.
 pub(crate) struct Operation<'a> {
     pub(crate) stream: &'a Stream,
@@ -33,8 +43,7 @@ pub(crate) struct Operation<'a> {
     waited: bool,
     /// The number of the work so far, unless some has been queued since.
     stamp: Option<Stamp>,
-    /// Each buffer, and whether the work writes it.
-    locked: SmallVec<[(MutexGuard<'a, Access>, bool); 8]>,
+    locked: SmallVec<[(MutexGuard<'a, Access>, Touch); 8]>,
 }
 
 impl Stream {
@@ -62,7 +71,7 @@ impl Stream {
     /// it locks the buffer, so that other threads do not have to wait for a busy stream with it.
     pub(crate) fn await_turn(&self, used: Use<'_>) -> Result<()> {
         self.check_live()?;
-        let mut before = used.storage.access.lock().before(used.write).clone();
+        let mut before = used.storage.access.lock().before_part(used.extent(), used.write);
         before.insert(self.timeline.tail());
         before.outlast()
     }
@@ -123,7 +132,7 @@ impl<'a> Operation<'a> {
         stream.device.hub().check()?;
         scope::forbid_raw()?;
         if let Some(handle) =
-            capture::with_current(|capture| capture.admit(&stream.timeline, uses).transpose())
+            capture::with_current(|capture| capture.admit(stream, uses).transpose())
         {
             self.handle = handle?;
             return Ok(());
@@ -131,16 +140,25 @@ impl<'a> Operation<'a> {
         uses.sort_unstable_by_key(|used| used.storage.serial);
         let buffers = || uses.chunk_by(|a, b| a.storage.serial == b.storage.serial);
         let (mut needed, own) = (Stamps::new(), stream.timeline.id());
-        for same in buffers() {
-            let write = same.iter().any(|used| used.write);
-            let access = lock(same[0].storage);
-            let before = access.before(write);
+        let mut need = |before: &Stamps| {
             if !before.is_within(own) {
                 // Only what may need a wait is kept, since a set of two timelines allocates.
                 let others = before.iter().filter(|s| s.timeline() != own && !s.is_complete());
                 others.for_each(|stamp| needed.insert(stamp));
             }
-            self.locked.push((access, write));
+        };
+        for same in buffers() {
+            let mut access = lock(same[0].storage);
+            // With one stream nothing could overlap, so the buffer's record is not divided.
+            if same.iter().all(|used| used.is_whole) || !stream.device.work().has_several_streams()
+            {
+                let write = same.iter().any(|used| used.write);
+                need(access.before(write));
+                self.locked.push((access, Touch::Whole { write }));
+            } else {
+                need(&access.claim(same.iter().map(|used| (used.extent(), used.write))));
+                self.locked.push((access, Touch::Parts));
+            }
         }
         let check_data = || {
             let mut locked = buffers().zip(&self.locked);
@@ -190,8 +208,11 @@ impl<'a> Operation<'a> {
     #[inline]
     pub(crate) fn unlock(&mut self) {
         let stamp = *self.stamp.get_or_insert_with(|| self.stream.timeline.advance());
-        while let Some((mut access, write)) = self.locked.pop() {
-            access.stamp(write, stamp);
+        while let Some((mut access, touch)) = self.locked.pop() {
+            match touch {
+                Touch::Whole { write } => access.stamp(write, stamp),
+                Touch::Parts => access.stamp_claimed(stamp),
+            }
         }
     }
 }
@@ -222,10 +243,22 @@ impl Stream {
     /// Fails unless a kernel or a library on this stream can address the memory.
     #[inline]
     pub(crate) fn check_reach(&self, uses: &[Use<'_>]) -> Result<()> {
-        let Some(Use { storage, .. }) = uses.iter().find(|used| !self.reaches(used)) else {
+        let reaches =
+            |used: &&Use<'_>| self.has_on_card(used.storage) || self.has_pinned(used.storage);
+        uses.iter()
+            .find(|used| !reaches(used))
+            .map_or(Ok(()), |used| self.check_on_card(used.storage))
+    }
+
+    /// Fails unless the memory is this stream's card's own.
+    pub(crate) fn check_on_card(&self, storage: &Storage) -> Result<()> {
+        if self.has_on_card(storage) {
             return Ok(());
+        }
+        let place = match storage.is_pinned {
+            true => format!("pinned host memory of {}", storage.device.platform_name()),
+            false => storage.device.name().to_owned(),
         };
-        let place = if storage.is_pinned { "pinned host memory" } else { storage.device.name() };
         Err(invalid(format_args!(
             "a buffer is in {place}, but the stream is on {}; copy it first",
             self.device.name()
@@ -233,7 +266,12 @@ impl Stream {
     }
 
     #[inline]
-    pub(crate) fn reaches(&self, used: &Use<'_>) -> bool {
-        !used.storage.is_pinned && used.storage.device.is_same_card(&self.device)
+    pub(crate) fn has_on_card(&self, storage: &Storage) -> bool {
+        !storage.is_pinned && storage.device.is_same_card(&self.device)
+    }
+
+    /// Whether the memory is pinned by this stream's platform.
+    pub(crate) fn has_pinned(&self, storage: &Storage) -> bool {
+        storage.is_pinned && storage.device.hub().is_sibling_of(self.device.hub())
     }
 }

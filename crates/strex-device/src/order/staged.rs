@@ -6,9 +6,9 @@
 use strex_platform::Direction::{DeviceToHost, HostToDevice};
 use strex_platform::{Result, Transfer};
 
-use super::{Kind, Operation};
-use crate::View;
+use super::Operation;
 use crate::memory::PIECE;
+use crate::{View, capture};
 
 impl Operation<'_> {
     /// Queues copying `data` to an address.
@@ -24,10 +24,9 @@ impl Operation<'_> {
             let source = View::from(&kept);
             let transfer =
                 Transfer::new(HostToDevice, address, source.address(), data.len() as u64);
-            return stream.submit(&mut [source.used(false)], Kind::Copy, |executor, stream| {
-                // SAFETY: the graph keeps both sides, and the host never touches the source again.
-                unsafe { executor.copy(stream, &transfer) }
-            });
+            capture::of(stream, |capture| capture.hold(source.used(false)));
+            // SAFETY: the graph keeps both sides, and the host never touches the source again.
+            return self.queue(|executor, stream| unsafe { executor.copy(stream, &transfer) });
         }
         while !data.is_empty() {
             let mut staging = stream.device.pinned_pool().stage(stream, data.len().min(PIECE))?;

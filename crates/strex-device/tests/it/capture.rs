@@ -89,7 +89,7 @@ fn other_threads_keep_using_the_stream_during_a_capture() -> Result<()> {
 fn what_cannot_be_captured_is_an_error_that_spoils_nothing() -> Result<()> {
     let rig = rig();
     let (a, b) = rig.streams();
-    let (mut x, pinned) = (a.zeros::<u32>(1)?, rig.device.alloc_pinned::<u32>(1)?);
+    let (mut x, mut growable) = (a.zeros::<u32>(1)?, a.alloc_growable::<u32>(1, 2)?);
     let (graph, ()) = a.capture(|| {
         a.fill(&mut x, 7)?;
         let refused = [
@@ -97,8 +97,8 @@ fn what_cannot_be_captured_is_an_error_that_spoils_nothing() -> Result<()> {
             a.synchronize(),
             a.mark().map(drop),
             a.then(drop),
-            a.timestamp().map(drop),
-            a.copy(&mut x, &pinned),
+            a.download_async(&growable).map(drop),
+            b.resize(&mut growable, 2),
             b.capture(|| Ok(())).map(drop),
             b.download(&x).map(drop),
         ];
@@ -157,4 +157,61 @@ fn a_thread_may_capture_while_its_locals_are_destroyed() {
     });
     thread.join().unwrap();
     assert_eq!(rig.sim.count(strex_sim::Call::EndCapture), 2);
+}
+
+#[test]
+fn a_graph_holds_other_graphs_up_to_a_depth_and_outlives_them() -> Result<()> {
+    let rig = rig();
+    let stream = rig.device.stream();
+    let (x, y) = (stream.upload(&[1u32])?, stream.zeros::<u32>(1)?);
+    let mut graph = stream.capture(|| rig.mix.run(&stream, y.shared_mut(), &x))?.0;
+    for _ in 1..32 {
+        graph = stream.capture(|| stream.replay(&graph))?.0;
+    }
+    let error = stream.capture(|| stream.replay(&graph)).unwrap_err();
+    assert!(error.to_string().contains("at most 32 graphs"), "{error}");
+    stream.replay(&graph)?;
+    stream.replay(&graph)?;
+    assert_eq!(stream.download(&y)?, [4]);
+    rig.finish();
+    Ok(())
+}
+
+#[test]
+fn the_host_takes_turns_with_replays_on_a_pinned_buffer() -> Result<()> {
+    let rig = rig();
+    let (stream, mut pinned) = (rig.device.stream(), rig.device.alloc_pinned::<u32>(1)?);
+    let x = stream.upload(&[1u32])?;
+    pinned.write()?[0] = 0;
+    let (graph, early) = stream.capture(|| {
+        rig.mix.run(&stream, &mut pinned, &x)?;
+        Ok(pinned.read_with(|_| ()))
+    })?;
+    assert!(early.unwrap_err().to_string().contains("before the captured work"));
+    assert!(pinned.read().unwrap_err().to_string().contains("read_with"));
+    assert!(pinned.write().is_err());
+    assert!(pinned.read_with(|_| stream.replay(&graph))?.is_err());
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            (0..200)
+                .for_each(|_| stream.replay(&graph).and_then(|()| stream.synchronize()).unwrap())
+        });
+        (0..200).try_for_each(|_| {
+            pinned.write_with(|held| {
+                held[0] = 5;
+                std::thread::yield_now();
+                assert_eq!(*std::hint::black_box(held), [5]);
+            })
+        })
+    })?;
+    let mut other = rig.device.alloc_pinned::<u32>(1)?;
+    stream.upload_into(&mut pinned, &[2])?;
+    stream.replay(&graph)?;
+    stream.copy(&mut other, &pinned)?;
+    assert_eq!(other.read()?, [7]);
+    stream.replay(&graph)?;
+    drop(graph);
+    assert_eq!(pinned.read()?, [22]);
+    rig.finish();
+    Ok(())
 }

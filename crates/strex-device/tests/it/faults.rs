@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use strex_device::{Device, ErrorKind, MemoryKind, Options, Result};
+use strex_device::{Device, ErrorKind, GraphPool, MemoryKind, Options, Result};
 use strex_sim::{Call, Sim};
 
 use crate::random;
@@ -76,7 +76,32 @@ fn failing_each_call_around_callbacks_hangs_nothing() {
             stream.synchronize()
         },
     );
-    assert!(failed.contains(&Call::QueryEvent) && failed.contains(&Call::Elapsed), "{failed:?}");
+    // Threads vary the calls' numbers, so a call that is made only once may be passed over.
+    assert!(failed.contains(&Call::QueryEvent) && failed.contains(&Call::Copy), "{failed:?}");
+}
+
+#[test]
+fn failing_each_call_around_a_graph_of_graphs_leaks_nothing() {
+    let failed = fail_each_call(
+        || Sim::builder().build(),
+        |sim| {
+            let device = Device::open_with(sim.platform(), 0, Options::new())?;
+            let (a, b, pool) = (device.stream(), device.new_stream()?, GraphPool::new(&device));
+            let mut cache = a.alloc_growable::<u8>(1, 8 << 20)?;
+            let (inner, ()) = a.capture_in(&pool, || a.copy(&mut cache, &b.zeros(1)?))?;
+            let (outer, (start, end)) = a.capture(|| {
+                let start = b.timestamp()?;
+                a.replay(&inner).and_then(|()| Ok((start, a.timestamp()?)))
+            })?;
+            a.resize(&mut cache, 5 << 20)?;
+            b.replay(&outer)?;
+            a.resize(&mut cache, 1)?;
+            end.since(&start).map(drop)
+        },
+    );
+    let wanted =
+        [Call::SetFrontier, Call::RecordGraph, Call::RecordTime, Call::Unmap, Call::Elapsed];
+    assert!(failed.is_superset(&wanted.into()), "{failed:?}");
 }
 
 #[test]

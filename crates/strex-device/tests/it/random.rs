@@ -8,13 +8,14 @@
 //! `STREX_RANDOM_PROGRAMS` sets how many run.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use fastrand::Rng;
 use strex_device::{
-    AllocatorPolicy, Buffer, Device, Download, ErrorKind, Graph, MemoryKind, Options, Result,
-    Stream,
+    AllocatorPolicy, Buffer, Device, Download, ErrorKind, Graph, GraphPool, MemoryKind, Options,
+    PinnedBuffer, Result, Stream,
 };
 use strex_sim::{Call, Card, Schedule, Sim};
 
@@ -32,8 +33,11 @@ struct Side {
     device: Device,
     mix: Mix,
     streams: Vec<Stream>,
-    buffers: Vec<(usize, Buffer<u32>)>,
+    /// A capture in a pool has each of its two runs start from a copy of this list.
+    buffers: Vec<(usize, Arc<Buffer<u32>>)>,
+    pinned: Option<(usize, PinnedBuffer<u32>)>,
     graphs: Vec<(Graph, Vec<Effect>)>,
+    pool: Arc<GraphPool>,
 }
 
 /// One thread's part of a program.
@@ -43,6 +47,7 @@ struct Program {
     /// The most elements in a buffer.
     longest: usize,
     sides: Vec<Side>,
+    /// A growable buffer's array does not shrink, since graphs may go on using the rest.
     model: Vec<Vec<u32>>,
     downloads: Vec<(Download<u32>, Vec<u32>)>,
 }
@@ -84,15 +89,17 @@ pub(crate) fn run(sim: &Sim, seed: u64, steps: usize, threads: usize) -> Result<
         let mut streams =
             (0..rng.usize(1..8)).map(|_| device.new_stream()).collect::<Result<Vec<_>>>()?;
         streams.push(device.stream());
-        devices.push((Mix::new(&device)?, device, streams));
+        devices.push((Mix::new(&device)?, Arc::new(GraphPool::new(&device)), device, streams));
     }
     let mut programs = Vec::from_iter((0..threads).map(|_| {
-        let sides = devices.iter().cloned().map(|(mix, device, streams)| Side {
+        let sides = devices.iter().cloned().map(|(mix, pool, device, streams)| Side {
             device,
             mix,
             streams,
             buffers: Vec::new(),
+            pinned: None,
             graphs: Vec::new(),
+            pool,
         });
         let (longest, model, downloads) = (600 * scale(seed) as usize, Vec::new(), Vec::new());
         Program { seed, rng: rng.fork(), longest, sides: sides.collect(), model, downloads }
@@ -121,11 +128,20 @@ impl Program {
         for (download, expected) in self.downloads.drain(..) {
             assert!(download.wait()? == expected, "seed {}", self.seed);
         }
-        self.sides.iter_mut().for_each(|side| side.graphs.clear());
+        for side in &mut self.sides {
+            side.graphs.clear();
+            if let Some((name, pinned)) = side.pinned.take() {
+                assert!(pinned.read()? == self.model[name], "seed {}", self.seed);
+            }
+        }
         for side in &self.sides {
             for (name, buffer) in &side.buffers {
                 let stream = self.rng.choice(&side.streams).unwrap();
-                assert!(stream.download(buffer)? == self.model[*name], "seed {}", self.seed);
+                assert!(
+                    stream.download(&**buffer)? == self.model[*name][..buffer.len()],
+                    "seed {}",
+                    self.seed
+                );
             }
         }
         Ok(())
@@ -137,8 +153,10 @@ impl Program {
         let stream = self.sides[at].streams[pick].clone();
         let (choice, which) = (self.rng.u8(..100), self.rng.usize(..1000));
         let effects = match choice {
-            0..62 => Vec::from_iter(self.capturable(at, &stream)?),
-            62..67 => self.capture(at, &stream)?,
+            0..51 => Vec::from_iter(self.capturable(at, &stream)?),
+            51..57 => Vec::from_iter(self.grow_or_shrink(at, &stream)?),
+            57..60 => Vec::from_iter(self.use_pinned_on_the_host(at)?),
+            60..67 => self.capture(at, &stream)?,
             67..75 => Vec::from_iter(self.copy_between_cards(&stream)?),
             _ => {
                 let Side { device, streams, buffers, graphs, .. } = &mut self.sides[at];
@@ -147,7 +165,7 @@ impl Program {
                     75..78 if !buffers.is_empty() => {
                         let (name, buffer) = &buffers[buffer];
                         assert!(
-                            stream.download(buffer)? == self.model[*name],
+                            stream.download(&**buffer)? == self.model[*name][..buffer.len()],
                             "seed {}",
                             self.seed
                         );
@@ -163,20 +181,25 @@ impl Program {
                     }
                     88..92 if !buffers.is_empty() && self.downloads.len() < 4 => {
                         let (name, buffer) = &buffers[buffer];
-                        self.downloads
-                            .push((stream.download_async(buffer)?, self.model[*name].clone()));
+                        self.downloads.push((
+                            stream.download_async(&**buffer)?,
+                            self.model[*name][..buffer.len()].to_vec(),
+                        ));
                         Vec::new()
                     }
                     92..95
                         if !buffers.is_empty()
                             && graphs.is_empty()
-                            && buffers[buffer].1.len() > 1 =>
+                            && buffers[buffer].1.len() > 1
+                            && buffers[buffer].1.len() == buffers[buffer].1.capacity() =>
                     {
                         let (name, head) = &mut buffers[buffer];
                         let cut = self.rng.usize(1..head.len());
-                        let (tail, values) =
-                            (head.split_off(cut)?, self.model[*name].split_off(cut));
-                        buffers.push((self.model.len(), tail));
+                        let (tail, values) = (
+                            Arc::get_mut(head).unwrap().split_off(cut)?,
+                            self.model[*name].split_off(cut),
+                        );
+                        buffers.push((self.model.len(), tail.into()));
                         self.model.push(values);
                         Vec::new()
                     }
@@ -208,24 +231,33 @@ impl Program {
     }
 
     fn capturable(&mut self, at: usize, stream: &Stream) -> Result<Option<Effect>> {
-        let (rng, Side { mix, buffers, .. }) = (&mut self.rng, &mut self.sides[at]);
-        let choice = rng.u8(..14);
+        let (rng, Side { mix, buffers, pinned, .. }) = (&mut self.rng, &mut self.sides[at]);
+        let choice = rng.u8(..16);
         if buffers.len() < 2 || choice < 3 {
             let values = Vec::from_iter(
                 (0..rng.usize(1..self.longest)).map(|i| i as u32 ^ self.model.len() as u32),
             );
-            buffers.push((self.model.len(), stream.upload(&values)?));
+            buffers.push((self.model.len(), stream.upload(&values)?.into()));
             self.model.push(vec![0; values.len()]);
             return Ok(Some(Effect::Set(self.model.len() - 1, 0, values)));
         }
         rng.shuffle(buffers);
         let [(into, y), (from, x), ..] = &mut buffers[..] else { unreachable!("there are two") };
-        let len = rng.usize(1..=y.len().min(x.len()));
+        let ((into, y), (from, x)) = match pinned {
+            Some((name, pinned)) if choice == 14 => {
+                ((*name, pinned.view_mut(..)?), (*from, x.view(..)?))
+            }
+            Some((name, pinned)) if choice == 15 => {
+                ((*into, y.shared_mut()), (*name, pinned.view(..)?))
+            }
+            _ => ((*into, y.shared_mut()), (*from, x.view(..)?)),
+        };
+        let most = y.len().min(x.len());
+        let len = if rng.u8(..4) == 0 { most } else { rng.usize(1..=most) };
         let (to, source) = (rng.usize(..=y.len() - len), rng.usize(..=x.len() - len));
         let (y, x) = (y.view_mut(to..to + len)?, x.view(source..source + len)?);
-        let combine = |by| {
-            Some(Effect::Combine { into: (*into, to), from: (*from, source..source + len), by })
-        };
+        let combine =
+            |by| Some(Effect::Combine { into: (into, to), from: (from, source..source + len), by });
         match choice {
             3..6 => {
                 buffers.swap_remove(0);
@@ -233,30 +265,89 @@ impl Program {
             }
             6 => stream
                 .fill(y, len as u32)
-                .map(|()| Some(Effect::Set(*into, to, vec![len as u32; len]))),
+                .map(|()| Some(Effect::Set(into, to, vec![len as u32; len]))),
             8 if len >= 3 => {
                 let (value, y) = ([rng.u32(..), rng.u32(..), 3], y);
                 stream.fill(y.view_mut(..len / 3 * 3)?.cast()?, value)?;
-                Ok(Some(Effect::Set(*into, to, value.repeat(len / 3))))
+                Ok(Some(Effect::Set(into, to, value.repeat(len / 3))))
             }
             9 => {
                 let first = rng.u32(..1 << 31);
                 let values = Vec::from_iter(first..first + len as u32);
-                stream.upload_into(y, &values).map(|()| Some(Effect::Set(*into, to, values)))
+                stream.upload_into(y, &values).map(|()| Some(Effect::Set(into, to, values)))
             }
-            7 => stream.copy(y, x).map(|()| combine(|_, new| new)),
+            7 | 14 | 15 if rng.bool() => stream.copy(y, x).map(|()| combine(|_, new| new)),
             _ => mix.run(stream, y, x).map(|()| combine(mixed)),
         }
     }
 
+    /// Makes a growable buffer, or resizes one, and fills what it gains.
+    fn grow_or_shrink(&mut self, at: usize, stream: &Stream) -> Result<Option<Effect>> {
+        let (buffers, capacity) = (&mut self.sides[at].buffers, 2 * self.longest);
+        let (len, value) = (self.rng.usize(1..capacity), self.rng.u32(..));
+        let found = buffers.iter().position(|(_, buffer)| buffer.capacity() > buffer.len());
+        let (index, kept) = match found.filter(|_| self.rng.u8(..5) > 0) {
+            Some(index) => (index, buffers[index].1.len().min(len)),
+            None => {
+                buffers.push((self.model.len(), stream.alloc_growable(len, capacity)?.into()));
+                self.model.push(vec![0; capacity]);
+                (buffers.len() - 1, 0)
+            }
+        };
+        let (name, buffer) = (buffers[index].0, Arc::get_mut(&mut buffers[index].1).unwrap());
+        stream.resize(buffer, len)?;
+        stream.fill(buffer.view_mut(kept..)?, value)?;
+        Ok(Some(Effect::Set(name, kept, vec![value; len - kept])))
+    }
+
+    /// Checks the pinned buffer, which is made if there is none, and overwrites it.
+    fn use_pinned_on_the_host(&mut self, at: usize) -> Result<Option<Effect>> {
+        let (Side { device, pinned, .. }, value) = (&mut self.sides[at], self.rng.u32(..));
+        if let Some((name, held)) = pinned {
+            assert!(held.read_with(|got| got == self.model[*name])?, "seed {}", self.seed);
+        } else {
+            *pinned = Some((self.model.len(), device.alloc_pinned(50)?));
+            self.model.push(vec![0; 50]);
+        }
+        let (name, held) = pinned.as_mut().unwrap();
+        held.write_with(|all| all.fill(value))?;
+        Ok(Some(Effect::Set(*name, 0, vec![value; 50])))
+    }
+
+    /// Some steps for a capture, on one stream or several. A step may replay another graph if it `nests`.
+    fn captured_steps(&mut self, at: usize, stream: &Stream, nests: bool) -> Result<Vec<Effect>> {
+        let (forks, mut effects) = (self.rng.bool(), Vec::new());
+        for _ in 0..self.rng.usize(..12) {
+            let Side { streams, graphs, .. } = &self.sides[at];
+            let stream = self.rng.choice(streams).filter(|_| forks).unwrap_or(stream).clone();
+            match self
+                .rng
+                .choice(graphs)
+                .filter(|inner| nests && inner.1.len() < 30 && self.rng.u8(..4) == 0)
+            {
+                Some((graph, inner)) => {
+                    stream.replay(graph).map(|()| effects.extend_from_slice(inner))?
+                }
+                None => effects.extend(self.capturable(at, &stream)?),
+            }
+        }
+        Ok(effects)
+    }
+
     /// Captures some steps, and replays them at once, which gives their new buffers contents.
     fn capture(&mut self, at: usize, stream: &Stream) -> Result<Vec<Effect>> {
-        let (steps, first_new) = (self.rng.usize(..8), self.model.len());
-        let captured = stream.capture(|| {
-            (0..steps)
-                .filter_map(|_| self.capturable(at, stream).transpose())
-                .collect::<Result<Vec<_>>>()
-        });
+        let first_new = self.model.len();
+        let captured = if self.rng.bool() {
+            stream.capture(|| self.captured_steps(at, stream, true))
+        } else {
+            let (rng, Side { pool, buffers, .. }) = (self.rng.clone(), &self.sides[at]);
+            let (pool, buffers) = (pool.clone(), buffers.clone());
+            stream.capture_in(&pool, || {
+                (self.rng, self.sides[at].buffers) = (rng.clone(), buffers.clone());
+                self.model.truncate(first_new);
+                self.captured_steps(at, stream, false)
+            })
+        };
         let replayed =
             captured.and_then(|(graph, effects)| stream.replay(&graph).map(|()| (graph, effects)));
         let (graph, effects) = replayed
@@ -288,8 +379,16 @@ fn drop_and_none<T>(_: T) -> Vec<Effect> {
 #[test]
 fn random_programs_have_no_race_and_match_the_model() {
     let count = std::env::var("STREX_RANDOM_PROGRAMS").map_or(300, |count| count.parse().unwrap());
-    let seen = [Call::WaitEvent, Call::LaunchGraph, Call::Unmap, Call::Free, Call::CopyFromPeer]
-        .map(|call| (call, AtomicU64::new(0)));
+    let seen = [
+        Call::WaitEvent,
+        Call::LaunchGraph,
+        Call::Unmap,
+        Call::Free,
+        Call::CopyFromPeer,
+        Call::SetFrontier,
+        Call::RecordGraph,
+    ]
+    .map(|call| (call, AtomicU64::new(0)));
     let check = |seed: u64| {
         let sim = machine(seed);
         let threads = if seed % 8 < 6 { 1 } else { 2 + seed as usize / 8 % 3 };

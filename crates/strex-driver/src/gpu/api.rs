@@ -6,7 +6,9 @@
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
-use strex_platform::{EventHandle, FunctionHandle, GraphHandle, ModuleHandle, StreamHandle};
+use strex_platform::{
+    EventHandle, FunctionHandle, GraphHandle, ModuleHandle, NodeHandle, StreamHandle,
+};
 
 use crate::{constants, symbols};
 
@@ -88,6 +90,21 @@ symbols! {
         fn destroy_ready(ready: GraphHandle);
     }
 
+    /// The calls that shape a graph during its capture. A driver that lacks one lacks the capability.
+    pub struct Nodes(NodeNames) {
+        fn capture_info(
+            stream: StreamHandle,
+            status: *mut c_uint,
+            id: *mut u64,
+            graph: *mut Graph,
+            frontier: *mut *const NodeHandle,
+            count: *mut usize
+        );
+        fn set_frontier(stream: StreamHandle, nodes: *mut NodeHandle, count: usize, flags: c_uint);
+        fn add_graph(node: *mut NodeHandle, graph: Graph, after: *const NodeHandle, count: usize, inner: Graph);
+        fn add_record(node: *mut NodeHandle, graph: Graph, after: *const NodeHandle, count: usize, event: EventHandle);
+    }
+
     /// The calls behind variables and occupancy. A driver that lacks one lacks both capabilities.
     pub struct Queries(QueryNames) {
         fn variable(address: *mut Address, bytes: *mut usize, module: ModuleHandle, name: *const c_char);
@@ -120,6 +137,8 @@ constants! {
     EVENT_BLOCKING: c_uint = 1;
     EVENT_UNTIMED: c_uint = 2;
     CAPTURE_RELAXED: c_uint = 2;
+    CAPTURE_ACTIVE: c_uint = 1;
+    FRONTIER_REPLACE: c_uint = 1;
     PAGE_SIZE_RECOMMENDED: c_uint = 1;
     PAGES_RESIDENT: c_uint = 1;
     LOCATION_DEVICE: c_uint = 1;

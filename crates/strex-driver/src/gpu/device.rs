@@ -10,11 +10,11 @@ use std::fmt;
 
 use parking_lot::Mutex;
 use strex_platform::{
-    Capture, Compiler, ContextHandle, DeviceInfo, ErrorKind, Executor, ModuleHandle, Occupancy,
-    Peer, Result, Variables, VirtualMemory, process,
+    Capture, Compiler, ContextHandle, DeviceInfo, ErrorKind, Executor, GraphHandle, GraphNodes,
+    ModuleHandle, Occupancy, Peer, Result, Variables, VirtualMemory, process,
 };
 
-use super::api::Core;
+use super::api::{Core, Graph};
 use super::driver::Driver;
 use super::pages::Pages;
 use super::records::Records;
@@ -76,6 +76,8 @@ pub(super) struct Device<V: Vendor> {
     pub(super) pages: Option<Pages<V>>,
     /// Each loaded module's image: HIP does not copy it.
     pub(super) images: Mutex<HashMap<ModuleHandle, Vec<u128>>>,
+    /// The description behind each graph, from which another capture copies its nodes.
+    pub(super) descriptions: Mutex<HashMap<GraphHandle, Graph>>,
     /// Whether there is a link to each peer that was asked for so far, by ordinal.
     pub(super) links: Mutex<BTreeMap<usize, bool>>,
 }
@@ -88,7 +90,8 @@ impl<V: Vendor> Device<V> {
         })?;
         let binding = Binding { driver, id, context };
         let pages = Pages::new(&binding);
-        Ok(Self { binding, info, pages, images: Mutex::default(), links: Mutex::default() })
+        let (images, descriptions, links) = Default::default();
+        Ok(Self { binding, info, pages, images, descriptions, links })
     }
 
     pub(super) fn vendor(&self) -> &V {
@@ -135,6 +138,10 @@ unsafe impl<V: Vendor> Executor for Device<V> {
 
     fn capture(&self) -> Option<&dyn Capture> {
         self.binding.driver.graphs.as_ref().and(Some(self))
+    }
+
+    fn graph_nodes(&self) -> Option<&dyn GraphNodes> {
+        self.binding.driver.nodes.as_ref().and(Some(self))
     }
 
     fn peer(&self) -> Option<&dyn Peer> {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use strex_platform::{DeviceInfo, Error, ErrorKind, Executor, Platform, Result, process};
 
-use super::api::{self, Core, Graphs, Paging, Queries};
+use super::api::{self, Core, Graphs, Nodes, Paging, Queries};
 use super::device::Device;
 use super::mappings::Mappings;
 use super::records::Records;
@@ -24,6 +24,7 @@ pub(super) struct Driver<V: Vendor> {
     pub(super) core: Core,
     pub(super) paging: Option<Paging>,
     pub(super) graphs: Option<Graphs>,
+    pub(super) nodes: Option<Nodes>,
     pub(super) queries: Option<Queries>,
     pub(super) mappings: Mappings,
     pub(super) records: Option<Records>,
@@ -38,11 +39,12 @@ pub(super) struct Driver<V: Vendor> {
 /// The library is the vendor's driver.
 pub unsafe fn start<V: Vendor>(library: &Library, vendor: V) -> Result<Arc<dyn Platform>> {
     // SAFETY: `Vendor` vouches for the signatures of these names in its driver.
-    let (core, paging, graphs, queries) = unsafe {
+    let (core, paging, graphs, nodes, queries) = unsafe {
         (
             Core::load(library, &V::CORE),
             optional(Paging::load(library, &V::PAGING)),
             optional(Graphs::load(library, &V::GRAPHS)),
+            optional(Nodes::load(library, &V::NODES)),
             optional(Queries::load(library, &V::QUERIES)),
         )
     };
@@ -58,6 +60,7 @@ pub unsafe fn start<V: Vendor>(library: &Library, vendor: V) -> Result<Arc<dyn P
         quirks,
         core,
         graphs,
+        nodes,
         queries,
     };
 

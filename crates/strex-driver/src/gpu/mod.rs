@@ -81,6 +81,8 @@ pub unsafe trait Vendor: Debug + Send + Sync + 'static {
     const PAGING: api::PagingNames;
     /// The symbols for capture.
     const GRAPHS: api::GraphNames;
+    /// The symbols that shape a graph during its capture.
+    const NODES: api::NodeNames;
     /// The symbols for variables and occupancy.
     const QUERIES: api::QueryNames;
     /// What to do about a library that is broken.

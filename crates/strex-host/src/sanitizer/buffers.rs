@@ -6,8 +6,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use parking_lot::RwLock;
 use strex_platform::Transfer;
@@ -22,7 +22,10 @@ static HAS_UNWRITTEN: AtomicBool = AtomicBool::new(false);
 
 #[derive(Debug)]
 pub(super) struct Buffer {
+    /// Every address that it can have.
     pub(super) range: Range<u64>,
+    /// Where it ends for the work that runs now. Only a growable buffer ends before its range does.
+    end: AtomicU64,
     pub(super) label: Option<String>,
     /// Without this, every byte counts as written.
     written: Option<Written>,
@@ -30,7 +33,19 @@ pub(super) struct Buffer {
 
 impl Buffer {
     pub(super) fn new(range: Range<u64>, label: Option<String>, unwritten: bool) -> Self {
-        Self { written: unwritten.then(|| Written::new(range.end - range.start)), range, label }
+        let written = unwritten.then(|| Written::new(range.end - range.start));
+        Self { end: range.end.into(), written, range, label }
+    }
+
+    pub(super) fn end(&self) -> u64 {
+        self.end.load(Relaxed)
+    }
+
+    fn set_end(&self, end: u64) {
+        let old = self.end.swap(end, Relaxed);
+        if let Some((written, offsets)) = self.state(&(end..old.max(end))) {
+            written.clear(offsets);
+        }
     }
 
     /// Its state, and the offsets of those of the addresses that are inside it.
@@ -102,8 +117,13 @@ pub(super) fn at(address: u64) -> Option<Arc<Buffer>> {
 #[derive(Debug)]
 pub struct Effect {
     target: Arc<Buffer>,
-    source: Option<Arc<Buffer>>,
-    transfer: Transfer,
+    change: Change,
+}
+
+#[derive(Debug)]
+enum Change {
+    Copy(Option<Arc<Buffer>>, Transfer),
+    End(u64),
 }
 
 impl Effect {
@@ -120,19 +140,25 @@ impl Effect {
         Self::of_copy(&Transfer::new(strex_platform::Direction::HostToDevice, address, 0, bytes))
     }
 
+    /// The effect of a growable buffer coming to have just those addresses.
+    pub fn of_length(range: Range<u64>) -> Option<Box<Self>> {
+        Some(Box::new(Self { target: at(range.start)?, change: Change::End(range.end) }))
+    }
+
     fn find(transfer: &Transfer) -> Option<Box<Self>> {
         let target = at(transfer.destination).filter(|target| target.written.is_some())?;
-        Some(Box::new(Self { target, source: at(transfer.source), transfer: *transfer }))
+        Some(Box::new(Self { target, change: Change::Copy(at(transfer.source), *transfer) }))
     }
 
     /// Changes the record.
     pub fn apply(&self) {
-        for (to, from) in self.transfer.row_addresses() {
-            self.target.note_copy(
-                &(to..to + self.transfer.row_bytes),
-                self.source.as_deref(),
-                from,
-            );
+        match &self.change {
+            Change::Copy(source, transfer) => {
+                for (to, from) in transfer.row_addresses() {
+                    self.target.note_copy(&(to..to + transfer.row_bytes), source.as_deref(), from);
+                }
+            }
+            Change::End(end) => self.target.set_end(*end),
         }
     }
 }

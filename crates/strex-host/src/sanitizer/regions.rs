@@ -103,14 +103,14 @@ impl Regions {
         let trusts_reads = plan.checks.contains(Check::Declarations);
         let written = plan.declared.iter().filter(|(declared, _)| declared.writes || !trusts_reads);
         let written: HashSet<_> = written.map(|(_, buffer)| whole(buffer)).collect();
-        let declared = plan.declared.iter().map(|(declared, buffer)| Region {
-            writes: declared.writes || !trusts_reads,
-            may_race: written.contains(&whole(buffer)),
-            ..Region::new(
-                declared.range.clone(),
-                Owner::Declared(declared.argument),
-                buffer.clone(),
-            )
+        let declared = plan.declared.iter().map(|(declared, buffer)| {
+            let grown = buffer.as_ref().filter(|_| declared.grows).map_or(0, |whole| whole.end());
+            let range = declared.range.start..declared.range.end.max(grown);
+            Region {
+                writes: declared.writes || !trusts_reads,
+                may_race: written.contains(&whole(buffer)),
+                ..Region::new(range, Owner::Declared(declared.argument), buffer.clone())
+            }
         });
         let layout = &plan.layout;
         let variables = (layout.variables.iter().cloned())
@@ -223,7 +223,8 @@ impl Regions {
         match (self.all.iter().filter(is_beside).min_by_key(rank), buffers::at(address)) {
             (Some(region), _) => Miss::Outside(region.clone()),
             (None, Some(buffer)) => {
-                let region = Region::new(buffer.range.clone(), Owner::Undeclared, Some(buffer));
+                let region =
+                    Region::new(buffer.range.start..buffer.end(), Owner::Undeclared, Some(buffer));
                 if region.contains(range) {
                     Miss::Undeclared(region)
                 } else {

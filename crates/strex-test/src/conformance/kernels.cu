@@ -126,3 +126,8 @@ extern "C" __global__ void narrow(float4* x) {
   x[threadIdx.x] = make_float4(__half2float(rounded), __bfloat162float(__float2bfloat16(value)),
                                float(__nv_fp8_e4m3(value)), __half2float(__hmul(rounded, rounded)));
 }
+
+// Writes one more than the position at that position of the cache.
+extern "C" __global__ void append(unsigned* cache, const unsigned* position) {
+  cache[*position] = *position + 1;
+}

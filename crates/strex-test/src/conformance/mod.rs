@@ -22,9 +22,12 @@ mod copies;
 mod dialect;
 mod events;
 mod foreign;
+mod graphs;
+mod growable;
 mod kernels;
 mod memory;
 mod pages;
+mod parts;
 mod raw;
 mod rig;
 mod streams;
@@ -44,7 +47,7 @@ use rig::{Check, Rig, Stop};
 /// Far longer than any check takes, compilation included.
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 
-const GROUPS: [&[Check]; 14] = [
+const GROUPS: [&[Check]; 17] = [
     backend::CHECKS,
     buffers::CHECKS,
     copies::CHECKS,
@@ -55,7 +58,10 @@ const GROUPS: [&[Check]; 14] = [
     variables::CHECKS,
     streams::CHECKS,
     events::CHECKS,
+    parts::CHECKS,
     capture::CHECKS,
+    graphs::CHECKS,
+    growable::CHECKS,
     raw::CHECKS,
     blas::CHECKS,
     collectives::CHECKS,

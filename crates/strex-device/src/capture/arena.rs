@@ -1,0 +1,148 @@
+//! The memory in which a capture places its buffers as they come, without knowing what will follow.
+//!
+//! It is made of *runs*: blocks of the device's pool that lie end to end, so that a buffer may span them.
+//! A buffer gets the smallest hole that holds it. If none does, a run is continued where that saves
+//! memory, and otherwise a new block is taken.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+use strex_bfc::Block;
+
+use crate::memory::{Storage, Use};
+
+/// Up to this part of the arena may go to new blocks for buffers that only far larger holes would hold.
+/// A small buffer often lives long. In a large hole it would keep the next large buffer out and, if the
+/// capture returns it, keep the hole's block after the graph is gone.
+const SMALL_BLOCKS_DIVISOR: u64 = 64;
+
+struct Run {
+    end: u64,
+    /// Its last block, unless the memory after that is known to be taken.
+    last: Option<Block>,
+}
+
+#[derive(Default)]
+pub(super) struct Arena {
+    runs: Vec<Run>,
+    /// The end and the storage of each block, and the index of its run, by its address.
+    blocks: BTreeMap<u64, (u64, Arc<Storage>, usize)>,
+    /// The end of each hole, by its address.
+    holes: BTreeMap<u64, u64>,
+    /// The size and the address of each hole.
+    by_size: BTreeSet<(u64, u64)>,
+    bytes: u64,
+    /// The bytes that went to small blocks, although a hole had room.
+    small_bytes: u64,
+}
+
+/// How to get memory for a buffer that no hole holds.
+pub(crate) enum Shortfall {
+    /// Take these bytes directly after the block.
+    After(Block, u64),
+    /// Take a new block.
+    Whole,
+}
+
+impl Arena {
+    /// The address of a hole for `size` bytes that are `ready`, or else what is missing.
+    pub(super) fn find(
+        &mut self,
+        size: u64,
+        ready: impl Fn(Range<u64>) -> bool,
+    ) -> Result<u64, Shortfall> {
+        let mut larger = self.by_size.range((size, 0)..);
+        if let Some(&(hole, start)) = larger.find(|&&(_, start)| ready(start..start + size)) {
+            if hole / 2 > size && self.small_bytes + size <= self.bytes / SMALL_BLOCKS_DIVISOR {
+                self.small_bytes += size;
+                return Err(Shortfall::Whole);
+            }
+            return Ok(start);
+        }
+        let continued = |&(hole, start): &(u64, u64)| {
+            let run = &self.runs[self.run_at(start)];
+            let last = run.last.filter(|_| start + hole == run.end && ready(start..run.end))?;
+            Some(Shortfall::After(last, size - hole))
+        };
+        Err(self.by_size.range(..(size, 0)).rev().find_map(continued).unwrap_or(Shortfall::Whole))
+    }
+
+    fn run_at(&self, address: u64) -> usize {
+        self.blocks.range(..=address).next_back().expect("the address is in a block").1.2
+    }
+
+    /// The last block of the run that ends at the address, if one does and may be continued.
+    pub(super) fn block_before(&self, address: u64) -> Option<Block> {
+        let (_, &(end, _, run)) = self.blocks.range(..address).next_back()?;
+        self.runs[run].last.filter(|_| end == address && self.runs[run].end == address)
+    }
+
+    /// Notes that the run which ends with this block cannot be continued.
+    pub(super) fn close(&mut self, block: Block) {
+        self.runs.iter_mut().for_each(|run| _ = run.last.take_if(|last| *last == block));
+    }
+
+    /// Adds free memory, as a run of its own unless it `continues` the one before it.
+    pub(super) fn add(
+        &mut self,
+        range: Range<u64>,
+        storage: Arc<Storage>,
+        block: Option<Block>,
+        continues: bool,
+    ) {
+        let run = if continues { self.run_at(range.start - 1) } else { self.runs.len() };
+        self.runs.resize_with(self.runs.len().max(run + 1), || Run { end: 0, last: None });
+        self.runs[run] = Run { end: range.end, last: block };
+        self.blocks.insert(range.start, (range.end, storage, run));
+        self.bytes += range.end - range.start;
+        self.free(range);
+    }
+
+    /// Takes a range out of the hole that it lies in, and gives the blocks that it lies in.
+    pub(super) fn take(&mut self, range: Range<u64>) -> Vec<Arc<Storage>> {
+        let (&start, &end) = self.holes.range(..=range.start).next_back().expect("it is in a hole");
+        self.remove_hole(start..end);
+        self.add_hole(start..range.start);
+        self.add_hole(range.end..end);
+        let below = self.blocks.range(..range.end).rev();
+        below
+            .take_while(|(_, block)| block.0 > range.start)
+            .map(|(_, block)| block.1.clone())
+            .collect()
+    }
+
+    /// Makes a range a hole, merged with those beside it in its run.
+    pub(super) fn free(&mut self, mut range: Range<u64>) {
+        let run = self.run_at(range.start);
+        if let Some((&start, &end)) = self.holes.range(..range.start).next_back()
+            && end == range.start
+            && self.run_at(start) == run
+        {
+            self.remove_hole(start..end);
+            range.start = start;
+        }
+        if let Some(&end) = self.holes.get(&range.end).filter(|_| range.end < self.runs[run].end) {
+            self.remove_hole(range.end..end);
+            range.end = end;
+        }
+        self.add_hole(range);
+    }
+
+    fn add_hole(&mut self, Range { start, end }: Range<u64>) {
+        if start < end {
+            self.holes.insert(start, end);
+            self.by_size.insert((end - start, start));
+        }
+    }
+
+    fn remove_hole(&mut self, Range { start, end }: Range<u64>) {
+        self.holes.remove(&start);
+        self.by_size.remove(&(end - start, start));
+    }
+
+    /// Every replay writes all of its blocks.
+    pub(super) fn uses(&self) -> impl Iterator<Item = Use<'_>> {
+        self.blocks.iter().map(|(&start, (end, storage, _))| Use::all_of(storage, start..*end))
+    }
+}

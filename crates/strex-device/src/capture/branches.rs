@@ -1,0 +1,184 @@
+//! The order of a capture's operations, which comes from several streams.
+//!
+//! All of them are recorded on one driver stream. Before each, that stream's frontier is set to just what
+//! the operation has to follow: the last one of its own stream, and those whose memory it conflicts with.
+//! So each stream becomes a branch of the graph. Memory is followed by its addresses, which also orders
+//! two temporaries that take turns in the same place.
+
+use std::collections::HashSet;
+use std::ops::Range;
+
+use smallvec::SmallVec;
+use strex_platform::{NodeHandle, Result};
+
+use super::driver::PrivateStream;
+use crate::memory::{Backing, Operations, Ranges, Use};
+
+/// For each branch, the number of one of its operations, or zero for none.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Clock(SmallVec<[usize; 2]>);
+
+impl Clock {
+    fn of(branch: usize, number: usize) -> Self {
+        let mut clock = Self(SmallVec::from_elem(0, branch + 1));
+        clock.0[branch] = number;
+        clock
+    }
+
+    fn at(&self, branch: usize) -> usize {
+        self.0.get(branch).copied().unwrap_or(0)
+    }
+
+    /// Whether it has each of the other's operations, or a later one of the same branch.
+    pub(super) fn covers(&self, other: &Self) -> bool {
+        other.0.iter().enumerate().all(|(branch, &number)| number <= self.at(branch))
+    }
+}
+
+impl Operations for Clock {
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn join(&mut self, other: &Self) {
+        self.0.resize(self.0.len().max(other.0.len()), 0);
+        self.0.iter_mut().zip(&other.0).for_each(|(own, &other)| *own = other.max(*own));
+    }
+}
+
+#[derive(Default)]
+struct Recorded {
+    branch: usize,
+    /// It, and all that it follows.
+    clock: Clock,
+    /// The driver's nodes that it ends with. The newest operation has none yet.
+    ends: Vec<NodeHandle>,
+}
+
+pub(super) struct Branches {
+    /// For each branch, its timeline's id and its last operation. The first is the captured stream's.
+    streams: Vec<(u16, usize)>,
+    /// By their numbers. The first stands for the start of the graph.
+    operations: Vec<Recorded>,
+    memory: Ranges<Clock>,
+    /// What all later operations follow.
+    floor: Clock,
+}
+
+/// The addresses by which a use is ordered.
+fn footprint(used: &Use<'_>) -> Range<u64> {
+    // No real address is this high.
+    let token = 1 << 63 | used.storage.serial;
+    match &used.storage.backing {
+        Backing::None => token..token + 1,
+        Backing::Growable(growable) if used.is_whole => growable.reach.clone(),
+        _ => used.start..used.end,
+    }
+}
+
+impl Branches {
+    pub(super) fn new(timeline: u16) -> Self {
+        let (memory, floor) = Default::default();
+        Self { streams: vec![(timeline, 0)], operations: vec![Recorded::default()], memory, floor }
+    }
+
+    /// How many operations there are.
+    pub(super) fn count(&self) -> usize {
+        self.operations.len() - 1
+    }
+
+    /// A timeline's branch, which is made if it has none.
+    pub(super) fn of(&mut self, timeline: u16) -> usize {
+        self.streams.iter().position(|stream| stream.0 == timeline).unwrap_or_else(|| {
+            self.streams.push((timeline, 0));
+            self.streams.len() - 1
+        })
+    }
+
+    /// A timeline's branch, if it is the captured one or has an operation.
+    pub(super) fn in_use(&self, timeline: u16) -> Option<usize> {
+        let branch = self.streams.iter().position(|stream| stream.0 == timeline)?;
+        (branch == 0 || self.streams[branch].1 > 0).then_some(branch)
+    }
+
+    /// What a branch's next operation follows in any case.
+    pub(super) fn clock(&self, branch: usize) -> &Clock {
+        &self.operations[self.streams[branch].1].clock
+    }
+
+    /// What a use has to follow.
+    pub(super) fn before(&self, used: &Use<'_>) -> Clock {
+        self.memory.before(footprint(used), used.write)
+    }
+
+    /// What the next owner of some addresses has to follow.
+    pub(super) fn users(&self, range: Range<u64>) -> Clock {
+        self.memory.before(range, true)
+    }
+
+    /// Makes all later operations follow a branch's so far.
+    pub(super) fn follow_everywhere(&mut self, branch: usize) {
+        self.floor.join(&Clock::of(branch, self.streams[branch].1));
+    }
+
+    /// Starts an operation, and gets the driver's stream ready to record it.
+    pub(super) fn begin(
+        &mut self,
+        branch: usize,
+        uses: &[Use<'_>],
+        stream: &PrivateStream,
+    ) -> Result<()> {
+        let clock = self.follow(self.streams[branch].1, uses, stream)?;
+        self.operations.push(Recorded { branch, clock, ends: Vec::new() });
+        self.streams[branch].1 = self.count();
+        self.note(uses);
+        Ok(())
+    }
+
+    /// Adds a use to the newest operation, for the work that it records from now on.
+    pub(super) fn add_to_last(&mut self, used: Use<'_>, stream: &PrivateStream) -> Result<()> {
+        let last = self.count();
+        self.operations[last].clock = self.follow(last, &[used], stream)?;
+        self.note(&[used]);
+        Ok(())
+    }
+
+    /// Brings all branches together, as drivers want them to be at the end of a capture.
+    pub(super) fn end(&mut self, stream: &PrivateStream) -> Result<()> {
+        (0..self.streams.len()).for_each(|branch| self.follow_everywhere(branch));
+        self.follow(self.count(), &[], stream).map(drop)
+    }
+
+    /// Makes the driver's next work follow an operation, and all that `uses` need. Gives all it then follows.
+    fn follow(&mut self, first: usize, uses: &[Use<'_>], stream: &PrivateStream) -> Result<Clock> {
+        let last = self.count();
+        self.operations[last].ends = stream.frontier()?;
+        let mut needed = self.floor.clone();
+        uses.iter().for_each(|used| needed.join(&self.before(used)));
+        // The newest come first, since they may imply older ones.
+        needed.0.sort_unstable_by(|a, b| b.cmp(a));
+        let (mut clock, mut after) = (self.operations[first].clock.clone(), vec![first]);
+        for number in needed.0 {
+            let earlier = &self.operations[number];
+            if clock.at(earlier.branch) < number {
+                clock.join(&earlier.clock);
+                after.push(number);
+            }
+        }
+        if after != [last] {
+            let (nodes, mut seen) =
+                (after.iter().flat_map(|&n| &self.operations[n].ends), HashSet::new());
+            stream
+                .set_frontier(&Vec::from_iter(nodes.copied().filter(|&node| seen.insert(node))))?;
+        }
+        Ok(clock)
+    }
+
+    fn note(&mut self, uses: &[Use<'_>]) {
+        let number = self.count();
+        let last = &mut self.operations[number];
+        let own = Clock::of(last.branch, number);
+        last.clock.join(&own);
+        uses.iter().for_each(|used| self.memory.note(footprint(used), used.write, &own));
+    }
+}
