@@ -26,7 +26,15 @@ fn prints(command: &mut Command, texts: &[&str]) -> String {
 
 fn driver_over(vendor: Vendor, peers: &[&str]) {
     let standins = Standins::built().unwrap().only(vendor).env().unwrap();
-    let rows = ["Launch, two", "Pinned download", "overlapped", "graph of", "100 ms kernel"];
+    let rows = [
+        "Launch, two",
+        "Pinned download",
+        "overlapped",
+        "graph of",
+        "halves",
+        "Growing",
+        "100 ms kernel",
+    ];
     let libraries = ["Product of 1×", "All-reduce of 4"];
     let texts = [&["### Stand-in driver", "not judged"][..], &rows, &libraries, peers].concat();
     // A smaller card has room for one trace, and skips the others.

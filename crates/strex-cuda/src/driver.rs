@@ -96,6 +96,7 @@ unsafe impl Vendor for Cuda {
             pages_flaw: None,
             runs_span_mappings: true,
             rows_span_mappings: true,
+            graphs_branch: true,
             events_need_streams: false,
             sleep: Sleep::Freely,
         }

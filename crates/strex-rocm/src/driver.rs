@@ -86,6 +86,8 @@ unsafe impl Vendor for Hip {
             runs_span_mappings: self.release >= (6, 4),
             // In a capture, 6.3 crashes on such a copy and 7.2 cannot instantiate it.
             rows_span_mappings: false,
+            // On 6.0 and 6.1, the work after a graph can overtake one of its branches. 6.2 is untested.
+            graphs_branch: self.release >= (6, 3),
             events_need_streams: true,
             sleep: if self.release >= (6, 3) { Sleep::LocksEvent } else { Sleep::Never },
         }

@@ -7,6 +7,7 @@ mod callbacks;
 mod launches;
 mod libraries;
 mod raw;
+mod serving;
 mod transfers;
 
 use std::time::Duration;
@@ -89,6 +90,7 @@ pub(crate) fn run(budget: Budget) -> Result<()> {
             transfers::copies(table, &bench).context("timing copies"),
             transfers::overlap(table, &bench, steps_per_second).context("timing overlap"),
             launches::graph(table, &bench).context("timing graph replay"),
+            serving::compare(table, &bench, steps_per_second).context("timing caches and branches"),
             callbacks::compare(table, &bench, steps_per_second).context("timing callbacks"),
             libraries::products(table, &bench).context("timing matrix products"),
             libraries::collectives(table, &bench).context("timing collectives"),

@@ -119,6 +119,9 @@ impl<V: Vendor> GraphNodes for Device<V> {
     }
 
     unsafe fn set_frontier(&self, stream: StreamHandle, nodes: &[NodeHandle]) -> Result<()> {
+        if !self.quirks().graphs_branch {
+            return Ok(());
+        }
         let (first, count) = (list(nodes).cast_mut(), nodes.len());
         // SAFETY: the caller vouches for the nodes, which the driver only reads.
         self.binding.run(|_| unsafe {

@@ -46,6 +46,8 @@ pub struct Quirks {
     pub runs_span_mappings: bool,
     /// Whether a pitched copy may span two mappings.
     pub rows_span_mappings: bool,
+    /// Whether a graph may have branches. If not, its nodes run in the order of their recording.
+    pub graphs_branch: bool,
     /// Whether an event is usable only while the stream of its last record exists.
     pub events_need_streams: bool,
     /// How the driver waits for an event.

@@ -5,11 +5,14 @@ use std::time::Duration;
 
 use strex::{GraphPool, MemoryKind};
 
-use super::rig::{Check, Checked, LEN, MIB, Rig, ensure, equal, invalid, optional, ramp, same};
+use super::rig::{
+    Check, Checked, LEN, MIB, Rig, Slow, ensure, equal, invalid, optional, ramp, same,
+};
 
 pub(super) const CHECKS: &[Check] = &[
     ("graph/branches", branches),
     ("graph/temporaries-in-branches", temporaries_in_branches),
+    ("graph/tangled-branches", tangled_branches),
     ("graph/inner-graphs", inner_graphs),
     ("graph/timestamps", timestamps),
     ("graph/pinned-memory", pinned_memory),
@@ -53,6 +56,34 @@ fn temporaries_in_branches(rig: &Rig) -> Checked {
         a.replay(&graph)?;
         same("one branch's result", &a.download(&left)?, &ramp(4))?;
         same("the other branch's result", &a.download(&right)?, &ramp(104))?;
+    }
+    Ok(())
+}
+
+/// Drivers spread a graph over streams of their own, and must keep every edge and wait for every end.
+fn tangled_branches(rig: &Rig) -> Checked {
+    let (slow, new) = (rig.slow()?, || rig.device.new_stream());
+    let streams = [rig.stream.clone(), new()?, new()?, new()?, new()?, new()?];
+    let mut seed = 1u32;
+    let mut pick = |count: usize| {
+        seed = seed.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
+        (seed >> 16) as usize % count
+    };
+    for _ in 0..4 {
+        let mut wanted = Vec::from_iter((0..12).map(|index| index * 100));
+        let cells = rig.stream.upload(&wanted)?;
+        let (graph, ()) = optional(rig.stream.capture(|| {
+            (0..24).try_for_each(|_| {
+                let (stream, to, from) = (&streams[pick(6)], pick(12), pick(12));
+                wanted[to] = wanted[from] + 1;
+                let (x, y) = (cells.view(from..=from)?, cells.shared_mut().view_mut(to..=to)?);
+                let rounds = Slow::ROUNDS / [1000, 100, 10][pick(3)];
+                // SAFETY: the arguments match the kernel, whose one thread writes one element.
+                unsafe { stream.launch(&slow.0, Slow::GRID, (x, y, 1u32, rounds, 0u32)) }
+            })
+        }))?;
+        rig.stream.replay(&graph)?;
+        same("the result of six branches", &rig.stream.download(&cells)?, &wanted)?;
     }
     Ok(())
 }
