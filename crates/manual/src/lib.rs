@@ -17,6 +17,7 @@ pages! {
     collectives: "docs/collectives.md",
     dialect: "docs/dialect.md",
     exec: "docs/exec.md",
+    graphs: "docs/graphs.md",
     hardware: "docs/hardware.md",
     integration: "docs/integration.md",
     kernels: "docs/kernels.md",

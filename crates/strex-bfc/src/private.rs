@@ -35,8 +35,8 @@ impl PrivateRange {
 
     /// How many bytes would have memory after [shrinking](Supply::shrink_private) to `bytes`.
     pub fn kept_bytes(&self, bytes: u64) -> u64 {
-        let mut starts = self.mappings.iter().map(|(address, _)| address - self.address);
-        starts.find(|&start| start >= bytes).unwrap_or(self.mapped_bytes())
+        let kept = self.mappings.partition_point(|(address, _)| address - self.address < bytes);
+        self.mappings.get(kept).map_or(self.mapped_bytes(), |(address, _)| address - self.address)
     }
 }
 

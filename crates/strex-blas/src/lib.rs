@@ -39,10 +39,10 @@ impl Blas {
     /// [`ErrorKind::OutOfMemory`] if there is no room for the workspace.
     /// [`ErrorKind::InvalidArgument`] inside a capture: call this before the capture starts.
     pub fn new(stream: &Stream) -> Result<Self> {
-        if stream.is_capturing() && stream.run_now(|| Ok(())).is_err() {
+        if stream.is_capturing() && stream.outside_capture(|| Ok(())).is_err() {
             return Err(invalid("a `Blas` cannot be made inside a capture; make it before"));
         }
-        let engine = stream.run_now(|| match gpu::Vendor::of(stream.device()) {
+        let engine = stream.outside_capture(|| match gpu::Vendor::of(stream.device()) {
             Some(vendor) => gpu::Engine::new(vendor, stream).map(Engine::Gpu),
             None => cpu::Engine::new(stream.device()).map(Engine::Cpu),
         });

@@ -257,6 +257,7 @@ pub trait Events {
     ///
     /// Both are recorded and complete [`EventKind::Timing`] events. One that a
     /// [graph records](GraphNodes::record_time) is complete when the last launch of that graph is.
+    /// If no launch of it has succeeded, this fails.
     unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Duration>;
 }
 

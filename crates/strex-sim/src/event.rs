@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use strex_platform::{EventHandle, EventKind, StreamHandle};
 
+use crate::card::invalid;
 use crate::graph::Node;
 use crate::queue::{Operation, Point};
 use crate::state::State;
@@ -19,6 +20,8 @@ pub(crate) struct Event {
     /// Its present record, unless it has none or that is in a capture.
     point: Option<Point>,
     is_captured: bool,
+    /// Whether a graph is to record it, and has not yet.
+    is_in_graph: bool,
     /// The queries of this record that gave false.
     queries: u32,
     /// How many operations had been queued at the last of those.
@@ -27,7 +30,7 @@ pub(crate) struct Event {
 
 impl Event {
     fn new(device: usize, kind: EventKind, point: Option<Point>, is_captured: bool) -> Self {
-        Self { device, kind, point, is_captured, queries: 0, queried_at: None }
+        Self { device, kind, point, is_captured, is_in_graph: false, queries: 0, queried_at: None }
     }
 }
 
@@ -71,6 +74,7 @@ impl State {
         if self.event(device, handle)?.kind != EventKind::Timing {
             violate!(BadCall, "{:#x} is not a timing event", handle.0);
         }
+        self.events.entry(handle).and_modify(|event| event.is_in_graph = true);
         self.add_node(device, stream, Node::Time(handle), Vec::new())
     }
 
@@ -136,6 +140,7 @@ impl State {
     ) -> Outcome<Duration> {
         let time = |handle: EventHandle| match self.complete_event(device, handle)? {
             Event { kind: EventKind::Timing, point: Some(point), .. } => Ok(point.time),
+            Event { is_in_graph: true, .. } => Err(invalid("the event's graph has not run").into()),
             _ => violate!(BadCall, "{:#x} is not a recorded timing event", handle.0),
         };
         Ok(Duration::from_nanos(time(end)?.saturating_sub(time(start)?)))

@@ -74,7 +74,7 @@ impl<T: Pod> Buffer<T> {
 
     /// The whole buffer, to write through a shared handle such as a reference-counted tensor's.
     ///
-    /// This cannot race: operations on the buffer take effect in the order in which they were queued.
+    /// This cannot race: operations on the same bytes take effect in the order in which they were queued.
     pub fn shared_mut(&self) -> ViewMut<'_, T> {
         ViewMut::new(&self.storage, self.span)
     }

@@ -77,7 +77,7 @@ impl Stream {
                 );
                 self.transfer(destination, source, &transfer)
             }
-            None => self.run_now(|| self.copy_across(destination, source)),
+            None => self.outside_capture(|| self.copy_across(destination, source)),
         }
     }
 

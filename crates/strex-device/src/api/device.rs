@@ -9,7 +9,7 @@ use strex_platform::{DeviceInfo, MemoryInfo, Priority, Result, process};
 use crate::memory::{Card, DevicePool, PinnedPool};
 use crate::order::Work;
 use crate::setup::Config;
-use crate::{MemoryStats, Settings, scope};
+use crate::{MemoryStats, Settings, capture, invalid, scope};
 
 /// An open device. Clones are handles to the same one.
 ///
@@ -137,6 +137,12 @@ impl Device {
     pub fn synchronize(&self) -> Result<()> {
         self.hub().check()?;
         scope::forbid_raw()?;
+        if capture::of(&self.stream(), |capture| capture.has_branches()) == Some(true) {
+            return Err(invalid(
+                "work on several streams is being captured and has not run, so it cannot be waited for; \
+                 do this after a replay, or queue that work inside `outside_capture`",
+            ));
+        }
         self.work().synchronize()
     }
 

@@ -72,6 +72,27 @@ impl Stream {
         capture::of(self, |_| ()).is_some()
     }
 
+    /// Runs `body` as if this thread were not capturing another stream, so that its work runs once, now.
+    ///
+    /// Use it for what a captured function sets up on the way, such as weights that it loads on first use.
+    ///
+    /// ```
+    /// # let device = strex_device::Device::open(strex_host::platform()?, 0)?;
+    /// let (compute, loader) = (device.stream(), device.new_stream()?);
+    /// let (graph, weights) = compute.capture(|| loader.outside_capture(|| loader.upload(&[1u32, 2])))?;
+    /// assert_eq!(loader.download(&weights)?, [1, 2]); // No replay was needed.
+    /// # Ok::<(), strex_device::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If this is the captured stream, or one whose work has been recorded. Work in `body` fails if it
+    /// conflicts with recorded work on the same memory.
+    pub fn outside_capture<R>(&self, body: impl FnOnce() -> Result<R>) -> Result<R> {
+        self.check_live()?;
+        capture::paused(body)
+    }
+
     /// Queues a graph, as one operation on all of its buffers. Any stream of its device will do.
     ///
     /// Inside a capture, the new graph gets all of this one's work.

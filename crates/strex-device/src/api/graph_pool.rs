@@ -64,7 +64,8 @@ impl GraphPool {
         if bytes <= memory.as_ref().map_or(0, |Shared { range, .. }| range.end - range.start) {
             return Ok(memory.clone());
         }
-        if pool.has_pages() {
+        let settings = self.device.settings();
+        if pool.has_pages() && settings.allow_growth() && settings.garbage_collection() {
             // The rehearsal's own memory is idle now, and would otherwise stay beside the pool's.
             pool.trim(false)?;
         }
@@ -75,7 +76,7 @@ impl GraphPool {
             range.end = range.start + bytes;
             return Ok(memory.clone());
         }
-        *memory = None;
+        memory.take_if(|old| !old.storage.is_in_graph());
         let (backing, address, inherited) = match pool.reserve_private(stream, bytes, u64::MAX)? {
             Some(range) => {
                 let address = range.address();
@@ -115,7 +116,7 @@ impl Stream {
     /// # Errors
     ///
     /// As for `capture`. Also if the pool is another device's, if the two runs do not allocate, queue
-    /// and drop alike, or if a buffer from the first run is still alive after the second.
+    /// and drop alike, or if a buffer from the first run is kept anywhere but in its result.
     pub fn capture_in<R>(
         &self,
         pool: &GraphPool,
@@ -140,6 +141,7 @@ impl Stream {
         let (rehearsal, result) = self.record(Temporaries::rehearsed(pool.memory()?), &mut body)?;
         let plan = rehearsal.into_plan()?;
         drop(result);
+        plan.check_nothing_is_kept()?;
         let memory = pool.grow(self, plan.bytes)?;
         let (capture, result) = self.record(Temporaries::planned(plan, memory), body)?;
         Ok((self.finish(capture)?, result))

@@ -106,10 +106,8 @@ impl Stream {
         if !storage.is_in_graph() {
             growable.captured_end.store(address, Relaxed);
         }
-        let (pool, wanted) = (
-            self.device.pool(),
-            span.range().end.max(growable.captured_end.load(Relaxed)) - address,
-        );
+        let captured = growable.captured_end.load(Relaxed) - address;
+        let (pool, wanted) = (self.device.pool(), captured.max(span.bytes as u64));
         let mut pages = if let Backing::Pages { range, .. } = &growable.backing {
             Some(range.lock())
         } else {

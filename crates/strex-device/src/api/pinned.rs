@@ -9,6 +9,7 @@ use std::ops::RangeBounds;
 use std::{ptr, slice};
 
 use bytemuck::Pod;
+use strex_event::Stamps;
 use strex_platform::{Result, process};
 
 use crate::api::view::Span;
@@ -123,8 +124,8 @@ pub(crate) fn await_host_turn(view: View<'_, u8>, write: bool) -> Result<*mut u8
         ));
     }
     check_turn(view, write)?;
-    let access = view.storage.access.lock().clone();
-    outwait(&access, view, write)
+    let work = work_before(&view.storage.access.lock(), view, write);
+    outwait(work, view)
 }
 
 /// Gives the first byte of a pinned view to `body`, during which the host may read it, or write it.
@@ -134,9 +135,10 @@ pub(crate) fn in_host_turn<R>(
     body: impl FnOnce(*mut u8) -> R,
 ) -> Result<R> {
     check_turn(view, write)?;
-    let locked = view.storage.is_in_graph().then(|| view.storage.access.lock());
-    let access = locked.as_deref().cloned().unwrap_or_else(|| view.storage.access.lock().clone());
-    let first = outwait(&access, view, write)?;
+    let locked = view.storage.access.lock();
+    let work = work_before(&locked, view, write);
+    let _turn = view.storage.is_in_graph().then_some(locked);
+    let first = outwait(work, view)?;
     Ok(scope::in_raw(|| body(first)))
 }
 
@@ -147,11 +149,15 @@ fn check_turn(view: View<'_, u8>, write: bool) -> Result<()> {
         .map_or(Ok(()), Err)
 }
 
-fn outwait(access: &Access, view: View<'_, u8>, write: bool) -> Result<*mut u8> {
-    let extent = view.used(write).extent();
+/// The work that writes a view, and all that the host's use of it has to follow.
+fn work_before(access: &Access, view: View<'_, u8>, write: bool) -> [Stamps; 2] {
+    [false, write].map(|write| access.before_part(view.used(write).extent(), write))
+}
+
+fn outwait([writes, all]: [Stamps; 2], view: View<'_, u8>) -> Result<*mut u8> {
     // A lost device spoils the contents only if it was to write them.
-    access.before_part(extent.clone(), false).wait()?;
-    access.before_part(extent, write).outlast()?;
+    writes.wait()?;
+    all.outlast()?;
     Ok(ptr::with_exposed_provenance_mut(view.address() as usize))
 }
 

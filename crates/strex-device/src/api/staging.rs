@@ -71,7 +71,7 @@ impl Stream {
     }
 
     pub(crate) fn download_bytes(&self, data: &mut [u8], source: View<'_, u8>) -> Result<()> {
-        self.run_now(|| self.download_now(data, source))
+        self.outside_capture(|| self.download_now(data, source))
     }
 
     fn download_now(&self, data: &mut [u8], source: View<'_, u8>) -> Result<()> {
@@ -100,7 +100,7 @@ impl Stream {
     ) -> Result<Download<T>> {
         let source = source.into();
         let mut staged = self.device.alloc_pinned(source.len())?;
-        self.run_now(|| self.copy(&mut staged, source))?;
+        self.outside_capture(|| self.copy(&mut staged, source))?;
         Ok(Download { staged, mark: self.mark()? })
     }
 }

@@ -127,15 +127,9 @@ impl Stream {
 
     /// Blocks until the work queued so far is complete, and its callbacks have run.
     ///
-    /// Inside a callback it waits for the work alone. Inside another stream's
-    /// [capture](Self::capture), it also makes the work that is recorded later follow this stream's.
+    /// Inside a callback it waits for the work alone.
     pub fn synchronize(&self) -> Result<()> {
-        scope::forbid_raw()?;
-        let tail = match capture::of(self, |capture| capture.follow_side_stream(&self.timeline)) {
-            Some(true) => self.timeline.tail(),
-            _ => self.tail()?,
-        };
-        self.timeline.synchronize(tail)
+        self.timeline.synchronize(self.tail()?)
     }
 
     /// The stamp of all work so far, foreign work included.
@@ -152,17 +146,10 @@ impl Stream {
             return Err(invalid(
                 "this stream's work is being captured and has not run, so a capture cannot hold a wait \
                  for it, a download to ordinary memory or a copy between cards; do this before or after \
-                 a replay",
+                 a replay, or queue the work inside `outside_capture`",
             ));
         }
         Ok(())
-    }
-
-    /// Runs `body`, whose work no graph can hold, outside any capture of another stream.
-    #[doc(hidden)]
-    pub fn run_now<R>(&self, body: impl FnOnce() -> Result<R>) -> Result<R> {
-        self.check_live()?;
-        capture::paused(body)
     }
 }
 

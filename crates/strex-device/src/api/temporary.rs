@@ -49,11 +49,11 @@ impl Stream {
         let (pool, size) = (self.device.pool(), bytes.next_multiple_of(GRANULE));
         let ((block, address, inherited), missing) = loop {
             match capture::of(self, |capture| capture.place(&self.timeline, size)).transpose()? {
-                Some(Place::Missing(Shortfall::After(last, missing))) => {
+                Some(Place::Missing(Shortfall::After { last, missing, hole })) => {
                     if let Some(grant) = pool.take_after(self, last, missing)? {
                         break (grant, missing);
                     }
-                    capture::of(self, |capture| capture.close_run(last));
+                    capture::of(self, |capture| capture.close_run(hole));
                 }
                 Some(Place::Missing(Shortfall::Whole)) => {
                     break (pool.allocate(Client::Stream(self), bytes)?, size);

@@ -12,8 +12,10 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, fence};
+use std::time::Duration;
 
 use bytemuck::Pod;
+use parking_lot::MutexGuard;
 use strex_platform::Result;
 
 use crate::api::kernel::Code;
@@ -21,7 +23,10 @@ use crate::api::staging::zeroed_host_vec;
 use crate::api::view::Span;
 use crate::memory::{Access, Backing, Storage, Use};
 use crate::order::Kind;
-use crate::{Device, Module, Stream, View, ViewMut, invalid};
+use crate::{Device, Module, Stream, View, ViewMut, invalid, scope};
+
+/// Far longer than a launch holds the lock.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 /// What orders the variables of one module.
 #[derive(Debug)]
@@ -46,11 +51,22 @@ impl Variables {
         Use::token(&self.storage, false)
     }
 
+    /// As `catch_up`. A thread that holds other buffers' locks gives up on this one's, since a replay
+    /// on another thread may hold it while it waits for those.
+    fn start_tracking(&self) -> Result<()> {
+        let held = scope::forbid_raw().map(|()| self.storage.access.lock());
+        held.or_else(|error| self.storage.access.try_lock_for(PATIENCE).ok_or(error))
+            .map(|access| self.track(access))
+    }
+
     /// Has launches declare the variables from now on, and makes later uses follow the launches that
     /// did not. A launch that was under way meanwhile calls this again.
     #[cold]
     pub(super) fn catch_up(&self) {
-        let mut access = self.storage.access.lock();
+        self.track(self.storage.access.lock());
+    }
+
+    fn track(&self, mut access: MutexGuard<'_, Access>) {
         self.is_tracked.store(true, SeqCst);
         fence(SeqCst);
         access.join(&self.storage.device.work().all());
@@ -96,7 +112,7 @@ impl Module {
         let span = Span { address: range.start, bytes: (range.end - range.start) as usize };
         let span = span.cast::<T>().map_err(|error| error.context(format_args!("`{name}`")))?;
         if !code.variables.is_tracked() {
-            code.variables.catch_up();
+            code.variables.start_tracking()?;
         }
         Ok(Variable { name: name.into(), span, code: code.clone(), element: PhantomData })
     }
@@ -142,7 +158,7 @@ impl Stream {
 
     /// Copies a variable to the host, and blocks until it is there.
     pub fn read_variable<T: Pod>(&self, variable: &Variable<T>) -> Result<Vec<T>> {
-        self.run_now(|| self.read_variable_now(variable))
+        self.outside_capture(|| self.read_variable_now(variable))
     }
 
     fn read_variable_now<T: Pod>(&self, variable: &Variable<T>) -> Result<Vec<T>> {

@@ -17,6 +17,9 @@ use crate::memory::{Storage, Use};
 /// capture returns it, keep the hole's block after the graph is gone.
 const SMALL_BLOCKS_DIVISOR: u64 = 64;
 
+/// How many holes that another branch still uses are passed over before new memory is taken.
+const MOST_PROBES: usize = 256;
+
 struct Run {
     end: u64,
     /// Its last block, unless the memory after that is known to be taken.
@@ -32,6 +35,8 @@ pub(super) struct Arena {
     holes: BTreeMap<u64, u64>,
     /// The size and the address of each hole.
     by_size: BTreeSet<(u64, u64)>,
+    /// The same, for the holes that end a run which may be continued.
+    tails: BTreeSet<(u64, u64)>,
     bytes: u64,
     /// The bytes that went to small blocks, although a hole had room.
     small_bytes: u64,
@@ -39,8 +44,8 @@ pub(super) struct Arena {
 
 /// How to get memory for a buffer that no hole holds.
 pub(crate) enum Shortfall {
-    /// Take these bytes directly after the block.
-    After(Block, u64),
+    /// Take the `missing` bytes directly after the block that ends the hole at `hole`.
+    After { last: Block, missing: u64, hole: u64 },
     /// Take a new block.
     Whole,
 }
@@ -52,7 +57,7 @@ impl Arena {
         size: u64,
         ready: impl Fn(Range<u64>) -> bool,
     ) -> Result<u64, Shortfall> {
-        let mut larger = self.by_size.range((size, 0)..);
+        let mut larger = self.by_size.range((size, 0)..).take(MOST_PROBES);
         if let Some(&(hole, start)) = larger.find(|&&(_, start)| ready(start..start + size)) {
             if hole / 2 > size && self.small_bytes + size <= self.bytes / SMALL_BLOCKS_DIVISOR {
                 self.small_bytes += size;
@@ -60,12 +65,12 @@ impl Arena {
             }
             return Ok(start);
         }
-        let continued = |&(hole, start): &(u64, u64)| {
-            let run = &self.runs[self.run_at(start)];
-            let last = run.last.filter(|_| start + hole == run.end && ready(start..run.end))?;
-            Some(Shortfall::After(last, size - hole))
+        let continued = |&(length, hole): &(u64, u64)| {
+            let last = self.runs[self.run_at(hole)].last.filter(|_| ready(hole..hole + length))?;
+            Some(Shortfall::After { last, missing: size - length, hole })
         };
-        Err(self.by_size.range(..(size, 0)).rev().find_map(continued).unwrap_or(Shortfall::Whole))
+        let mut tails = self.tails.range(..(size, 0)).rev().take(MOST_PROBES);
+        Err(tails.find_map(continued).unwrap_or(Shortfall::Whole))
     }
 
     fn run_at(&self, address: u64) -> usize {
@@ -78,9 +83,11 @@ impl Arena {
         self.runs[run].last.filter(|_| end == address && self.runs[run].end == address)
     }
 
-    /// Notes that the run which ends with this block cannot be continued.
-    pub(super) fn close(&mut self, block: Block) {
-        self.runs.iter_mut().for_each(|run| _ = run.last.take_if(|last| *last == block));
+    /// Notes that the run which ends with the hole at this address cannot be continued.
+    pub(super) fn close(&mut self, hole: u64) {
+        let run = self.run_at(hole);
+        self.runs[run].last = None;
+        self.tails.remove(&(self.runs[run].end - hole, hole));
     }
 
     /// Adds free memory, as a run of its own unless it `continues` the one before it.
@@ -133,12 +140,16 @@ impl Arena {
         if start < end {
             self.holes.insert(start, end);
             self.by_size.insert((end - start, start));
+            let run = &self.runs[self.run_at(start)];
+            self.tails
+                .extend((run.end == end && run.last.is_some()).then_some((end - start, start)));
         }
     }
 
     fn remove_hole(&mut self, Range { start, end }: Range<u64>) {
         self.holes.remove(&start);
         self.by_size.remove(&(end - start, start));
+        self.tails.remove(&(end - start, start));
     }
 
     /// Every replay writes all of its blocks.

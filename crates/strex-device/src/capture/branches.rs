@@ -61,8 +61,6 @@ pub(super) struct Branches {
     /// By their numbers. The first stands for the start of the graph.
     operations: Vec<Recorded>,
     memory: Ranges<Clock>,
-    /// What all later operations follow.
-    floor: Clock,
 }
 
 /// The addresses by which a use is ordered.
@@ -78,8 +76,8 @@ fn footprint(used: &Use<'_>) -> Range<u64> {
 
 impl Branches {
     pub(super) fn new(timeline: u16) -> Self {
-        let (memory, floor) = Default::default();
-        Self { streams: vec![(timeline, 0)], operations: vec![Recorded::default()], memory, floor }
+        let memory = Ranges::default();
+        Self { streams: vec![(timeline, 0)], operations: vec![Recorded::default()], memory }
     }
 
     /// How many operations there are.
@@ -95,10 +93,14 @@ impl Branches {
         })
     }
 
-    /// A timeline's branch, if it is the captured one or has an operation.
-    pub(super) fn in_use(&self, timeline: u16) -> Option<usize> {
-        let branch = self.streams.iter().position(|stream| stream.0 == timeline)?;
-        (branch == 0 || self.streams[branch].1 > 0).then_some(branch)
+    /// Whether a timeline is the captured one, or has an operation.
+    pub(super) fn has_taken(&self, timeline: u16) -> bool {
+        self.streams[0].0 == timeline
+            || self.streams.iter().any(|&(id, last)| id == timeline && last > 0)
+    }
+
+    pub(super) fn are_several(&self) -> bool {
+        self.streams[1..].iter().any(|&(_, last)| last > 0)
     }
 
     /// What a branch's next operation follows in any case.
@@ -116,11 +118,6 @@ impl Branches {
         self.memory.before(range, true)
     }
 
-    /// Makes all later operations follow a branch's so far.
-    pub(super) fn follow_everywhere(&mut self, branch: usize) {
-        self.floor.join(&Clock::of(branch, self.streams[branch].1));
-    }
-
     /// Starts an operation, and gets the driver's stream ready to record it.
     pub(super) fn begin(
         &mut self,
@@ -128,7 +125,9 @@ impl Branches {
         uses: &[Use<'_>],
         stream: &PrivateStream,
     ) -> Result<()> {
-        let clock = self.follow(self.streams[branch].1, uses, stream)?;
+        let mut needed = Clock::default();
+        uses.iter().for_each(|used| needed.join(&self.before(used)));
+        let clock = self.follow(self.streams[branch].1, needed, stream)?;
         self.operations.push(Recorded { branch, clock, ends: Vec::new() });
         self.streams[branch].1 = self.count();
         self.note(uses);
@@ -138,23 +137,21 @@ impl Branches {
     /// Adds a use to the newest operation, for the work that it records from now on.
     pub(super) fn add_to_last(&mut self, used: Use<'_>, stream: &PrivateStream) -> Result<()> {
         let last = self.count();
-        self.operations[last].clock = self.follow(last, &[used], stream)?;
+        self.operations[last].clock = self.follow(last, self.before(&used), stream)?;
         self.note(&[used]);
         Ok(())
     }
 
     /// Brings all branches together, as drivers want them to be at the end of a capture.
     pub(super) fn end(&mut self, stream: &PrivateStream) -> Result<()> {
-        (0..self.streams.len()).for_each(|branch| self.follow_everywhere(branch));
-        self.follow(self.count(), &[], stream).map(drop)
+        let ends = Clock(self.streams.iter().map(|&(_, last)| last).collect());
+        self.follow(self.count(), ends, stream).map(drop)
     }
 
-    /// Makes the driver's next work follow an operation, and all that `uses` need. Gives all it then follows.
-    fn follow(&mut self, first: usize, uses: &[Use<'_>], stream: &PrivateStream) -> Result<Clock> {
+    /// Makes the driver's next work follow an operation, and those that are `needed`. Gives all it then follows.
+    fn follow(&mut self, first: usize, mut needed: Clock, stream: &PrivateStream) -> Result<Clock> {
         let last = self.count();
         self.operations[last].ends = stream.frontier()?;
-        let mut needed = self.floor.clone();
-        uses.iter().for_each(|used| needed.join(&self.before(used)));
         // The newest come first, since they may imply older ones.
         needed.0.sort_unstable_by(|a, b| b.cmp(a));
         let (mut clock, mut after) = (self.operations[first].clock.clone(), vec![first]);

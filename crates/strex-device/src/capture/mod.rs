@@ -132,13 +132,12 @@ impl Capture {
 
     /// Whether this is the captured stream, or another whose work has been recorded.
     pub(crate) fn has_taken(&self, stream: &Stream) -> bool {
-        self.branches.in_use(stream.timeline.id()).is_some()
+        self.branches.has_taken(stream.timeline.id())
     }
 
-    /// If another stream than the captured one has recorded work, makes all later work follow that.
-    pub(crate) fn follow_side_stream(&mut self, timeline: &Timeline) -> bool {
-        let branch = self.branches.in_use(timeline.id()).filter(|&branch| branch > 0);
-        branch.map(|branch| self.branches.follow_everywhere(branch)).is_some()
+    /// Whether another stream than the captured one has recorded work.
+    pub(crate) fn has_branches(&self) -> bool {
+        self.branches.are_several()
     }
 
     /// Starts to record an operation and gives the stream to queue it on, if it is to be recorded.
@@ -220,9 +219,9 @@ impl Capture {
         self.temporaries.place_at(end - size..end, branch, &self.branches)
     }
 
-    /// Notes that the memory after one of its blocks cannot be had.
-    pub(crate) fn close_run(&mut self, block: Block) {
-        self.temporaries.arena.close(block);
+    /// Notes that the memory after the hole at that address cannot be had.
+    pub(crate) fn close_run(&mut self, hole: u64) {
+        self.temporaries.arena.close(hole);
     }
 
     /// Notes the storage that was made for a buffer in its blocks.

@@ -15,7 +15,7 @@ use strex_platform::{Error, Result, process};
 
 use super::arena::{Arena, Shortfall};
 use super::branches::{Branches, Clock};
-use super::layout::{Life, pack};
+use super::layout::{Life, pack, squeeze};
 use crate::memory::{Storage, Use};
 use crate::{Device, invalid};
 
@@ -85,6 +85,19 @@ pub(crate) struct Plan {
     operations: usize,
     /// Every loan of the rehearsal holds this.
     loans: Weak<Dropped>,
+}
+
+impl Plan {
+    /// Fails if a buffer of the rehearsal is still alive. The work that was to fill it will never run.
+    pub(crate) fn check_nothing_is_kept(&self) -> Result<()> {
+        if self.loans.strong_count() == 0 {
+            return Ok(());
+        }
+        Err(invalid(
+            "a capture in a pool runs its body twice, and a buffer of the first run was kept; the body \
+             must return the buffers that outlive it",
+        ))
+    }
 }
 
 struct Step {
@@ -225,10 +238,10 @@ impl Temporaries {
         mut keep: impl FnMut(Use<'_>),
     ) -> Result<()> {
         self.collect(branches);
-        if let Some(Plan { steps, operations, loans, .. }) = &self.plan {
+        if let Some(Plan { steps, operations, .. }) = &self.plan {
             let temporaries = steps.iter().filter(|step| step.temporary.is_some()).count();
-            let done = (self.all.len(), self.drops, branches.count(), loans.strong_count());
-            if done != (steps.len(), temporaries, *operations, 0) {
+            let done = (self.all.len(), self.drops, branches.count());
+            if done != (steps.len(), temporaries, *operations) {
                 return Err(differs());
             }
             if let Some(Shared { storage, range }) =
@@ -238,9 +251,13 @@ impl Temporaries {
             }
         }
         self.arena.uses().for_each(&mut keep);
-        for (storage, range) in self.lent.into_values() {
-            storage.upgrade().iter().for_each(|storage| keep(Use::all_of(storage, range.clone())));
+        let alive = |(storage, range): (Weak<Storage>, _)| Some((storage.upgrade()?, range));
+        let alive = Vec::from_iter(self.lent.into_values().filter_map(alive));
+        // Another thread may be dropping one. Its loan ends once its work is noted in its blocks.
+        while Arc::strong_count(&self.dropped) > 1 + alive.len() {
+            std::thread::yield_now();
         }
+        alive.into_iter().for_each(|(storage, range)| keep(Use::all_of(&storage, range)));
         Ok(())
     }
 
@@ -263,12 +280,15 @@ impl Temporaries {
             Some(Life { size: range.end - range.start, times: index..end })
         };
         let lives = Vec::from_iter(self.all.iter().enumerate().filter_map(life));
-        let (bytes, offsets) = pack(&lives, |earlier, later| {
+        let packed = pack(&lives, |earlier, later| {
             let (end, later) =
                 (&self.all[lives[earlier].times.start].end, lives[later].times.start);
             end.as_ref()
                 .is_some_and(|(at, users)| *at <= later && self.all[later].follows.covers(users))
         });
+        // The rehearsal's own places will do as well, and there are some however large the graph is.
+        let rehearsed = squeeze(lives.iter().map(|life| self.all[life.times.start].range.clone()));
+        let (bytes, offsets) = packed.filter(|packed| packed.0 < rehearsed.0).unwrap_or(rehearsed);
         let (mut offsets, mut drops) = (offsets.into_iter(), 0);
         let steps = self.all.iter().zip(drops_at).map(|(Temporary { range, end, .. }, dropped)| {
             drops += dropped;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use strex_event::{Stamp, Stamps};
 
-use super::ranges::{Operations, Ranges, Turns};
+use super::ranges::{EVERYWHERE, Operations, Ranges, Turns};
 
 /// With fewer ranges than this, none is forgotten.
 const FEW_RANGES: usize = 64;
@@ -51,7 +51,8 @@ impl Access {
 
     #[cold]
     fn join_parts(&mut self) {
-        self.whole = self.parts.take().map(|parts| parts.ranges.joined()).unwrap_or_default();
+        self.whole =
+            self.parts.take().map(|parts| parts.ranges.joined(EVERYWHERE)).unwrap_or_default();
     }
 
     /// What a read, or a write, of the whole has to follow.

@@ -5,7 +5,7 @@
 use strex_bfc::halves::{Holder, PrivateRange};
 use strex_bfc::{Block, MemoryKind, Request};
 use strex_event::Stamps;
-use strex_platform::Result;
+use strex_platform::{ErrorKind, Result};
 
 use super::journal::{Event, Journal};
 use super::ladder::{Client, Ladder};
@@ -18,7 +18,7 @@ impl DevicePool {
         self.supply.lock().0.memory() == MemoryKind::Pages
     }
 
-    /// Reserves addresses for `capacity` bytes, with memory for `bytes`. Gives `None` if there are no pages.
+    /// Reserves addresses for `capacity` bytes, with memory for `bytes`. Gives `None` if no pages can be had.
     pub(crate) fn reserve_private(
         &self,
         stream: &Stream,
@@ -33,7 +33,9 @@ impl DevicePool {
             return Ok(Some(range));
         };
         self.return_private(range, Stamps::new());
-        if self.supply.lock().1.refuses_pages() { Ok(None) } else { Err(error) }
+        // Without garbage collection, the pool's free memory can serve only as an ordinary block.
+        let is_stuck = error.kind() == ErrorKind::OutOfMemory && !self.terms.shares_idle_memory;
+        if is_stuck || self.supply.lock().1.refuses_pages() { Ok(None) } else { Err(error) }
     }
 
     /// Maps memory until the range has at least `bytes`.

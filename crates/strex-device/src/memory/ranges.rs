@@ -9,6 +9,9 @@ use std::ops::Range;
 /// Every address.
 pub(crate) const EVERYWHERE: Range<u64> = 0..u64::MAX;
 
+/// A read of more ranges than this joins them, so that the next such read finds only one.
+const MOST_READ_APART: usize = 32;
+
 /// A set that holds the newest of some operations on each of some streams.
 pub(crate) trait Operations: Clone + Default {
     fn is_empty(&self) -> bool;
@@ -79,14 +82,19 @@ impl<S: Operations> Ranges<S> {
         }
         self.split(range.start);
         self.split(range.end);
-        if write {
-            while let Some((&inner, _)) = self.0.range(range.start + 1..range.end).next() {
-                self.0.remove(&inner);
-            }
-            self.0.insert(range.start, operation.clone().into());
+        let turns = if write {
+            operation.clone().into()
+        } else if self.0.range(range.clone()).nth(MOST_READ_APART).is_some() {
+            let mut joined = self.joined(range.clone());
+            joined.reads.join(operation);
+            joined
         } else {
-            self.0.range_mut(range).for_each(|(_, turns)| turns.reads.join(operation));
+            return self.0.range_mut(range).for_each(|(_, turns)| turns.reads.join(operation));
+        };
+        while let Some((&inner, _)) = self.0.range(range.start + 1..range.end).next() {
+            self.0.remove(&inner);
         }
+        self.0.insert(range.start, turns);
     }
 
     fn split(&mut self, at: u64) {
@@ -107,9 +115,9 @@ impl<S: Operations> Ranges<S> {
         });
     }
 
-    /// One record that is safe for every address.
-    pub(super) fn joined(&self) -> Turns<S> {
-        Turns { writes: self.before(EVERYWHERE, false), reads: self.before(EVERYWHERE, true) }
+    /// One record that is safe for every address of the range.
+    pub(super) fn joined(&self, range: Range<u64>) -> Turns<S> {
+        Turns { writes: self.before(range.clone(), false), reads: self.before(range, true) }
     }
 }
 
@@ -127,6 +135,19 @@ mod tests {
         fn join(&mut self, other: &Self) {
             self.extend(other);
         }
+    }
+
+    #[test]
+    fn reading_an_ever_longer_prefix_keeps_few_ranges_and_forgets_no_write() {
+        let mut ranges = Ranges::<BTreeSet<u32>>::default();
+        for page in 0..200 {
+            ranges.note(page.into()..u64::from(page) + 1, true, &[2 * page].into());
+            ranges.note(0..u64::from(page) + 1, false, &[2 * page + 1].into());
+            assert!(ranges.len() <= MOST_READ_APART + 2);
+        }
+        assert!(
+            ranges.before(7..8, false).contains(&14) && ranges.before(7..8, true).contains(&399)
+        );
     }
 
     #[test]

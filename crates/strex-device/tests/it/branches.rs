@@ -69,8 +69,10 @@ fn a_stream_that_has_no_part_in_the_capture_can_still_be_waited_for() -> Result<
         a.copy(x.view_mut(..1)?, &y)?;
         assert_eq!([b.download(&y)?, b.download_async(x.view(1..)?)?.wait()?], [[3], [0]]);
         b.mark()?.wait()?;
+        rig.device.synchronize()?;
         b.fill(x.view_mut(1..)?, 4)?;
-        assert!(b.download(&y).is_err() && b.mark().is_err());
+        assert!(b.download(&y).is_err() && b.mark().is_err() && b.synchronize().is_err());
+        assert!(rig.device.synchronize().unwrap_err().to_string().contains("outside_capture"));
         Ok(())
     })?;
     a.replay(&graph)?;
@@ -80,19 +82,20 @@ fn a_stream_that_has_no_part_in_the_capture_can_still_be_waited_for() -> Result<
 }
 
 #[test]
-fn synchronizing_a_branch_puts_all_later_work_behind_it() -> Result<()> {
+fn work_outside_the_capture_runs_once_and_at_once() -> Result<()> {
     let rig = rig();
     let (a, b) = rig.streams();
-    let x = a.upload(&[1u32])?;
-    let took = |synchronizes: bool| {
-        let (graph, _) = a.capture(|| {
-            let first = chain(&rig, &b, &x)?;
-            synchronizes.then(|| b.synchronize()).transpose()?;
-            Ok((first, chain(&rig, &a, &x)?))
-        })?;
-        time(&rig, || a.replay(&graph))
-    };
-    assert!(took(true)? > took(false)?.mul_f64(1.7));
+    let (one, mut count, mut seen) = (a.upload(&[1u32])?, a.zeros::<u32>(1)?, a.zeros::<u32>(1)?);
+    let (graph, ()) = a.capture(|| {
+        b.outside_capture(|| rig.mix.run(&b, &mut count, &one))?;
+        assert_eq!(b.download(&count)?, [1]);
+        a.copy(&mut seen, &count)?;
+        assert!(b.outside_capture(|| b.fill(&mut count, 0)).is_err());
+        assert!(a.outside_capture(|| Ok(())).is_err());
+        Ok(())
+    })?;
+    a.replay(&graph)?;
+    assert_eq!([a.download(&count)?, a.download(&seen)?], [[1], [1]]);
     rig.finish();
     Ok(())
 }

@@ -215,3 +215,16 @@ fn the_host_takes_turns_with_replays_on_a_pinned_buffer() -> Result<()> {
     rig.finish();
     Ok(())
 }
+
+#[test]
+fn a_timestamp_of_a_replay_that_failed_has_no_time() -> Result<()> {
+    let rig = rig();
+    let stream = rig.device.stream();
+    let (graph, (start, end)) =
+        stream.capture(|| Ok((stream.timestamp()?, stream.timestamp()?)))?;
+    rig.sim.fail_next(Call::LaunchGraph, ErrorKind::OutOfMemory);
+    assert!(stream.replay(&graph).is_err());
+    assert!(end.since(&start).is_err());
+    rig.finish();
+    Ok(())
+}

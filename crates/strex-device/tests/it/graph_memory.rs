@@ -109,7 +109,7 @@ fn a_body_that_does_not_repeat_itself_is_refused() -> Result<()> {
     let mut check = |body: &mut dyn FnMut(bool) -> Result<()>| {
         let mut is_first = true;
         let outcome = stream.capture_in(&pool, || body(std::mem::take(&mut is_first)));
-        refused.push(outcome.is_err_and(|error| error.to_string().contains("second run differed")));
+        refused.push(outcome.is_err_and(|error| error.to_string().contains("runs its body twice")));
     };
     check(&mut |is_first| alloc(if is_first { 1 } else { 1000 }).map(drop));
     check(&mut |is_first| is_first.then(|| alloc(1)).transpose().map(drop));
@@ -144,5 +144,59 @@ fn a_pool_serves_one_device_and_none_of_its_own_graphs_twice_at_once() -> Result
     let error = other.device.stream().capture_in(&pool, || Ok(())).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::InvalidArgument);
     rig.finish();
+    Ok(())
+}
+
+#[test]
+fn a_second_run_cannot_use_a_buffer_of_the_first() -> Result<()> {
+    let rig = rig();
+    let (stream, pool) = (rig.device.stream(), GraphPool::new(&rig.device));
+    let _earlier = stream.capture_in(&pool, || stream.zeros::<u32>(4096).map(drop))?;
+    let mut state = stream.upload(&[5u32; 4096])?;
+    let outcome = stream.capture_in(&pool, || {
+        let mut next = stream.zeros::<u32>(4096)?;
+        rig.mix.run(&stream, &mut next, &state).map(|()| state = next)
+    });
+    assert!(outcome.unwrap_err().to_string().contains("first run was kept"));
+    Ok(())
+}
+
+#[test]
+fn more_temporaries_than_can_be_packed_keep_their_first_places() -> Result<()> {
+    let rig = rig();
+    let (stream, pool) = (rig.device.stream(), GraphPool::new(&rig.device));
+    let round =
+        |_| (0..6000).map(|_| stream.alloc::<u8>(256)).collect::<Result<Vec<_>>>().map(drop);
+    stream.capture_in(&pool, || (0..2).try_for_each(round))?;
+    assert!((6000..6100).contains(&(pool.bytes() / 256)), "{pool:?}");
+    Ok(())
+}
+
+#[test]
+fn a_preallocated_pool_stays_so_after_a_capture_in_a_pool() -> Result<()> {
+    let rig = rig_with(Options::new().memory_cap(256 * MIB).allow_growth(false));
+    let (stream, pool) = (rig.device.stream(), GraphPool::new(&rig.device));
+    let _x = stream.zeros::<u8>(1)?;
+    let before = rig.device.memory_stats().reserved_bytes;
+    let _graph = stream.capture_in(&pool, || stream.zeros::<u8>(256).map(drop))?;
+    assert_eq!(rig.device.memory_stats().reserved_bytes, before);
+    Ok(())
+}
+
+#[test]
+fn a_pool_that_cannot_grow_keeps_its_memory() -> Result<()> {
+    let rig = rig_with(Options::new().memory_kind(MemoryKind::Regions).memory_cap(100 * MIB));
+    let (stream, pool) = (rig.device.stream(), GraphPool::new(&rig.device));
+    let both = |a: usize, b: usize| {
+        stream.capture_in(&pool, || {
+            let (_a, _b) = (stream.alloc::<u8>(a << 20)?, stream.alloc::<u8>(b << 20)?);
+            Ok(())
+        })
+    };
+    let _first = both(30, 30)?;
+    assert_eq!(both(60, 10).unwrap_err().kind(), ErrorKind::OutOfMemory);
+    let after = pool.bytes();
+    let again = both(25, 25).map(drop).map_err(|error| error.kind());
+    assert_eq!((after, again), (60 * MIB, Ok(())));
     Ok(())
 }

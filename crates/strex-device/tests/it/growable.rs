@@ -121,3 +121,27 @@ fn misuse_is_refused() -> Result<()> {
     assert_eq!(cache.cast::<u8>()?.capacity(), 16);
     Ok(())
 }
+
+#[test]
+fn the_largest_lengths_are_out_of_memory() -> Result<()> {
+    let stream = rig().device.stream();
+    let mut cache = stream.alloc_growable::<u8>(1, usize::MAX)?;
+    for len in [1 << 40, 1 << 63, usize::MAX] {
+        let outcomes =
+            [stream.alloc_growable::<u8>(len, len).map(drop), stream.resize(&mut cache, len)];
+        assert_eq!(
+            outcomes.map(|outcome| outcome.unwrap_err().kind()),
+            [ErrorKind::OutOfMemory; 2]
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn without_garbage_collection_it_takes_a_block_of_a_full_pool() -> Result<()> {
+    let rig = rig_with(Options::new().memory_cap(256 * MIB).garbage_collection(false));
+    let stream = rig.device.stream();
+    drop(stream.alloc::<u8>(256 * M)?);
+    assert_eq!(stream.alloc_growable::<u8>(1, 5 * M)?.backed_len(), 5 * M);
+    Ok(())
+}

@@ -126,3 +126,26 @@ fn a_recording_that_is_stuck_holds_up_one_thread_only_and_loses_nothing() -> Res
     assert_eq!((count("a "), count("f ")), (200, 200));
     Ok(())
 }
+
+#[test]
+fn the_first_lookup_of_a_variable_does_not_deadlock_with_a_replay() -> strex_device::Result<()> {
+    let device = strex_device::Device::open(strex_host::platform()?, 0)?;
+    let module = device.compile("__device__ int v; __global__ void k(unsigned* p) { *p = v; }")?;
+    let (kernel, stream) = (module.kernel("k")?, device.stream());
+    let (mut pinned, grid) =
+        (device.alloc_pinned::<u32>(1)?, strex_device::Grid::new([1; 3], [1; 3]));
+    // SAFETY: the kernel writes one element.
+    let (graph, ()) = stream.capture(|| unsafe { stream.launch(&kernel, grid, (&mut pinned,)) })?;
+    without_hanging(move || {
+        let replay = pinned.read_with(|_| {
+            let replay = std::thread::spawn(move || stream.replay(&graph));
+            std::thread::sleep(std::time::Duration::from_millis(100));
+            // It fails if the replay got to the variables first.
+            module.variable::<i32>("v").ok();
+            replay
+        })?;
+        replay.join().unwrap()?;
+        assert_eq!(module.variable::<i32>("v")?.len(), 1);
+        Ok(())
+    })
+}

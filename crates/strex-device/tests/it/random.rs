@@ -342,10 +342,16 @@ impl Program {
         } else {
             let (rng, Side { pool, buffers, .. }) = (self.rng.clone(), &self.sides[at]);
             let (pool, buffers) = (pool.clone(), buffers.clone());
-            stream.capture_in(&pool, || {
+            let captured = stream.capture_in(&pool, || {
                 (self.rng, self.sides[at].buffers) = (rng.clone(), buffers.clone());
                 self.model.truncate(first_new);
-                self.captured_steps(at, stream, false)
+                let effects = self.captured_steps(at, stream, false);
+                let left = std::mem::replace(&mut self.sides[at].buffers, buffers.clone());
+                effects.map(|effects| (effects, left))
+            });
+            captured.map(|(graph, (effects, left))| {
+                self.sides[at].buffers = left;
+                (graph, effects)
             })
         };
         let replayed =

@@ -79,3 +79,20 @@ fn a_recording_of_one_stream_replays_to_the_same_placements() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_recording_follows_a_growable_buffers_pages() -> Result<()> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let stream = rig_with(Options::new().record(file.path())).device.stream();
+    let mut cache = stream.alloc_growable::<u8>(0, 1 << 30)?;
+    [1, 2, 5 << 20, 1].into_iter().try_for_each(|len| stream.resize(&mut cache, len))?;
+    let at = cache.address();
+    drop(cache);
+    let text = std::fs::read_to_string(file.path()).unwrap();
+    let events = Vec::from_iter(text.lines().filter(|line| !line.starts_with('#')));
+    assert_eq!(
+        events,
+        [2, 6, 2].map(|size| [format!("a {at} {} 0", size * MIB), format!("f {at}")]).concat()
+    );
+    Ok(())
+}

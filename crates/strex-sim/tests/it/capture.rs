@@ -101,3 +101,24 @@ fn a_graph_of_100_000_nodes_replays() {
     rig.sync(rig.a).unwrap();
     assert_eq!((peek(x, 1000), rig.sim.now()), (vec![100; 1000], Duration::from_secs(1)));
 }
+
+#[test]
+fn branches_of_a_graph_race_unless_one_follows_the_other() {
+    let rig = Rig::late();
+    let (x, nodes) = (rig.allocate(2), rig.device.graph_nodes().unwrap());
+    let fill_after = |after: &[_], at| {
+        checked!(nodes.set_frontier(rig.a, after)).unwrap();
+        rig.fill(rig.a, at, 0, 1).unwrap();
+        checked!(nodes.frontier(rig.a)).unwrap()
+    };
+    rig.capture(rig.a, || {
+        let (left, right) = (fill_after(&[], x), fill_after(&[], x + 1));
+        let later = fill_after(&left, x);
+        let both = fill_after(&[later, right.clone()].concat(), x + 1);
+        rig.sim.assert_clean();
+        fill_after(&right, x);
+        rig.refuses(BadHandle, checked!(nodes.set_frontier(rig.a, &both.repeat(2))));
+    });
+    assert_eq!(rig.violations(), [Race, BadHandle]);
+    assert!(rig.sim.violations()[0].to_string().contains("in another branch"));
+}

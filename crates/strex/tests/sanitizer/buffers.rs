@@ -200,3 +200,52 @@ fn the_simulator_names_the_label_in_a_race_between_streams() -> Result<()> {
     assert!(race.to_string().contains("of the buffer labelled \"weights\""), "{race}");
     Ok(())
 }
+
+#[test]
+fn a_captured_kernel_may_use_what_a_growable_buffer_has_at_each_replay() {
+    for device in both() {
+        let stream = device.stream();
+        let mut y = stream.alloc_growable::<i32>(1, 1 << 20).unwrap();
+        let (graph, ()) = stream.capture(|| run(&device, "count", 8, (&mut y,))).unwrap();
+        stream.resize(&mut y, 8).unwrap();
+        stream.replay(&graph).unwrap();
+        assert_eq!(sum(&device, &y).unwrap(), 28);
+        stream.replay(&graph).unwrap();
+        stream.resize(&mut y, 7).unwrap();
+        device.synchronize().unwrap();
+        let error = stream.replay(&graph).and_then(|()| device.synchronize()).unwrap_err();
+        assert_finding(
+            &error,
+            Check::Bounds,
+            "at offset 28 of argument 1 (`y`), which has 28 bytes",
+        );
+    }
+}
+
+#[test]
+fn what_a_buffer_gains_by_growing_again_is_unwritten() {
+    for device in both() {
+        let stream = device.stream();
+        let mut x = stream.alloc_growable::<i32>(4, 8).unwrap();
+        stream.fill(&mut x, 1).unwrap();
+        [3, 4].into_iter().for_each(|len| stream.resize(&mut x, len).unwrap());
+        assert_eq!(sum(&device, x.view(..3).unwrap()).unwrap(), 3);
+        assert_finding(&sum(&device, &x).unwrap_err(), Check::Uninitialised, "offset 12");
+    }
+}
+
+#[test]
+fn a_temporary_is_unwritten_although_an_earlier_one_wrote_its_memory() {
+    for device in both() {
+        let (stream, pool) = (device.stream(), strex::GraphPool::new(&device));
+        let mut total = stream.zeros::<i32>(1).unwrap();
+        let (graph, ()) = stream
+            .capture_in(&pool, || {
+                run(&device, "sum", 4, (&stream.zeros::<i32>(4)?, &mut total))?;
+                run(&device, "sum", 2, (&stream.alloc::<i32>(2)?, &mut total))
+            })
+            .unwrap();
+        let error = stream.replay(&graph).and_then(|()| device.synchronize()).unwrap_err();
+        assert_finding(&error, Check::Uninitialised, "which has 8 bytes");
+    }
+}
