@@ -94,6 +94,9 @@ impl Hub {
 
 impl Drop for Hub {
     fn drop(&mut self) {
+        if process::check().is_ok() {
+            crate::slots::disown(self);
+        }
         for &event in self.events.get_mut().iter() {
             // SAFETY: the pool owns the event, and is going away.
             release("destroying an event", || unsafe { self.executor.destroy_event(event) });

@@ -2,7 +2,11 @@
 //!
 //! A slot is reused only once all of its work is complete, and its numbering goes on from there. An
 //! old stamp therefore stays complete for ever.
+//!
+//! A pool takes the free blocks of a slot's last timeline for those of its next. So a device keeps its
+//! spare slots while there are others, and its allocations do not depend on other devices' streams.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::{Arc, Weak};
@@ -11,7 +15,7 @@ use parking_lot::RwLock;
 use strex_bfc::halves::Pauses;
 use strex_platform::{Error, ErrorKind, Result};
 
-use crate::{Stamp, Timeline};
+use crate::{Hub, Stamp, Timeline};
 
 const SLOTS: usize = 1 << u16::BITS;
 
@@ -22,12 +26,25 @@ static COMPLETE: [AtomicU64; SLOTS] = [const { AtomicU64::new(0) }; SLOTS];
 static BIRTHS: [AtomicU64; SLOTS] = [const { AtomicU64::new(0) }; SLOTS];
 
 static TABLE: RwLock<Table> =
-    RwLock::new(Table { timelines: Vec::new(), spare: Vec::new(), made: 0 });
+    RwLock::new(Table { timelines: Vec::new(), spare: BTreeMap::new(), made: 0 });
 
 struct Table {
     timelines: Vec<Weak<Timeline>>,
-    spare: Vec<u16>,
+    /// By the address of the hub that had them, or zero if that is gone.
+    spare: BTreeMap<usize, Vec<u16>>,
     made: u64,
+}
+
+impl Table {
+    fn take_spare(&mut self, hub: &Hub) -> Option<u16> {
+        let is_full = self.timelines.len() == SLOTS;
+        let near = [key(hub), 0].into_iter().find_map(|key| self.spare.get_mut(&key)?.pop());
+        near.or_else(|| self.spare.values_mut().take_while(|_| is_full).find_map(Vec::pop))
+    }
+}
+
+fn key(hub: &Hub) -> usize {
+    std::ptr::from_ref(hub).addr()
 }
 
 #[inline]
@@ -45,9 +62,9 @@ pub(crate) fn complete(stamp: Stamp) {
 }
 
 /// Takes a slot for the timeline that `make` builds from the complete stamp that it starts at.
-pub(crate) fn claim(make: impl FnOnce(Stamp) -> Timeline) -> Result<Arc<Timeline>> {
+pub(crate) fn claim(hub: &Hub, make: impl FnOnce(Stamp) -> Timeline) -> Result<Arc<Timeline>> {
     let mut table = TABLE.write();
-    let slot = match table.spare.pop() {
+    let slot = match table.take_spare(hub) {
         Some(slot) => slot,
         None => {
             let slot = u16::try_from(table.timelines.len()).map_err(|_| {
@@ -69,9 +86,16 @@ pub(crate) fn claim(make: impl FnOnce(Stamp) -> Timeline) -> Result<Arc<Timeline
 }
 
 /// Gives a slot back, with its last stamp.
-pub(crate) fn vacate(last: Stamp) {
+pub(crate) fn vacate(hub: &Hub, last: Stamp) {
     complete(last);
-    TABLE.write().spare.push(last.timeline());
+    TABLE.write().spare.entry(key(hub)).or_default().push(last.timeline());
+}
+
+/// Lets any device have the spare slots of a hub that is going away.
+pub(crate) fn disown(hub: &Hub) {
+    let mut table = TABLE.write();
+    let slots = table.spare.remove(&key(hub)).unwrap_or_default();
+    table.spare.entry(0).or_default().extend(slots);
 }
 
 /// The timeline of a stamp, unless the stamp is known to be complete or the timeline is being dropped.

@@ -81,7 +81,7 @@ impl Timeline {
     }
 
     fn claim(hub: &Arc<Hub>, handle: StreamHandle, adopted: bool) -> Result<Arc<Self>> {
-        slots::claim(|start| Self {
+        slots::claim(hub, |start| Self {
             hub: hub.clone(),
             handle,
             adopted,
@@ -320,7 +320,7 @@ impl Drop for Timeline {
                 None => unsafe { self.hub.executor().synchronize_stream(self.handle) },
             });
         }
-        slots::vacate(last);
+        slots::vacate(&self.hub, last);
         if !self.adopted {
             destroy(&self.hub, self.handle);
         }
