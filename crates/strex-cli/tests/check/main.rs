@@ -92,7 +92,7 @@ fn without_a_compiler_the_checks_that_need_one_are_skipped() {
     let variables =
         [("CXX", "no-such-compiler"), ("XDG_CACHE_HOME", cache.path().to_str().unwrap())];
     let (status, report) = report(&["kernel", "stream/read-after-write"], &variables);
-    assert_eq!((status, &counts(&report)[..2]), (0, &[2, 0][..]), "{report:#}");
+    assert_eq!((status, &counts(&report)[..2]), (0, &[3, 0][..]), "{report:#}");
     assert!(report["checks"][0]["reason"].as_str().unwrap().contains("no-such-compiler"));
 }
 

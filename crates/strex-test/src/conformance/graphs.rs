@@ -10,14 +10,14 @@ use super::rig::{
 };
 
 pub(super) const CHECKS: &[Check] = &[
-    ("graph/branches", branches),
-    ("graph/temporaries-in-branches", temporaries_in_branches),
-    ("graph/tangled-branches", tangled_branches),
-    ("graph/inner-graphs", inner_graphs),
-    ("graph/timestamps", timestamps),
-    ("graph/pinned-memory", pinned_memory),
-    ("graph/pool-in-regions", |rig| pool(rig, MemoryKind::Regions, [5, 3, 1])),
-    ("graph/pool-in-pages", |rig| pool(rig, MemoryKind::Pages, [3, 5, 1])),
+    ("capture/branches", branches),
+    ("capture/temporaries-in-branches", temporaries_in_branches),
+    ("capture/tangled-branches", tangled_branches),
+    ("capture/inner-graphs", inner_graphs),
+    ("capture/timestamps", timestamps),
+    ("capture/pinned-memory", pinned_memory),
+    ("capture/pool-in-regions", |rig| pool(rig, MemoryKind::Regions, [5, 3, 1])),
+    ("capture/pool-in-pages", |rig| pool(rig, MemoryKind::Pages, [3, 5, 1])),
 ];
 
 /// The work forks to two streams and joins again, and a third branch never joins.

@@ -3,7 +3,7 @@
 use super::rig::{Check, Checked, LEN, Rig, ensure, ramp, same};
 
 pub(super) const CHECKS: &[Check] = &[
-    ("streams/parts-of-one-buffer", parts_of_one_buffer),
+    ("stream/parts-of-one-buffer", parts_of_one_buffer),
     ("kernel/pinned-memory", kernel_on_pinned_memory),
     ("copy/polled-download", polled_download),
 ];

@@ -246,6 +246,6 @@ fn a_temporary_is_unwritten_although_an_earlier_one_wrote_its_memory() {
             })
             .unwrap();
         let error = stream.replay(&graph).and_then(|()| device.synchronize()).unwrap_err();
-        assert_finding(&error, Check::Uninitialised, "which has 8 bytes");
+        assert_finding(&error, Check::Uninitialised, "offset 0 of argument 1");
     }
 }
