@@ -4,6 +4,7 @@ mod backend;
 mod bench;
 mod build;
 mod bundle;
+mod burn;
 mod emulator;
 #[allow(dead_code, unreachable_pub, reason = "the file is standin-kit's")]
 mod layout;
@@ -26,6 +27,7 @@ enum Command {
     TestCuda(backend::Args),
     /// Test the ROCm backend on each tier that this machine allows.
     TestRocm(backend::Args),
+    TestBurn(burn::Args),
     OnEmulator(emulator::Args),
     Build(build::Args),
     Bench(bench::Args),
@@ -38,6 +40,7 @@ fn main() -> ExitCode {
         Command::Test(args) => test::run(args),
         Command::TestCuda(args) => backend::run(Vendor::Cuda, args),
         Command::TestRocm(args) => backend::run(Vendor::Rocm, args),
+        Command::TestBurn(args) => burn::run(args),
         Command::OnEmulator(args) => emulator::run(args),
         Command::Build(args) => build::run(args),
         Command::Bench(args) => bench::run(args),
