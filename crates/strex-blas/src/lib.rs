@@ -4,6 +4,7 @@ mod cpu;
 mod element;
 mod gemm;
 mod gpu;
+mod plain;
 
 use std::fmt;
 
@@ -28,6 +29,7 @@ pub struct Blas {
 enum Engine {
     Cpu(cpu::Engine),
     Gpu(gpu::Engine),
+    Plain(plain::Engine),
 }
 
 impl Blas {
@@ -39,13 +41,30 @@ impl Blas {
     /// [`ErrorKind::OutOfMemory`] if there is no room for the workspace.
     /// [`ErrorKind::InvalidArgument`] inside a capture: call this before the capture starts.
     pub fn new(stream: &Stream) -> Result<Self> {
+        Self::with_engine(stream, || match gpu::Vendor::of(stream.device()) {
+            Some(vendor) => gpu::Engine::new(vendor, stream).map(Engine::Gpu),
+            None => cpu::Engine::new(stream.device()).map(Engine::Cpu),
+        })
+    }
+
+    /// As [`new`](Self::new), but with a plain kernel in place of the vendor's library.
+    ///
+    /// It gives a program the right results where that library is not installed. It has a thread for
+    /// each element of `c` and no tiling, so it is many times slower.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Device::compile`](strex_device::Device::compile).
+    /// [`ErrorKind::InvalidArgument`] inside a capture.
+    pub fn without_library(stream: &Stream) -> Result<Self> {
+        Self::with_engine(stream, || plain::Engine::new(stream.device()).map(Engine::Plain))
+    }
+
+    fn with_engine(stream: &Stream, make: impl FnOnce() -> Result<Engine>) -> Result<Self> {
         if stream.is_capturing() && stream.outside_capture(|| Ok(())).is_err() {
             return Err(invalid("a `Blas` cannot be made inside a capture; make it before"));
         }
-        let engine = stream.outside_capture(|| match gpu::Vendor::of(stream.device()) {
-            Some(vendor) => gpu::Engine::new(vendor, stream).map(Engine::Gpu),
-            None => cpu::Engine::new(stream.device()).map(Engine::Cpu),
-        });
+        let engine = stream.outside_capture(make);
         let engine = engine.map_err(|error| error.context("preparing for matrix products"))?;
         Ok(Self { stream: stream.clone(), engine })
     }
@@ -117,6 +136,7 @@ impl Blas {
             match &self.engine {
                 Engine::Cpu(engine) => engine.queue(&self.stream, &shape, types, (a, b, c)),
                 Engine::Gpu(engine) => engine.queue(&self.stream, &shape, types, (a, b, c)),
+                Engine::Plain(engine) => engine.queue(&self.stream, &shape, types, (a, b, c)),
             }
         }
     }

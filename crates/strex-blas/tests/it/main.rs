@@ -36,6 +36,12 @@ fn random_products_match_the_reference_on_the_simulator() {
 }
 
 #[test]
+fn random_products_match_the_reference_without_a_library() -> Result<()> {
+    random::compare_small(&Blas::without_library(on_the_cpu().stream())?, 1200..1800);
+    Ok(())
+}
+
+#[test]
 fn thin_products_that_span_several_tiles_and_chunks_match_the_reference() {
     let blas = on_the_cpu();
     for seed in 0..12 {
