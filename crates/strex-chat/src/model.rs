@@ -1,8 +1,10 @@
 //! The model on a device, and one sequence's way through it.
 
+use std::io::{self, Write};
+
 use anyhow::{Result, ensure};
 use strex::blas::{Blas, Gemm, bf16};
-use strex::{Buffer, Device, Download, Graph, Grid, Module};
+use strex::{Buffer, Device, Download, ErrorKind, Graph, Grid, Module};
 
 use crate::{config::Config, weights::Weights};
 
@@ -54,7 +56,13 @@ impl<'a> Sequence<'a> {
         ensure!(prompt.iter().all(is_known), "the tokenizer gives a token beyond vocab_size");
         ensure!(!prompt.is_empty(), "the chat template gives no tokens");
         let stream = model.weights.norm.device().new_stream()?;
-        let blas = Blas::new(&stream)?;
+        let blas = match Blas::new(&stream) {
+            Err(error) if error.kind() == ErrorKind::Absent => {
+                let _ = writeln!(io::stderr(), "strex-chat: using a slow matrix product: {error}");
+                Blas::without_library(&stream)?
+            }
+            blas => blas?,
+        };
         let cache = stream.alloc(cache_len(&model.config, most))?;
         let (tokens, position) = (stream.alloc(PIECE)?, stream.zeros(1)?);
         let mut this = Self { model, blas, cache, tokens, position, length: 0, step: None };

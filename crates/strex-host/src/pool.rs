@@ -6,11 +6,11 @@
 use std::ffi::c_void;
 use std::num::NonZero;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::{Arc, LazyLock, Weak};
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::Sender;
+use crossbeam_channel::{Receiver, Sender};
 use crossbeam_utils::sync::WaitGroup;
 use smallvec::SmallVec;
 use strex_platform::{Argument, Grid, Result, process};
@@ -18,9 +18,20 @@ use strex_platform::{Argument, Grid, Result, process};
 use crate::health::Health;
 use crate::program::Kernel;
 use crate::sanitizer::Plan;
+use crate::stream::linger;
 
 /// Work that is shorter than this is over before a woken helper could make up for its waking.
 const WORTH_SHARING: Duration = Duration::from_micros(100);
+
+/// The same, when a helper is still awake from an earlier launch.
+const WORTH_SHARING_AWAKE: Duration = Duration::from_micros(10);
+
+/// How long a helper looks for another launch before it sleeps, and a stream for its helpers to
+/// finish. It spans the small kernels between two products of a network's layer.
+const LINGER: Duration = Duration::from_micros(100);
+
+/// How many helpers are looking for a launch.
+static AWAKE: AtomicUsize = AtomicUsize::new(0);
 
 /// Enough that threads finish close together, and a fault elsewhere stops a long kernel soon.
 const CHUNKS_PER_CORE: u64 = 16;
@@ -33,7 +44,7 @@ static OFFERS: LazyLock<Sender<(Weak<Job>, usize)>> = LazyLock::new(|| {
     let (sender, offers) = crossbeam_channel::unbounded();
     for offers in std::iter::repeat_n(offers, *CORES - 1) {
         // With fewer helpers, launches only take longer.
-        let _ = process::spawn("strex-blocks", move || offers.iter().for_each(help));
+        let _ = process::spawn("strex-blocks", move || serve(&offers));
     }
     sender
 });
@@ -92,14 +103,15 @@ impl Launch {
         }
         let cost = &self.kernel.cost().0;
         let expected = f32::from_bits(cost.load(Relaxed)) * self.blocks as f32;
-        let is_short = expected > 0.0 && expected < WORTH_SHARING.as_secs_f32();
+        let worth = if AWAKE.load(Relaxed) > 0 { WORTH_SHARING_AWAKE } else { WORTH_SHARING };
+        let is_short = expected > 0.0 && expected < worth.as_secs_f32();
         let start = Instant::now();
         // The cost may depend on the arguments, so a first part tests the guess that it is short.
         let mut done = if is_short { (self.blocks / 8).max(1) } else { 0 };
         // SAFETY: the caller's promise is the same, and `share` returns when no block is running.
         let spent = unsafe {
             self.run_blocks(0, done, health);
-            if is_short && start.elapsed() < WORTH_SHARING / 2 {
+            if is_short && start.elapsed() < worth / 2 {
                 self.run_blocks(done, self.blocks, health);
                 done = self.blocks;
                 start.elapsed()
@@ -125,6 +137,7 @@ impl Launch {
         });
         offer(&job, (self.blocks - first - 1).min(*CORES as u64 - 1) as usize);
         let own = (job.work(), Instant::now());
+        linger(LINGER, || Arc::strong_count(&job) > 1);
         drop(job);
         running.wait();
         own
@@ -183,6 +196,15 @@ fn offer(job: &Arc<Job>, helpers: usize) {
     if helpers > 0 {
         // This fails only if no helper could start.
         let _ = OFFERS.send((Arc::downgrade(job), helpers));
+    }
+}
+
+fn serve(offers: &Receiver<(Weak<Job>, usize)>) {
+    for offer in offers {
+        help(offer);
+        AWAKE.fetch_add(1, Relaxed);
+        linger(LINGER, || offers.is_empty());
+        AWAKE.fetch_sub(1, Relaxed);
     }
 }
 

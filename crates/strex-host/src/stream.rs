@@ -117,7 +117,7 @@ impl Stream {
             if (1..=number).contains(&self.alarm.load(SeqCst)) {
                 self.wake(number);
             }
-            linger(operations);
+            linger(LINGER, || operations.is_empty());
         }
     }
 
@@ -131,10 +131,11 @@ impl Stream {
     }
 }
 
-fn linger(operations: &Receiver<Operation>) {
-    if operations.is_empty() {
+/// Keeps the thread awake while it has nothing to do, but no longer than the limit.
+pub(crate) fn linger(limit: Duration, is_idle: impl Fn() -> bool) {
+    if is_idle() {
         let start = Instant::now();
-        while operations.is_empty() && start.elapsed() < LINGER {
+        while is_idle() && start.elapsed() < limit {
             // Whoever waits for the work that has just ended may be on this core.
             std::thread::yield_now();
         }
