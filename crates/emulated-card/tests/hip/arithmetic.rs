@@ -120,6 +120,7 @@ const FLOATS: &str = "
 const FUNCTIONS: &str = "
     exp(a)
     log(a)
+    pow(a, b)
     tanh(a)";
 
 macro_rules! floats {

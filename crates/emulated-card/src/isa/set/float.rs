@@ -34,6 +34,8 @@ macro_rules! each_width {
         t.vector(&names("v_ceil_#"), $float::ceil);
         t.vector(&names("v_rndne_#"), $float::round_ties_even);
         t.vector(&names("v_ldexp_#"), |a: $float, exponent| ldexp(a.into(), exponent) as $float);
+        t.vector(&names("v_frexp_mant_#"), |a: $float| mantissa_and_exponent(a.into()).0 as $float);
+        t.vector(&names("v_frexp_exp_i32_#"), |a: $float| mantissa_and_exponent(a.into()).1);
         t.vector(&names("v_cvt_u32_#"), |a: $float| a as u32);
         t.vector(&names("v_cvt_i32_#"), |a: $float| a as i32);
         t.vector(&names("v_cvt_#_u32"), |a: u32| a as $float);
@@ -67,8 +69,6 @@ pub(super) fn add(t: &mut Table) {
     t.vector("v_rcp_iflag_f32", f32::recip);
     t.vector("v_exp_f32", f32::exp2);
     t.vector("v_log_f32", f32::log2);
-    t.vector("v_frexp_mant_f64", |a| mantissa_and_exponent(a).0);
-    t.vector("v_frexp_exp_i32_f64", |a| mantissa_and_exponent(a).1);
 
     t.vector("v_cvt_f64_f32", |a: f32| f64::from(a));
     t.vector("v_cvt_f32_f64", |a: f64| a as f32);
