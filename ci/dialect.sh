@@ -19,7 +19,7 @@ candle=$(crate candle-kernels 0.11.1)
 dfdx=$(crate dfdx 0.13.0)
 
 # This builds the command too.
-tests=(cargo test --quiet --workspace --all-features --test dialect)
+tests=(cargo test --quiet --all-features --test dialect)
 "${tests[@]}" --test compile --no-run
 strex="${CARGO_TARGET_DIR:-target}/debug/strex"
 

@@ -5,7 +5,7 @@
 
 export STREX_VENDOR_DIR="${STREX_VENDOR_DIR:-$STREX_CI_CACHE/vendor}"
 ci/vendor.sh --install libraries
-cargo test --quiet --workspace --all-features --test libraries -- --ignored
+cargo test --quiet --all-features --test libraries -- --ignored
 
 cargo build --quiet --package strex --all-features --example digits --example digits-parallel
 examples="${CARGO_TARGET_DIR:-target}/debug/examples"

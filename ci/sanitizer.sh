@@ -5,7 +5,7 @@
 
 system_package clang++ clang
 system_package gdb gdb
-tests=(cargo test --quiet --workspace --all-features --test sanitizer --)
+tests=(cargo test --quiet --all-features --test sanitizer --)
 CXX=g++ "${tests[@]}" --ignored gdb_stops
 CXX=clang++ "${tests[@]}" --include-ignored --skip under_gdb
 

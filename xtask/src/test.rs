@@ -4,8 +4,8 @@ use anyhow::Result;
 
 use crate::shell;
 
-/// One feature set for every crate, so that nothing is built twice.
-pub(crate) const EVERYTHING: [&str; 3] = ["test", "--workspace", "--all-features"];
+/// One feature set for every crate but strex-chat, so that nothing is built twice.
+pub(crate) const EVERYTHING: [&str; 2] = ["test", "--all-features"];
 
 /// Run every test that needs only Rust and a C++ compiler, doctests included.
 #[derive(clap::Args)]

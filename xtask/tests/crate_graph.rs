@@ -7,13 +7,17 @@ use serde_json::Value;
 
 const BACKENDS: [&str; 4] = ["strex-cuda", "strex-rocm", "strex-host", "strex-sim"];
 
-/// Each published crate, with the workspace's crates that it needs to build.
-fn dependencies() -> BTreeMap<String, BTreeSet<String>> {
+fn metadata() -> Value {
     let output = Command::new(env!("CARGO"))
         .args(["metadata", "--no-deps", "--format-version=1"])
         .output()
         .unwrap();
-    let metadata: Value = serde_json::from_slice(&output.stdout).unwrap();
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+/// Each published crate, with the workspace's crates that it needs to build.
+fn dependencies() -> BTreeMap<String, BTreeSet<String>> {
+    let metadata = metadata();
     let name = |value: &Value| value["name"].as_str().unwrap().to_owned();
     let published = metadata["packages"]
         .as_array()
@@ -75,4 +79,14 @@ fn crates_depend_only_on_rows_above_and_on_nothing_that_they_must_not_know() {
     }
     assert!(dependencies.is_empty(), "the table lacks {:?}", dependencies.keys());
     assert!(above["strex-bfc"].is_empty() && above["strex-desc"].is_empty());
+}
+
+/// The tests and the lints run on the default members, which patterns in `Cargo.toml` choose.
+#[test]
+fn every_crate_but_the_chat_program_is_a_default_member() {
+    let metadata = metadata();
+    let defaults = metadata["workspace_default_members"].as_array().unwrap();
+    let packages = metadata["packages"].as_array().unwrap().iter();
+    let others = packages.filter(|package| !defaults.contains(&package["id"]));
+    assert_eq!(Vec::from_iter(others.map(|package| &package["name"])), ["strex-chat"]);
 }

@@ -14,8 +14,9 @@ from collections.abc import Callable
 from functools import partial
 
 import torch
-from chat import add_arguments, run_chat
 from transformers import AutoModelForCausalLM, StaticCache
+
+from chat import add_arguments, run_chat
 
 PROMPT = "Write a long story about a lighthouse keeper."
 
@@ -67,14 +68,18 @@ def main() -> int:
     chat = partial(run_chat, args.binary, args.model, [PROMPT], args.tokens)
     [reply] = chat()
     prompt, count = reply.prompt_tokens, len(reply.tokens)
-    contestants: dict[str, Callable[[], float]] = {"strex-chat": lambda: chat()[0].tokens_per_second}
+    contestants: dict[str, Callable[[], float]] = {
+        "strex-chat": lambda: chat()[0].tokens_per_second
+    }
     for compiled in [False] if args.no_compile else [False, True]:
         for dtype in ["float32", "bfloat16"]:
             name = f"PyTorch, {dtype}, {'compiled' if compiled else 'eager'}"
             contestants[name] = pytorch(args.model, args.device, dtype, compiled, prompt, count)
 
     rounds = [[run() for run in contestants.values()] for _ in range(args.rounds)]
-    print(f"{len(prompt)} + {count} tokens, {args.device}, {cores} cores, torch {torch.__version__}")
+    print(
+        f"{len(prompt)} + {count} tokens, {args.device}, {cores} cores, torch {torch.__version__}"
+    )
     for name, speeds in zip(contestants, zip(*rounds)):
         print(f"{name:28} {max(speeds):7.1f} tokens/s (worst round {min(speeds):.1f})")
     own, *peers = map(max, zip(*rounds))

@@ -12,8 +12,9 @@ import sys
 from typing import Any
 
 import torch
-from chat import Reply, add_arguments, prompt_tokens, run_chat
 from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from chat import Reply, add_arguments, prompt_tokens, run_chat
 
 PROMPTS = [
     "What is the capital of France?",
@@ -37,7 +38,9 @@ def gaps(model: Any, reply: Reply) -> list[float]:  # noqa: ANN401
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add_arguments(parser)
-    parser.add_argument("--prompt", action="append", help="may be repeated; replaces the usual five")
+    parser.add_argument(
+        "--prompt", action="append", help="may be repeated; replaces the usual five"
+    )
     parser.add_argument("--tie", type=float, default=0.1, help="the widest near tie, in logits")
     args = parser.parse_args()
     prompts = args.prompt or PROMPTS

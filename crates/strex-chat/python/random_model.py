@@ -46,7 +46,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder")
     for name, size in SIZES.items():
-        parser.add_argument("--" + name.replace("_", "-"), type=int, default=size, metavar=str(size))
+        parser.add_argument(
+            "--" + name.replace("_", "-"), type=int, default=size, metavar=str(size)
+        )
     parser.add_argument("--dtype", choices=["bfloat16", "float16", "float32"], default="bfloat16")
     parser.add_argument("--shard-size", default="5GB")
     parser.add_argument("--seed", type=int, default=0)

@@ -3,6 +3,8 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
+use crate::files::Files;
+
 /// Every size is from 1 to 2²⁴, so the kernels' indices cannot overflow.
 pub(crate) struct Config {
     pub(crate) layers: usize,
@@ -16,12 +18,16 @@ pub(crate) struct Config {
     pub(crate) epsilon: f32,
     pub(crate) theta: f32,
     pub(crate) is_tied: bool,
+    /// The tokens that end a reply.
+    pub(crate) stops: Vec<u32>,
 }
 
 impl Config {
     /// What is left out has the default that it has in `transformers`.
-    pub(crate) fn parse(json: &Value) -> Result<Self> {
+    pub(crate) fn load(files: &Files) -> Result<Self> {
+        let json = files.json("config.json")?.context("there is no config.json")?;
         let get = |key: &str| json.pointer(&format!("/{key}")).filter(|value| !value.is_null());
+        ensure!(get("model_type").is_some(), "config.json has no model_type");
         for (key, only) in [
             ("model_type", json!("llama")),
             ("architectures", json!(["LlamaForCausalLM"])),
@@ -39,7 +45,7 @@ impl Config {
         let size = |key: &str, default: Option<usize>| {
             let size = get(key).map_or(default, |size| size.as_u64().map(|size| size as usize));
             let size = size.filter(|size| (1..=1 << 24).contains(size));
-            size.with_context(|| format!("{key} must be a whole number from 1 to 16777216"))
+            size.with_context(|| format!("config.json needs {key}, a whole number from 1 to 2²⁴"))
         };
         let real = |key: &str, default: f32| {
             let real = get(key).map_or(Some(default), |real| real.as_f64().map(|real| real as f32));
@@ -52,6 +58,11 @@ impl Config {
         ensure!(heads % kv_heads == 0, "num_key_value_heads must divide num_attention_heads");
         ensure!(head % 2 == 0 && head <= 256, "head_dim must be even and at most 256, not {head}");
         ensure!(heads * head <= 1 << 24, "num_attention_heads is too large");
+        let generation = files.json("generation_config.json")?.unwrap_or_default();
+        let stops = match generation.get("eos_token_id").unwrap_or(&json["eos_token_id"]) {
+            list @ Value::Array(_) => serde_json::from_value(list.clone()),
+            one => serde_json::from_value::<Option<u32>>(one.clone()).map(Vec::from_iter),
+        };
         Ok(Self {
             layers: size("num_hidden_layers", None)?,
             inner: size("intermediate_size", None)?,
@@ -60,6 +71,7 @@ impl Config {
             epsilon: real("rms_norm_eps", 1e-6)?,
             theta: real("rope_parameters/rope_theta", real("rope_theta", 1e4)?)?,
             is_tied: json["tie_word_embeddings"] == true,
+            stops: stops.context("eos_token_id must be a token or a list of tokens")?,
             hidden,
             heads,
             kv_heads,

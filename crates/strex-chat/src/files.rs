@@ -1,18 +1,17 @@
 //! A model's files, from a folder or from Hugging Face.
 
-use std::fs::File;
-use std::io;
-use std::path::PathBuf;
+use std::{fs::File, io, path::PathBuf};
 
 use anyhow::{Context, Result};
-use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
-use hf_hub::{HFClientSync, HFError};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use serde_json::Value;
+use encoding_rs_io::DecodeReaderBytes;
+use hf_hub::progress::DownloadEvent::{AggregateProgress, Complete, Progress, Start};
+use hf_hub::progress::{ProgressEvent, ProgressHandler};
+use hf_hub::{HFClientSync, HFError, HFRepositorySync, RepoTypeModel};
+use indicatif::{ProgressBar, ProgressStyle};
 
 pub(crate) enum Files {
     Folder(PathBuf),
-    Hub(hf_hub::HFRepositorySync<hf_hub::RepoTypeModel>),
+    Hub(HFRepositorySync<RepoTypeModel>),
 }
 
 impl Files {
@@ -33,21 +32,21 @@ impl Files {
             Self::Hub(hub) => hub.download_file().filename(name),
         };
         let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes} {eta}")?;
-        let bar = ProgressBar::no_length().with_style(style).with_message(name.to_owned());
-        let bar = Bar(bar.with_finish(ProgressFinish::AndClear));
-        match hub.clone().local_files_only(true).send().or_else(|_| hub.progress(bar).send()) {
+        let bar = Bar(ProgressBar::no_length().with_style(style).with_message(name.to_owned()));
+        let cached = hub.clone().local_files_only(true).send();
+        let is_new = matches!(cached, Err(HFError::LocalEntryNotFound { .. }));
+        match if is_new { hub.progress(bar).send() } else { cached } {
             Err(HFError::EntryNotFound { .. }) => Ok(None),
             path => path.map(Some).with_context(|| format!("cannot download {name}")),
         }
     }
 
     pub(crate) fn text(&self, name: &str) -> Result<Option<String>> {
-        let read =
-            |path| io::read_to_string(encoding_rs_io::DecodeReaderBytes::new(File::open(path)?));
+        let read = |path| io::read_to_string(DecodeReaderBytes::new(File::open(path)?));
         self.find(name)?.map(read).transpose().with_context(|| format!("cannot read {name}"))
     }
 
-    pub(crate) fn json(&self, name: &str) -> Result<Option<Value>> {
+    pub(crate) fn json(&self, name: &str) -> Result<Option<serde_json::Value>> {
         let parsed = self.text(name)?.map(|text| serde_json::from_str(&text));
         parsed.transpose().with_context(|| format!("{name} is damaged"))
     }
@@ -57,13 +56,12 @@ struct Bar(ProgressBar);
 
 impl ProgressHandler for Bar {
     fn on_progress(&self, event: &ProgressEvent) {
-        use DownloadEvent::{AggregateProgress, Progress, Start};
         let ProgressEvent::Download(event) = event else { return };
         match event {
             Start { total_bytes, .. } => self.0.set_length(*total_bytes),
             Progress { files } => files.iter().for_each(|f| self.0.set_position(f.bytes_completed)),
             AggregateProgress { bytes_completed, .. } => self.0.set_position(*bytes_completed),
-            DownloadEvent::Complete => {}
+            Complete => {}
         }
     }
 }

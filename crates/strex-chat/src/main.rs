@@ -7,17 +7,15 @@ mod text;
 mod weights;
 
 use std::io::{self, Write};
-use std::process::ExitCode;
-use std::{sync::mpsc, time::Instant};
+use std::{process::ExitCode, sync::mpsc, time::Instant};
 
 use anyhow::{Context, Result, ensure};
-use clap::Parser;
 
 use crate::model::{Model, Sequence};
-use crate::{config::Config, files::Files, text::Text, weights::Weights};
+use crate::{config::Config, files::Files, text::Text};
 
-/// Answers prompts with a Llama model, on whatever device this machine has.
-#[derive(Parser)]
+#[derive(clap::Parser)]
+#[command(about)]
 struct Args {
     /// What to answer. Repeat it to run several requests at once.
     #[arg(long, required = true, allow_hyphen_values = true)]
@@ -38,74 +36,64 @@ struct Reply {
     prompt_tokens: Vec<u32>,
     tokens: Vec<u32>,
     text: String,
-    /// From the first token to the last, so reading the prompt does not count.
     tokens_per_second: f64,
 }
 
 fn main() -> ExitCode {
-    let Err(error) = run(&Args::parse()) else { return ExitCode::SUCCESS };
+    let args: Args = clap::Parser::parse();
+    let Err(error) = run(&args) else { return ExitCode::SUCCESS };
     if error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    let _ = writeln!(io::stderr(), "strex-chat: {error:#}");
+    let _ = writeln!(io::stderr(), "strex-chat: {}: {error:#}", args.model);
     ExitCode::FAILURE
 }
 
 fn run(args: &Args) -> Result<()> {
-    let loading = || format!("cannot load the model {}", args.model);
-    let files = Files::open(&args.model).with_context(loading)?;
-    let (config, text, stops) = describe(&files).with_context(loading)?;
-    let (context, mut replies) = (config.context, Vec::new());
+    let files = Files::open(&args.model)?;
+    let (config, text, mut replies) = (Config::load(&files)?, Text::load(&files)?, Vec::new());
     for (number, prompt) in (1..).zip(&args.prompt) {
-        let prompt_tokens = text.encode(prompt)?;
-        let count = prompt_tokens.len();
-        ensure!(
-            count < context,
-            "prompt {number} has {count} tokens, which leaves no room for a reply in the model's context of {context}"
-        );
+        let prompt_tokens = text.encode(prompt).context("cannot apply the chat template")?;
+        let (count, max) = (prompt_tokens.len(), config.context);
+        ensure!(count < max, "prompt {number} has {count} tokens, too many for a context of {max}");
         replies.push(Reply { prompt_tokens, ..Reply::default() });
     }
-    let device = strex::open(0)?;
-    let weights = Weights::load(&device.stream(), &files, &config).with_context(loading)?;
-    let model = Model::new(&device, config, weights)?;
+    let model = Model::load(&strex::open(0)?, &files, &config)?;
 
     // Each stream's callbacks send its tokens here, so one thread drives every request.
-    let (sender, arrivals) = mpsc::channel();
+    let ((sender, arrivals), mut running) = (mpsc::channel(), Vec::new());
     let ask = |index: usize, sequence: &mut Sequence<'_>| {
         let sender = sender.clone();
-        anyhow::Ok(
-            sequence.next()?.then(move |ids| drop(sender.send((index, ids, Instant::now()))))?,
-        )
+        sequence.next()?.then(move |token| drop(sender.send((index, token, Instant::now()))))
     };
-    let mut running = Vec::new();
     for (index, Reply { prompt_tokens, .. }) in replies.iter().enumerate() {
-        let most = args.tokens.min(context - prompt_tokens.len());
-        let mut sequence = Sequence::new(&model, prompt_tokens, prompt_tokens.len() + most)?;
+        let most = args.tokens.min(config.context - prompt_tokens.len());
+        let mut sequence = Sequence::new(&model, prompt_tokens, most)?;
         // With two steps queued, the device does not wait while this thread handles a token.
         (0..most.min(2)).try_for_each(|_| ask(index, &mut sequence))?;
         running.push((most > 0).then_some((sequence, most, None)));
     }
 
-    // The first unfinished reply is shown as it comes. The later ones run too, and wait their turn.
     let (mut out, mut turn, mut shown) = (io::stdout().lock(), 0, 0);
     while running.iter().any(Option::is_some) {
-        let (index, ids, time) = arrivals.recv()?;
-        let Some((sequence, most, start)) = &mut running[index] else { continue };
-        let (token, reply) = (ids?[0], &mut replies[index]);
-        let seconds = (time - *start.get_or_insert(time)).as_secs_f64();
+        let (index, token, time) = arrivals.recv()?;
+        let Some((sequence, most, first_time)) = &mut running[index] else { continue };
+        let (token, reply) = (token?[0], &mut replies[index]);
+        let seconds = (time - *first_time.get_or_insert(time)).as_secs_f64();
         reply.tokens_per_second = reply.tokens.len() as f64 / seconds.max(1e-9);
         reply.tokens.push(token);
         reply.text = text.decode(&reply.tokens)?;
-        if stops.contains(&token) || reply.tokens.len() == *most {
+        if config.stops.contains(&token) || reply.tokens.len() == *most {
             running[index] = None;
         } else if reply.tokens.len() + 1 < *most {
             ask(index, sequence)?;
         }
+        // The first unfinished reply is shown as it comes, less a character that lacks some bytes.
         while let Some(Reply { text, .. }) = replies.get(turn).filter(|_| !args.json) {
             let has_ended = running[turn].is_none();
-            let whole = if has_ended { text } else { text.trim_end_matches('\u{FFFD}') };
-            write!(out, "{}", whole.get(shown..).unwrap_or_default())?;
-            shown = shown.max(whole.len());
+            let ready = if has_ended { text } else { text.trim_end_matches('\u{FFFD}') };
+            write!(out, "{}", ready.get(shown..).unwrap_or_default())?;
+            shown = shown.max(ready.len());
             if !has_ended {
                 break;
             }
@@ -118,20 +106,4 @@ fn run(args: &Args) -> Result<()> {
         writeln!(out, "{}", serde_json::to_string(&replies)?)?;
     }
     Ok(())
-}
-
-/// Reads all of a model but its weights. The last part is the tokens that end a reply.
-fn describe(files: &Files) -> Result<(Config, Text, Vec<u32>)> {
-    let json = files.json("config.json")?.context("there is no config.json")?;
-    let config = Config::parse(&json).context("config.json")?;
-    let generation = files.json("generation_config.json")?.unwrap_or_default();
-    let stops = generation.get("eos_token_id").unwrap_or(&json["eos_token_id"]);
-    let stops = serde_json::from_value(stops.clone()).or_else(|_| {
-        serde_json::from_value(stops.clone()).map(|one: Option<u32>| Vec::from_iter(one))
-    });
-    Ok((
-        config,
-        Text::load(files)?,
-        stops.context("eos_token_id must be a token or a list of tokens")?,
-    ))
 }

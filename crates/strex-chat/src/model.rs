@@ -2,11 +2,11 @@
 
 use std::io::{self, Write};
 
-use anyhow::{Result, ensure};
+use anyhow::ensure;
 use strex::blas::{Blas, Gemm, bf16};
-use strex::{Buffer, Device, Download, ErrorKind, Graph, Grid, Module};
+use strex::{Buffer, Device, Download, ErrorKind, Graph, Grid, Module, Result};
 
-use crate::{config::Config, weights::Weights};
+use crate::{config::Config, files::Files, weights::Weights};
 
 /// The cache grows by this many positions at a time.
 const PAGE: usize = 32;
@@ -14,30 +14,30 @@ const PAGE: usize = 32;
 const PIECE: usize = 256;
 
 /// What all sequences share. They only read it, so their streams do not wait for each other.
-pub(crate) struct Model {
-    config: Config,
+pub(crate) struct Model<'a> {
+    config: &'a Config,
     weights: Weights,
     kernels: Module,
     threads: u32,
 }
 
-impl Model {
-    pub(crate) fn new(device: &Device, config: Config, weights: Weights) -> Result<Self> {
+impl<'a> Model<'a> {
+    pub(crate) fn load(device: &Device, files: &Files, config: &'a Config) -> anyhow::Result<Self> {
+        let weights = Weights::load(&device.stream(), files, config)?;
         let Config { layers, hidden, inner, vocabulary, heads, kv_heads, head, .. } = config;
         let threads = if device.info().is_gpu { 256 } else { 1 };
         let sizes = format!(
             "-DTHREADS={threads} -DPAGE={PAGE} -DLAYERS={layers} -DHIDDEN={hidden} -DINNER={inner} \
              -DVOCABULARY={vocabulary} -DHEADS={heads} -DKV_HEADS={kv_heads} -DHEAD={head}"
         );
-        let options = Vec::from_iter(sizes.split(' '));
-        let kernels = device.compile_with(include_str!("kernels.cu"), &options)?;
-        Ok(Self { config, weights, kernels, threads })
+        let (source, options) = (include_str!("kernels.cu"), Vec::from_iter(sizes.split(' ')));
+        Ok(Self { config, weights, kernels: device.compile_with(source, &options)?, threads })
     }
 }
 
-/// A prompt and its reply, on a stream of their own. No method waits for the device.
+/// A prompt and its reply, on a stream of their own.
 pub(crate) struct Sequence<'a> {
-    model: &'a Model,
+    model: &'a Model<'a>,
     blas: Blas,
     cache: Buffer<bf16>,
     /// The input of the next pass. A pass leaves its chosen token in the first element.
@@ -50,20 +50,18 @@ pub(crate) struct Sequence<'a> {
 }
 
 impl<'a> Sequence<'a> {
-    /// Queues the prompt. The sequence can grow to `most` tokens.
-    pub(crate) fn new(model: &'a Model, prompt: &[u32], most: usize) -> Result<Self> {
-        let is_known = |&token: &u32| (token as usize) < model.config.vocabulary;
-        ensure!(prompt.iter().all(is_known), "the tokenizer gives a token beyond vocab_size");
+    /// Queues the prompt, and reserves the cache's addresses for a reply of `most` tokens.
+    pub(crate) fn new(model: &'a Model<'a>, prompt: &[u32], most: usize) -> anyhow::Result<Self> {
+        let highest = prompt.iter().max().map_or(0, |&token| token as usize);
+        ensure!(highest < model.config.vocabulary, "the token {highest} is beyond vocab_size");
         ensure!(!prompt.is_empty(), "the chat template gives no tokens");
         let stream = model.weights.norm.device().new_stream()?;
-        let blas = match Blas::new(&stream) {
-            Err(error) if error.kind() == ErrorKind::Absent => {
-                let _ = writeln!(io::stderr(), "strex-chat: using a slow matrix product: {error}");
-                Blas::without_library(&stream)?
-            }
-            blas => blas?,
-        };
-        let cache = stream.alloc(cache_len(&model.config, most))?;
+        let blas = Blas::new(&stream).or_else(|error| {
+            let ErrorKind::Absent = error.kind() else { return Err(error) };
+            let _ = writeln!(io::stderr(), "strex-chat: using a slow matrix product: {error}");
+            Blas::without_library(&stream)
+        })?;
+        let cache = stream.alloc(cache_len(model.config, prompt.len() + most))?;
         let (tokens, position) = (stream.alloc(PIECE)?, stream.zeros(1)?);
         let mut this = Self { model, blas, cache, tokens, position, length: 0, step: None };
         for piece in prompt.chunks(PIECE) {
@@ -74,79 +72,73 @@ impl<'a> Sequence<'a> {
         Ok(this)
     }
 
-    /// Queues the download of the reply's next token, with the step that makes it.
+    /// Queues the step that makes the reply's next token, and that token's download.
     pub(crate) fn next(&mut self) -> Result<Download<u32>> {
         let stream = self.blas.stream().clone();
-        let step = match self.step.take() {
-            // The prompt's pass has made the first token.
-            None => stream.capture(|| self.pass(1))?.0,
+        self.step = Some(match self.step.take() {
+            None => stream.capture(|| self.pass(1))?.0, // The prompt has made the first token.
             Some(step) => self.grow(1).and_then(|()| stream.replay(&step)).map(|()| step)?,
-        };
-        self.step = Some(step);
-        Ok(stream.download_async(self.tokens.view(..1)?)?)
+        });
+        stream.download_async(self.tokens.view(..1)?)
     }
 
     /// Makes room for more tokens. The cache keeps its address, so the graph stays valid.
-    fn grow(&mut self, tokens: usize) -> strex::Result<()> {
+    fn grow(&mut self, tokens: usize) -> Result<()> {
         self.length += tokens;
         Ok(())
     }
 
     /// Queues the model for the first `n` of `tokens`, and picks the token that follows them.
-    fn pass(&mut self, n: usize) -> strex::Result<()> {
+    fn pass(&mut self, n: usize) -> Result<()> {
         let Self { model, blas, cache, tokens, position, .. } = self;
-        let Model { config, weights, kernels, threads } = model;
-        let Config { hidden, inner, heads, kv_heads, head, epsilon, theta, .. } = *config;
-        let (stream, kernel) = (blas.stream(), |name| kernels.kernel(name));
-        let grid =
-            |across: usize, n: usize| Grid::new([across as u32, n as u32, 1], [*threads, 1, 1]);
-        // `y = x · wᵀ + beta · y`, for as many rows as `x` has.
-        let linear = |x: &Buffer<bf16>, rows, w: &Buffer<bf16>, beta, y: &mut Buffer<f32>| {
-            let product = Gemm::new(rows, y.len() / rows, x.len() / rows);
-            blas.gemm(product.transpose_b().with_beta(beta), x, w, y)
+        let Config { hidden, inner, heads, kv_heads, head, epsilon, theta, .. } = *model.config;
+        let Weights { embedding, layers, norm, output } = &model.weights;
+        let (stream, kernel) = (blas.stream(), |name| model.kernels.kernel(name));
+        let grid = |x: usize, y: usize| Grid::new([x as u32, y as u32, 1], [model.threads, 1, 1]);
+        // `y = x · wᵀ + beta · y`, where `x` has `m` rows.
+        let linear = |m, x: &Buffer<bf16>, w: &Buffer<bf16>, beta, y: &mut Buffer<f32>| {
+            blas.gemm(Gemm::new(m, y.len() / m, x.len() / m).transpose_b().with_beta(beta), x, w, y)
         };
         let (mut x, mut normed) = (stream.alloc(n * hidden)?, stream.alloc(n * hidden)?);
         let mut qkv = stream.alloc(n * (heads + 2 * kv_heads) * head)?;
-        let (mut seen, mut logits) =
-            (stream.alloc(n * heads * head)?, stream.alloc(config.vocabulary)?);
+        let mut seen = stream.alloc(n * heads * head)?;
         let (mut gated, mut active) = (stream.alloc(2 * n * inner)?, stream.alloc(n * inner)?);
-        let (normalize, each) = (kernel("normalize")?, grid(1, n));
+        let mut logits = stream.alloc(model.config.vocabulary)?;
+        let (normalize, rotate) = (kernel("normalize")?, kernel("rotate")?);
+        let (attend, swiglu) = (kernel("attend")?, kernel("swiglu")?);
+        let (by_row, by_head) = (grid(1, n), grid(heads, n));
 
         // SAFETY: the kernels were compiled for the sizes that the weights and these buffers have.
         // Every token is in the vocabulary, and `grow` makes room in the cache before a pass runs.
         unsafe {
-            stream.launch(&kernel("embed")?, each, (&*tokens, &weights.embedding, &mut x))?;
-            for (layer, [norm_1, to_qkv, from_seen, norm_2, up, down]) in
-                (0u32..).zip(&weights.layers)
-            {
-                stream.launch(&normalize, each, (&x, norm_1, epsilon, &mut normed))?;
-                linear(&normed, n, to_qkv, 0.0, &mut qkv)?;
-                let arguments = (&mut qkv, &*position, theta, layer, &mut *cache);
-                stream.launch(&kernel("rotate")?, each, arguments)?;
-                let arguments = (&qkv, &*position, layer, &*cache, &mut seen);
-                stream.launch(&kernel("attend")?, grid(heads, n), arguments)?;
-                linear(&seen, n, from_seen, 1.0, &mut x)?;
-                stream.launch(&normalize, each, (&x, norm_2, epsilon, &mut normed))?;
-                linear(&normed, n, up, 0.0, &mut gated)?;
-                let arguments = (&gated, n * inner, &mut active);
-                stream.launch(&kernel("swiglu")?, Grid::linear(n * inner), arguments)?;
-                linear(&active, n, down, 1.0, &mut x)?;
+            stream.launch(&kernel("embed")?, by_row, (&*tokens, embedding, &mut x))?;
+            for (layer, [norm_1, to_qkv, from_seen, norm_2, up, down]) in (0u32..).zip(layers) {
+                stream.launch(&normalize, by_row, (&x, norm_1, epsilon, &mut normed))?;
+                linear(n, &normed, to_qkv, 0.0, &mut qkv)?;
+                stream.launch(
+                    &rotate,
+                    by_row,
+                    (&mut qkv, &*position, theta, layer, &mut *cache),
+                )?;
+                stream.launch(&attend, by_head, (&qkv, &*position, layer, &*cache, &mut seen))?;
+                linear(n, &seen, from_seen, 1.0, &mut x)?;
+                stream.launch(&normalize, by_row, (&x, norm_2, epsilon, &mut normed))?;
+                linear(n, &normed, up, 0.0, &mut gated)?;
+                stream.launch(
+                    &swiglu,
+                    Grid::linear(n * inner),
+                    (&gated, n * inner, &mut active),
+                )?;
+                linear(n, &active, down, 1.0, &mut x)?;
             }
             let (last, mut normed) = (x.view((n - 1) * hidden..)?, stream.alloc(hidden)?);
-            stream.launch(&normalize, grid(1, 1), (last, &weights.norm, epsilon, &mut normed))?;
-            linear(
-                &normed,
-                1,
-                weights.output.as_ref().unwrap_or(&weights.embedding),
-                0.0,
-                &mut logits,
-            )?;
+            stream.launch(&normalize, grid(1, 1), (last, norm, epsilon, &mut normed))?;
+            linear(1, &normed, output.as_ref().unwrap_or(embedding), 0.0, &mut logits)?;
             stream.launch(&kernel("pick")?, grid(1, 1), (&logits, n as u32, tokens, position))
         }
     }
 }
 
 fn cache_len(config: &Config, tokens: usize) -> usize {
-    let entries = config.layers * config.kv_heads * 2 * config.head;
-    entries.saturating_mul(tokens.next_multiple_of(PAGE))
+    tokens.next_multiple_of(PAGE).saturating_mul(config.layers * config.kv_heads * 2 * config.head)
 }

@@ -27,8 +27,7 @@ impl Text {
         jinja.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
         jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
         jinja.set_fuel(Some(1_000_000));
-        let raise =
-            |message: String| Err::<(), _>(Error::new(ErrorKind::InvalidOperation, message));
+        let raise = |text: String| Err::<(), _>(Error::new(ErrorKind::InvalidOperation, text));
         jinja.add_function("raise_exception", raise);
         for name in ["bos_token", "eos_token", "pad_token", "unk_token"] {
             if let Value::String(token) = settings[name].get("content").unwrap_or(&settings[name]) {
@@ -42,11 +41,9 @@ impl Text {
     pub(crate) fn encode(&self, prompt: &str) -> Result<Vec<u32>> {
         let messages = json!([{ "role": "user", "content": prompt }]);
         let values = json!({ "messages": messages, "add_generation_prompt": true, "tools": null });
-        let chat = self.jinja.get_template("chat")?.render(Serde(&values));
-        let chat = chat.context("the chat template failed")?;
+        let chat = self.jinja.get_template("chat")?.render(Serde(&values))?;
         let options = EncodeOptions::no_specials().without_padding().without_truncation();
-        let encoded =
-            self.tokenizer.encode(chat.as_str(), &options).wait().map_err(|e| anyhow!(e))?;
+        let encoded = self.tokenizer.encode(chat, &options).wait().map_err(|e| anyhow!(e))?;
         Ok(encoded.iter().flat_map(|encoding| encoding.ids()).copied().collect())
     }
 

@@ -1,13 +1,11 @@
 //! Uploading a model's safetensors as bf16, each with the shape that the configuration gives it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
 
 use anyhow::{Context, Result, bail, ensure};
 use bytemuck::pod_collect_to_vec as elements;
 use safetensors::{Dtype, SafeTensors, tensor::TensorView};
-use strex::blas::{bf16, f16};
-use strex::{Buffer, Stream};
+use strex::{Buffer, Stream, blas::bf16, blas::f16};
 
 use crate::{config::Config, files::Files};
 
@@ -33,9 +31,9 @@ impl Weights {
         let mut shards = Vec::new();
         for name in names {
             ensure!(!name.contains('/'), "the shard {name} is outside the model's folder");
-            let file = File::open(files.find(&name)?.context(format!("there is no {name}"))?)?;
+            let path = files.find(&name)?.context(format!("there is no {name}"))?;
             // SAFETY: nothing is to change a model's files while it loads.
-            shards.push((unsafe { memmap2::Mmap::map(&file)? }, name));
+            shards.push((unsafe { memmap2::Mmap::map(&std::fs::File::open(path)?)? }, name));
         }
         let mut tensors = BTreeMap::new();
         for (bytes, name) in &shards {

@@ -48,7 +48,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
     let mut cargo = shell::cargo(&["build", JSON, "--lib", "--bins", "--example", "digits"]);
     if args.debug {
         // The tests' features, so that what they built is used again.
-        cargo.args(["--workspace", "--all-features"]);
+        cargo.arg("--all-features");
     } else {
         let packages =
             CONTENTS.map(|(package, _)| package).into_iter().chain(["standin-drivers", "xtask"]);
