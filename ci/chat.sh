@@ -21,13 +21,15 @@ pytorch_env >/dev/null & # It installs while Cargo builds.
 trap wait EXIT
 
 # A release build takes twice as long, so only the crates that do the arithmetic are optimised.
-chat=(--quiet --package strex-chat)
+# Clippy is the compiler, because `cargo clippy` would go through all the dependencies again.
+chat=(--quiet --package strex-chat --config 'build.rustc-workspace-wrapper="clippy-driver"')
 for crate in strex-blas matrixmultiply; do
   chat+=(--config "profile.dev.package.$crate.opt-level=3")
 done
+cargo rustc "${chat[@]}" --profile test --bin strex-chat -- --deny warnings \
+  --deny clippy::disallowed_methods --deny clippy::print_stdout --deny clippy::print_stderr
+cargo rustc "${chat[@]}" --test chat -- --deny warnings
 cargo test "${chat[@]}" --test chat
 env -u ROCM_PATH cargo xtask on-emulator -- cargo test "${chat[@]}" --test chat -- --ignored
 tools=$(pytorch_env)/bin
 STREX_PLATFORM=host "$tools/python" crates/strex-chat/python/compare.py "$target/debug/strex-chat"
-cargo clippy "${chat[@]}" --all-targets --no-deps -- --deny warnings \
-  --deny clippy::disallowed_methods --deny clippy::print_stdout --deny clippy::print_stderr

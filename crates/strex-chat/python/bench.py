@@ -31,7 +31,6 @@ def pytorch(
     mode = "reduce-overhead" if device == "cuda" else None
     step = torch.compile(model.forward, mode=mode, fullgraph=True) if compiled else model
 
-    @torch.no_grad()  # type: ignore[untyped-decorator]
     def run() -> float:
         if fixed is not None:
             fixed.reset()
@@ -59,6 +58,7 @@ def main() -> int:
     os.environ["STREX_PLATFORM"] = {"cpu": "host", "cuda": "cuda"}[args.device]
     cores = len(os.sched_getaffinity(0))
     torch.set_num_threads(cores)
+    torch.set_grad_enabled(False)
     if args.device == "cpu":
         # The compiler may then repack the weights for the processor, and call its kernels from C++.
         from torch._inductor import config

@@ -11,7 +11,6 @@ use safetensors::Dtype;
 use crate::tiny::{Tiny, assert_fails, program, replies};
 
 /// Serves the folder as `tests/tiny`. Gives the server's address, and the requests as they come.
-#[allow(clippy::disallowed_methods, reason = "a test may panic if its thread cannot start")]
 fn serve(folder: PathBuf) -> (String, mpsc::Receiver<String>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let (address, (log, requests)) = (listener.local_addr().unwrap(), mpsc::channel());
