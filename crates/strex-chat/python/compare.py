@@ -12,14 +12,14 @@ import sys
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from chat import Reply, add_arguments, prompt_tokens, run_chat
 
 PROMPTS = [
     "What is the capital of France?",
     "Write a short story about a lighthouse keeper.",
-    "Write a Python function that reverses a list.\n\tKeep it short.",
+    "In Python:\n\n1. Reverse a list.\n\t2. Keep it short.",
     "Répète ceci : 你好, naïve café 🙂 12345",
     # More than one of the pieces in which strex-chat reads a prompt.
     "Summarise this log. " + " ".join(f"Day {day}: it rained." for day in range(40)),
@@ -46,7 +46,8 @@ def main() -> int:
     prompts = args.prompt or PROMPTS
 
     replies = run_chat(args.binary, args.model, prompts, args.tokens)
-    tokenizer = AutoTokenizer.from_pretrained(args.model)
+    # This reads tokenizer.json as it is. AutoTokenizer replaces parts of it, since transformers 5.
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(args.model)
     model = AutoModelForCausalLM.from_pretrained(args.model).float()
     stops = model.generation_config.eos_token_id
     stops = stops if isinstance(stops, list) else [stops]

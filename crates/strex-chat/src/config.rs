@@ -18,8 +18,7 @@ pub(crate) struct Config {
     pub(crate) epsilon: f32,
     pub(crate) theta: f32,
     pub(crate) is_tied: bool,
-    /// The tokens that end a reply.
-    pub(crate) stops: Vec<u32>,
+    pub(crate) stop_tokens: Vec<u32>,
 }
 
 impl Config {
@@ -28,19 +27,14 @@ impl Config {
         let json = files.json("config.json")?.context("there is no config.json")?;
         let get = |key: &str| json.pointer(&format!("/{key}")).filter(|value| !value.is_null());
         ensure!(get("model_type").is_some(), "config.json has no model_type");
-        for (key, only) in [
-            ("model_type", json!("llama")),
-            ("architectures", json!(["LlamaForCausalLM"])),
-            ("hidden_act", json!("silu")),
-            ("attention_bias", json!(false)),
-            ("mlp_bias", json!(false)),
-            ("rope_scaling", Value::Null),
-            ("rope_parameters/rope_type", json!("default")),
-            ("rope_parameters/type", json!("default")),
-            ("quantization_config", Value::Null),
-        ] {
-            let given = get(key).unwrap_or(&only);
-            ensure!(*given == only, "{key} {given} is unsupported: it must be {only}");
+        let implemented = json!({
+            "model_type": "llama", "architectures": ["LlamaForCausalLM"], "hidden_act": "silu",
+            "attention_bias": false, "mlp_bias": false, "quantization_config": null,
+            "rope_scaling": null, "rope_parameters/rope_type": "default", "rope_parameters/factor": null,
+        });
+        for (key, only) in implemented.as_object().into_iter().flatten() {
+            let given = get(key).unwrap_or(only);
+            ensure!(given == only, "{key} {given} is unsupported: it must be {only}");
         }
         let size = |key: &str, default: Option<usize>| {
             let size = get(key).map_or(default, |size| size.as_u64().map(|size| size as usize));
@@ -57,7 +51,7 @@ impl Config {
         let head = size("head_dim", Some(hidden / heads))?;
         ensure!(heads % kv_heads == 0, "num_key_value_heads must divide num_attention_heads");
         ensure!(head % 2 == 0 && head <= 256, "head_dim must be even and at most 256, not {head}");
-        ensure!(heads * head <= 1 << 24, "num_attention_heads is too large");
+        ensure!(heads <= 1 << 16, "num_attention_heads must be at most 65536, not {heads}");
         let generation = files.json("generation_config.json")?.unwrap_or_default();
         let stops = match generation.get("eos_token_id").unwrap_or(&json["eos_token_id"]) {
             list @ Value::Array(_) => serde_json::from_value(list.clone()),
@@ -71,7 +65,7 @@ impl Config {
             epsilon: real("rms_norm_eps", 1e-6)?,
             theta: real("rope_parameters/rope_theta", real("rope_theta", 1e4)?)?,
             is_tied: json["tie_word_embeddings"] == true,
-            stops: stops.context("eos_token_id must be a token or a list of tokens")?,
+            stop_tokens: stops.context("eos_token_id must be a token or a list of tokens")?,
             hidden,
             heads,
             kv_heads,

@@ -4,8 +4,7 @@ use std::{fs::File, io, path::PathBuf};
 
 use anyhow::{Context, Result};
 use encoding_rs_io::DecodeReaderBytes;
-use hf_hub::progress::DownloadEvent::{AggregateProgress, Complete, Progress, Start};
-use hf_hub::progress::{ProgressEvent, ProgressHandler};
+use hf_hub::progress::{DownloadEvent::*, ProgressEvent, ProgressHandler};
 use hf_hub::{HFClientSync, HFError, HFRepositorySync, RepoTypeModel};
 use indicatif::{ProgressBar, ProgressStyle};
 

@@ -15,32 +15,31 @@ constexpr unsigned WARP = THREADS < 32 ? THREADS : 32, WARPS = THREADS / WARP;
 constexpr unsigned LANES = HEAD % 8 ? 2 : 8;
 constexpr size_t QKV = size_t(HEADS + 2 * KV_HEADS) * HEAD;
 
-// The cache is [page][layer][head][position in the page]. So it grows at its end, and a head still
-// reads long runs of it.
+// The cache is [page][layer][head][position in the page]: it grows at its end, yet has long runs.
 struct alignas(2 * LANES) Entry { bf16 key[HEAD], value[HEAD]; };
 __device__ size_t entry(size_t position, unsigned layer, unsigned head) {
     return ((position / PAGE * LAYERS + layer) * KV_HEADS + head) * PAGE + position % PAGE;
 }
 
-struct Sum { __device__ float operator()(float a, float b) const { return a + b; } };
-struct Max { __device__ float operator()(float a, float b) const { return fmaxf(a, b); } };
+enum Op { SUM, MAX };
+__device__ float combine(Op op, float a, float b) { return op == SUM ? a + b : fmaxf(a, b); }
 
 // Combines each of a thread's N values with those of the block's other threads.
-template <class Op, int N = 1> __device__ void reduce(float* values) {
+template <Op op, int N = 1> __device__ __forceinline__ void reduce(float* values) {
     if (THREADS == 1) return;
-    __shared__ float parts[WARPS][N];
+    __shared__ float parts[WARPS][N], totals[N];
 #pragma unroll
     for (int i = 0; i < N; i++) {
         for (int step = WARP / 2; step > 0; step /= 2)
-            values[i] = Op()(values[i], __shfl_xor_sync(0xffffffff, values[i], step));
+            values[i] = combine(op, values[i], __shfl_xor_sync(0xffffffff, values[i], step));
         if (threadIdx.x % WARP == 0) parts[threadIdx.x / WARP][i] = values[i];
     }
     __syncthreads();
-    SHARED_LOOP(i, N) for (unsigned w = 1; w < WARPS; w++) parts[0][i] = Op()(parts[0][i], parts[w][i]);
+    SHARED_LOOP(i, N) for (unsigned w = 0; w < WARPS; w++)
+        totals[i] = w == 0 ? parts[0][i] : combine(op, totals[i], parts[w][i]);
     __syncthreads();
 #pragma unroll
-    for (int i = 0; i < N; i++) values[i] = parts[0][i];
-    __syncthreads();
+    for (int i = 0; i < N; i++) values[i] = totals[i];
 }
 
 extern "C" __global__ void embed(const unsigned* tokens, const bf16* table, float* x) {
@@ -52,7 +51,7 @@ extern "C" __global__ void normalize(const float* x, const bf16* scale, float ep
     size_t row = size_t(blockIdx.y) * HIDDEN;
     float squares = 0;
     SHARED_LOOP(i, HIDDEN) squares += x[row + i] * x[row + i];
-    reduce<Sum>(&squares);
+    reduce<SUM>(&squares);
     float factor = rsqrtf(squares / HIDDEN + epsilon);
     SHARED_LOOP(i, HIDDEN) y[row + i] = x[row + i] * factor * float(scale[i]);
 }
@@ -94,10 +93,10 @@ attend(const float* qkv, const unsigned* position, unsigned layer, const Entry* 
         sums[HEAD] = sums[HEAD] * kept + weight;
     }
     float overall = most;
-    reduce<Max>(&overall);
+    reduce<MAX>(&overall);
 #pragma unroll
     for (float& sum : sums) sum *= expf(most - overall);
-    reduce<Sum, HEAD + 1>(sums);
+    reduce<SUM, HEAD + 1>(sums);
     if (threadIdx.x > 0) return;
 #pragma unroll
     for (unsigned i = 0; i < HEAD; i++)
@@ -116,8 +115,8 @@ extern "C" __global__ void pick(const float* logits, unsigned count, unsigned* t
     float most = -INFINITY, index = 0; // A float holds every index exactly.
     SHARED_LOOP(i, VOCABULARY) if (logits[i] > most) most = logits[i], index = i;
     float overall = most;
-    reduce<Max>(&overall);
+    reduce<MAX>(&overall);
     index = most == overall ? -index : -INFINITY;
-    reduce<Max>(&index);
+    reduce<MAX>(&index);
     if (threadIdx.x == 0) *token = unsigned(-index), *position += count;
 }

@@ -83,7 +83,7 @@ fn run(args: &Args) -> Result<()> {
         reply.tokens_per_second = reply.tokens.len() as f64 / seconds.max(1e-9);
         reply.tokens.push(token);
         reply.text = text.decode(&reply.tokens)?;
-        if config.stops.contains(&token) || reply.tokens.len() == *most {
+        if config.stop_tokens.contains(&token) || reply.tokens.len() == *most {
             running[index] = None;
         } else if reply.tokens.len() + 1 < *most {
             ask(index, sequence)?;

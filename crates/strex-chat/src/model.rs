@@ -2,16 +2,14 @@
 
 use std::io::{self, Write};
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use strex::blas::{Blas, Gemm, bf16};
 use strex::{Buffer, Device, Download, ErrorKind, Graph, Grid, Module, Result};
 
 use crate::{config::Config, files::Files, weights::Weights};
 
-/// The cache grows by this many positions at a time.
-const PAGE: usize = 32;
-/// A prompt is read in pieces of this many tokens, which bounds the activations' memory.
-const PIECE: usize = 256;
+const PAGE: usize = 32; // The cache grows by this many positions at a time.
+const PIECE: usize = 256; // A prompt is read this many tokens at a time, which bounds memory.
 
 /// What all sequences share. They only read it, so their streams do not wait for each other.
 pub(crate) struct Model<'a> {
@@ -40,28 +38,24 @@ pub(crate) struct Sequence<'a> {
     model: &'a Model<'a>,
     blas: Blas,
     cache: Buffer<bf16>,
-    /// The input of the next pass. A pass leaves its chosen token in the first element.
-    tokens: Buffer<u32>,
-    /// How many tokens the cache holds. It is on the device, so that one graph serves every step.
-    position: Buffer<u32>,
-    /// What `position` will be once the queued work has run.
-    length: usize,
+    tokens: Buffer<u32>, // A pass reads these, and leaves its chosen token in the first.
+    position: Buffer<u32>, // It is on the device, so that one graph serves every step.
+    length: usize,       // What `position` will be once the queued work has run.
     step: Option<Graph>,
 }
 
 impl<'a> Sequence<'a> {
     /// Queues the prompt, and reserves the cache's addresses for a reply of `most` tokens.
     pub(crate) fn new(model: &'a Model<'a>, prompt: &[u32], most: usize) -> anyhow::Result<Self> {
-        let highest = prompt.iter().max().map_or(0, |&token| token as usize);
+        let highest = *prompt.iter().max().context("the chat template gives no tokens")? as usize;
         ensure!(highest < model.config.vocabulary, "the token {highest} is beyond vocab_size");
-        ensure!(!prompt.is_empty(), "the chat template gives no tokens");
         let stream = model.weights.norm.device().new_stream()?;
         let blas = Blas::new(&stream).or_else(|error| {
             let ErrorKind::Absent = error.kind() else { return Err(error) };
             let _ = writeln!(io::stderr(), "strex-chat: using a slow matrix product: {error}");
             Blas::without_library(&stream)
         })?;
-        let cache = stream.alloc(cache_len(model.config, prompt.len() + most))?;
+        let cache = stream.alloc_growable(0, cache_len(model.config, prompt.len() + most))?;
         let (tokens, position) = (stream.alloc(PIECE)?, stream.zeros(1)?);
         let mut this = Self { model, blas, cache, tokens, position, length: 0, step: None };
         for piece in prompt.chunks(PIECE) {
@@ -85,7 +79,7 @@ impl<'a> Sequence<'a> {
     /// Makes room for more tokens. The cache keeps its address, so the graph stays valid.
     fn grow(&mut self, tokens: usize) -> Result<()> {
         self.length += tokens;
-        Ok(())
+        self.blas.stream().resize(&mut self.cache, cache_len(self.model.config, self.length))
     }
 
     /// Queues the model for the first `n` of `tokens`, and picks the token that follows them.

@@ -15,8 +15,7 @@ pub(crate) struct Weights {
     /// Attention's norm, input and output, and then the same three of the feed-forward block.
     pub(crate) layers: Vec<[Buffer<bf16>; 6]>,
     pub(crate) norm: Buffer<bf16>,
-    /// `None` if the embedding serves.
-    pub(crate) output: Option<Buffer<bf16>>,
+    pub(crate) output: Option<Buffer<bf16>>, // Without one, the embedding serves.
 }
 
 impl Weights {
@@ -28,14 +27,13 @@ impl Weights {
             let map = serde_json::from_value::<BTreeMap<String, _>>(index["weight_map"].clone());
             names = map.context("model.safetensors.index.json is damaged")?.into_values().collect();
         }
-        let mut shards = Vec::new();
+        let (mut shards, mut tensors) = (Vec::new(), BTreeMap::new());
         for name in names {
             ensure!(!name.contains('/'), "the shard {name} is outside the model's folder");
             let path = files.find(&name)?.context(format!("there is no {name}"))?;
             // SAFETY: nothing is to change a model's files while it loads.
             shards.push((unsafe { memmap2::Mmap::map(&std::fs::File::open(path)?)? }, name));
         }
-        let mut tensors = BTreeMap::new();
         for (bytes, name) in &shards {
             let shard = SafeTensors::deserialize(bytes).context(format!("{name} is damaged"))?;
             tensors.extend(shard.tensors());
