@@ -79,9 +79,10 @@ extern "C" __global__ void rotate(float* qkv, const unsigned* position, float th
 extern "C" __global__ void __launch_bounds__(THREADS)
 attend(const float* qkv, const unsigned* position, unsigned layer, const Entry* cache, bf16* y) {
     const float* query = qkv + blockIdx.y * QKV + blockIdx.x * HEAD;
+    unsigned kv_head = blockIdx.x / (HEADS / KV_HEADS);
     float most = -FLT_MAX, sums[HEAD + 1] = {}; // The weighted values, and then the weights.
     SHARED_LOOP(place, *position + blockIdx.y + 1) {
-        const Entry& seen = cache[entry(place, layer, blockIdx.x / (HEADS / KV_HEADS))];
+        Entry seen = cache[entry(place, layer, kv_head)]; // A GPU copies it in loads of 16 bytes.
         float lanes[LANES] = {}, score = 0;
         for (unsigned i = 0; i < HEAD; i += LANES)
             for (unsigned j = 0; j < LANES; j++) lanes[j] += query[i + j] * float(seen.key[i + j]);

@@ -1,6 +1,6 @@
 //! From a prompt to tokens, through the model's own chat template, and from tokens to text.
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use minijinja::{Environment, Error, ErrorKind, syntax::SyntaxConfig, value::Serde};
 use serde_json::{Value, json};
 use tokenizers::{DecodeOptions, EncodeOptions, Tokenizer};
@@ -14,8 +14,11 @@ pub(crate) struct Text {
 
 impl Text {
     pub(crate) fn load(files: &Files) -> Result<Self> {
-        let tokenizer = files.text("tokenizer.json")?.context("there is no tokenizer.json")?;
-        let tokenizer = tokenizers::from_str(&tokenizer).map_err(|error| anyhow!(error));
+        let json = files.json("tokenizer.json")?.context("there is no tokenizer.json")?;
+        // The library allocates a table as long as the highest token.
+        let mut ids = json["model"]["vocab"].as_object().into_iter().flat_map(|ids| ids.values());
+        ensure!(ids.all(|id| id.as_u64() < Some(1 << 24)), "tokenizer.json has a token beyond 2²⁴");
+        let tokenizer = tokenizers::from_str(&json.to_string()).map_err(|error| anyhow!(error));
         let tokenizer = tokenizer.context("tokenizer.json is damaged or unsupported")?;
         let settings = files.json("tokenizer_config.json")?.unwrap_or_default();
         let file = files.text("chat_template.jinja")?;

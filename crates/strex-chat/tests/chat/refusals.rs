@@ -113,6 +113,9 @@ fn a_chat_template_that_fails() {
 #[test]
 fn a_token_beyond_the_vocabulary() {
     assert_refused(&Tiny::with(json!({ "vocab_size": 256 })), "the token 256 is beyond vocab_size");
+    let tiny = Tiny::new();
+    tiny.edit("tokenizer.json", json!({ "model": { "type": "BPE", "vocab": { "a": u32::MAX } } }));
+    assert_refused(&tiny, "tokenizer.json has a token beyond");
 }
 
 #[test]
