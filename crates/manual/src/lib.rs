@@ -14,6 +14,7 @@ pages! {
     architecture: "docs/architecture.md",
     backends: "docs/backends.md",
     blas: "docs/blas.md",
+    chat: "docs/chat.md",
     collectives: "docs/collectives.md",
     dialect: "docs/dialect.md",
     exec: "docs/exec.md",
