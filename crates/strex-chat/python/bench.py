@@ -2,6 +2,7 @@
 
 The contestants take turns, and each keeps its best round. Every figure counts from the first token
 of the reply to the last. The exit status is 1 if one of PyTorch's is above strex-chat's.
+Run it on an idle machine: PyTorch's threads spin for each other, so other work slows it the most.
 """
 
 from __future__ import annotations
@@ -44,8 +45,9 @@ def pytorch(
             token.item()
         return (count - 1) / (time.perf_counter() - start)
 
-    run()
-    return run
+    timed: Callable[[], float] = run if compiled else torch.inference_mode()(run)
+    timed()
+    return timed
 
 
 def main() -> int:
@@ -76,7 +78,11 @@ def main() -> int:
             name = f"PyTorch, {dtype}, {'compiled' if compiled else 'eager'}"
             contestants[name] = pytorch(args.model, args.device, dtype, compiled, prompt, count)
 
-    rounds = [[run() for run in contestants.values()] for _ in range(args.rounds)]
+    rounds = []
+    for number in range(1, args.rounds + 1):
+        rounds.append([run() for run in contestants.values()])
+        figures = " ".join(f"{speed:.1f}" for speed in rounds[-1])
+        print(f"round {number}: {figures} (load {os.getloadavg()[0]:.1f})", flush=True)
     print(
         f"{len(prompt)} + {count} tokens, {args.device}, {cores} cores, torch {torch.__version__}"
     )
