@@ -10,6 +10,7 @@ const BACKENDS: [&str; 4] = ["strex-cuda", "strex-rocm", "strex-host", "strex-si
 fn metadata() -> Value {
     let output = Command::new(env!("CARGO"))
         .args(["metadata", "--no-deps", "--format-version=1"])
+        .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
         .output()
         .unwrap();
     serde_json::from_slice(&output.stdout).unwrap()
