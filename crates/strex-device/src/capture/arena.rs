@@ -29,14 +29,17 @@ struct Run {
 #[derive(Default)]
 pub(super) struct Arena {
     runs: Vec<Run>,
-    /// The end and the storage of each block, and the index of its run, by its address.
-    blocks: BTreeMap<u64, (u64, Arc<Storage>, usize)>,
+    /// The storage of each block, in the order in which they are added and freed.
+    storages: Vec<Arc<Storage>>,
+    /// The end of each block, and the indices of its storage and its run, by its address.
+    blocks: BTreeMap<u64, (u64, usize, usize)>,
     /// The end of each hole, by its address.
     holes: BTreeMap<u64, u64>,
-    /// The size and the address of each hole.
-    by_size: BTreeSet<(u64, u64)>,
+    /// The size, the run and the address of each hole. Runs break ties, since the order of their
+    /// addresses differs from one process to the next, and a seeded simulator must see the same calls.
+    by_size: BTreeSet<(u64, usize, u64)>,
     /// The same, for the holes that end a run which may be continued.
-    tails: BTreeSet<(u64, u64)>,
+    tails: BTreeSet<(u64, usize, u64)>,
     bytes: u64,
     /// The bytes that went to small blocks, although a hole had room.
     small_bytes: u64,
@@ -57,19 +60,19 @@ impl Arena {
         size: u64,
         ready: impl Fn(Range<u64>) -> bool,
     ) -> Result<u64, Shortfall> {
-        let mut larger = self.by_size.range((size, 0)..).take(MOST_PROBES);
-        if let Some(&(hole, start)) = larger.find(|&&(_, start)| ready(start..start + size)) {
+        let mut larger = self.by_size.range((size, 0, 0)..).take(MOST_PROBES);
+        if let Some(&(hole, _, start)) = larger.find(|&&(_, _, start)| ready(start..start + size)) {
             if hole / 2 > size && self.small_bytes + size <= self.bytes / SMALL_BLOCKS_DIVISOR {
                 self.small_bytes += size;
                 return Err(Shortfall::Whole);
             }
             return Ok(start);
         }
-        let continued = |&(length, hole): &(u64, u64)| {
-            let last = self.runs[self.run_at(hole)].last.filter(|_| ready(hole..hole + length))?;
+        let continued = |&(length, run, hole): &(u64, usize, u64)| {
+            let last = self.runs[run].last.filter(|_| ready(hole..hole + length))?;
             Some(Shortfall::After { last, missing: size - length, hole })
         };
-        let mut tails = self.tails.range(..(size, 0)).rev().take(MOST_PROBES);
+        let mut tails = self.tails.range(..(size, 0, 0)).rev().take(MOST_PROBES);
         Err(tails.find_map(continued).unwrap_or(Shortfall::Whole))
     }
 
@@ -87,7 +90,7 @@ impl Arena {
     pub(super) fn close(&mut self, hole: u64) {
         let run = self.run_at(hole);
         self.runs[run].last = None;
-        self.tails.remove(&(self.runs[run].end - hole, hole));
+        self.tails.remove(&(self.runs[run].end - hole, run, hole));
     }
 
     /// Adds free memory, as a run of its own unless it `continues` the one before it.
@@ -101,7 +104,8 @@ impl Arena {
         let run = if continues { self.run_at(range.start - 1) } else { self.runs.len() };
         self.runs.resize_with(self.runs.len().max(run + 1), || Run { end: 0, last: None });
         self.runs[run] = Run { end: range.end, last: block };
-        self.blocks.insert(range.start, (range.end, storage, run));
+        self.blocks.insert(range.start, (range.end, self.storages.len(), run));
+        self.storages.push(storage);
         self.bytes += range.end - range.start;
         self.free(range);
     }
@@ -115,7 +119,7 @@ impl Arena {
         let below = self.blocks.range(..range.end).rev();
         below
             .take_while(|(_, block)| block.0 > range.start)
-            .map(|(_, block)| block.1.clone())
+            .map(|(_, block)| self.storages[block.1].clone())
             .collect()
     }
 
@@ -139,21 +143,24 @@ impl Arena {
     fn add_hole(&mut self, Range { start, end }: Range<u64>) {
         if start < end {
             self.holes.insert(start, end);
-            self.by_size.insert((end - start, start));
-            let run = &self.runs[self.run_at(start)];
-            self.tails
-                .extend((run.end == end && run.last.is_some()).then_some((end - start, start)));
+            let key = (end - start, self.run_at(start), start);
+            self.by_size.insert(key);
+            let run = &self.runs[key.1];
+            self.tails.extend((run.end == end && run.last.is_some()).then_some(key));
         }
     }
 
     fn remove_hole(&mut self, Range { start, end }: Range<u64>) {
         self.holes.remove(&start);
-        self.by_size.remove(&(end - start, start));
-        self.tails.remove(&(end - start, start));
+        let key = (end - start, self.run_at(start), start);
+        self.by_size.remove(&key);
+        self.tails.remove(&key);
     }
 
     /// Every replay writes all of its blocks.
     pub(super) fn uses(&self) -> impl Iterator<Item = Use<'_>> {
-        self.blocks.iter().map(|(&start, (end, storage, _))| Use::all_of(storage, start..*end))
+        self.blocks
+            .iter()
+            .map(|(&start, &(end, at, _))| Use::all_of(&self.storages[at], start..end))
     }
 }

@@ -23,7 +23,7 @@ mod uses;
 
 use std::any::Any;
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -58,8 +58,8 @@ pub(crate) struct Capture {
     branches: Branches,
     uses: Uses,
     temporaries: Temporaries,
-    /// The modules, events and graphs that its work needs, by their addresses.
-    kept: BTreeMap<usize, Arc<dyn Any + Send + Sync>>,
+    /// The modules, events and graphs that its work needs, and their addresses.
+    kept: (Vec<Arc<dyn Any + Send + Sync>>, BTreeSet<usize>),
     /// How deep the graphs inside it go.
     depth: u32,
 }
@@ -101,7 +101,7 @@ impl Capture {
             branches: Branches::new(stream.timeline.id()),
             uses: Uses::default(),
             temporaries,
-            kept: BTreeMap::new(),
+            kept: Default::default(),
             depth: 0,
         };
         let _current = Set::new(&CAPTURE, capture);
@@ -117,7 +117,7 @@ impl Capture {
         let Self { mut private, mut branches, mut uses, temporaries, kept, depth } = self;
         temporaries.finish(&branches, |used| uses.add(used))?;
         branches.end(&private)?;
-        Ok((private.end(kept.into_values().collect(), depth + 1)?, uses.merged()))
+        Ok((private.end(kept.0, depth + 1)?, uses.merged()))
     }
 
     /// Abandons a rehearsal, and gives the places for the buffers of the real capture.
@@ -176,7 +176,9 @@ impl Capture {
 
     /// Keeps a value, such as a loaded module, for as long as the graph.
     pub(crate) fn keep(&mut self, value: &Arc<impl Any + Send + Sync>) {
-        self.kept.entry(Arc::as_ptr(value).addr()).or_insert_with(|| value.clone());
+        if self.kept.1.insert(Arc::as_ptr(value).addr()) {
+            self.kept.0.push(value.clone());
+        }
     }
 
     /// Gets ready to record a replay of another graph, which has these uses.
