@@ -73,10 +73,14 @@ pub(crate) struct AddressSpace {
 
 impl AddressSpace {
     /// New addresses. If the host is short of them, the freed regions give theirs up.
+    ///
+    /// They lie below all live ones. An allocator chooses by address, so the order of its regions must
+    /// not depend on what other threads have mapped.
     pub(crate) fn back(&mut self, bytes: u64, alignment: u64) -> Option<Backing> {
-        Backing::new(bytes, alignment).or_else(|| {
+        let lowest = self.live.keys().next().copied();
+        Backing::new(bytes, alignment, lowest).or_else(|| {
             self.freed.clear();
-            Backing::new(bytes, alignment)
+            Backing::new(bytes, alignment, lowest)
         })
     }
 

@@ -30,10 +30,24 @@ pub(crate) struct Backing {
 
 impl Backing {
     /// `None` if the host has no room. `alignment` is a power of two.
-    pub(crate) fn new(bytes: u64, alignment: u64) -> Option<Self> {
-        let length = usize::try_from(bytes.checked_add(alignment)?).ok()?;
-        // SAFETY: a new anonymous mapping, at an address that the system picks, disturbs nothing.
-        let base = unsafe { libc::mmap(ptr::null_mut(), length, PROTECTION, FLAGS, -1, 0) };
+    ///
+    /// The range lies below `ceiling`, unless there is no room there.
+    pub(crate) fn new(bytes: u64, alignment: u64, ceiling: Option<u64>) -> Option<Self> {
+        let length = bytes.checked_add(alignment)?;
+        let lower = ceiling.and_then(|ceiling| {
+            let hint = |step: u32| ceiling.checked_sub(length)?.checked_sub(HOST_PAGE << step);
+            let mut tries = (0..28).map_while(|step| Self::near(hint(step)?, length, alignment));
+            tries.find(|backing| backing.end <= ceiling)
+        });
+        lower.or_else(|| Self::near(0, length, alignment))
+    }
+
+    /// At the hint if that is free, and otherwise anywhere. The length includes room for aligning.
+    fn near(hint: u64, length: u64, alignment: u64) -> Option<Self> {
+        let (bytes, length) = (length - alignment, usize::try_from(length).ok()?);
+        let hint = ptr::without_provenance_mut(hint as usize);
+        // SAFETY: a new anonymous mapping, at an address that the system finds free, disturbs nothing.
+        let base = unsafe { libc::mmap(hint, length, PROTECTION, FLAGS, -1, 0) };
         let backing = (base != libc::MAP_FAILED).then(|| {
             let base = base.expose_provenance() as u64;
             let start = base.next_multiple_of(alignment);
