@@ -73,6 +73,7 @@ install_nvrtc() {
 install_cuda() {
   install_nvrtc
   package ptxas-12 from_pip 'nvidia-cuda-nvcc-cu12==12.0.*'
+  package nvtx from_pip 'nvidia-nvtx==13.0.*'
   package cuda-13 from_conda cuda-driver-dev_linux-64=13.0
   package cuda-12 from_conda cuda-driver-dev_linux-64=12.0
 }

@@ -130,15 +130,17 @@ impl Blas {
                 return Err(invalid(format_args!("`c` overlaps `{name}`")));
             }
         }
+        let bytes = (a.len() + b.len() + c.len()) as u64;
+        let describe = || (format!("gemm {gemm}, {:?}", types.input).to_lowercase(), bytes);
         // SAFETY: each view holds its matrices, which have these types, and `c` shares no byte with
         // the others.
-        unsafe {
+        self.stream.profiled_as("gemm", describe, || unsafe {
             match &self.engine {
                 Engine::Cpu(engine) => engine.queue(&self.stream, &shape, types, (a, b, c)),
                 Engine::Gpu(engine) => engine.queue(&self.stream, &shape, types, (a, b, c)),
                 Engine::Plain(engine) => engine.queue(&self.stream, &shape, types, (a, b, c)),
             }
-        }
+        })
     }
 }
 

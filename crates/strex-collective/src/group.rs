@@ -89,7 +89,9 @@ fn queue(mut entries: Vec<Entry<'_, '_>>) -> Result<()> {
     let _turns = Vec::from_iter(ranks.iter().map(|communicator| communicator.calling.lock()));
 
     let copy = |Entry { communicator, stream, collective }: &Entry| match communicator.engine {
-        Engine::Model(_) => model::copy_given(stream, collective, communicator.rank()),
+        Engine::Model(_) => profiled(stream, [collective.signature], || {
+            model::copy_given(stream, collective, communicator.rank())
+        }),
         _ => Ok(None),
     };
     let answers = meet(&entries, entries.iter().map(copy).collect::<Result<_>>()?)?;
@@ -98,13 +100,30 @@ fn queue(mut entries: Vec<Entry<'_, '_>>) -> Result<()> {
     for (Entry { communicator, stream, collective }, answers) in entries.into_iter().zip(answers) {
         match &communicator.engine {
             _ if collective.signature.count == 0 => {}
-            Engine::Model(rank) => rank.queue(stream, collective, &answers)?,
+            Engine::Model(rank) => profiled(stream, [collective.signature], || {
+                rank.queue(stream, collective, &answers)
+            })?,
             Engine::Mpi(rank) => Batch::add(&mut over_mpi, stream, rank, collective),
             Engine::Nccl(rank) => Batch::add(&mut over_nccl, stream, rank, collective),
         }
     }
     over_mpi.into_iter().try_for_each(mpi::queue)?;
     nccl::queue(over_nccl)
+}
+
+/// Runs `body`, whose work a profile shows as those collectives.
+pub(crate) fn profiled<R>(
+    stream: &Stream,
+    signatures: impl IntoIterator<Item = Signature>,
+    body: impl FnOnce() -> R,
+) -> R {
+    let describe = || {
+        let all = Vec::from_iter(signatures);
+        let mut names = Vec::from_iter(all.iter().map(Signature::to_string));
+        names.dedup();
+        (names.join(", "), all.iter().map(|signature| signature.bytes() as u64).sum())
+    };
+    stream.profiled_as("collective", describe, body)
 }
 
 fn check_overlaps(entries: &[Entry<'_, '_>]) -> Result<()> {

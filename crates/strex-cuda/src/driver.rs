@@ -2,13 +2,13 @@
 
 use std::ffi::{c_int, c_uint, c_void};
 use std::ptr::null_mut;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::sys::{
     CUDA_MEMCPY2D, CUcontext, CUdevice_attribute as Attribute, CUfunction_attribute, CUjit_option,
     CUmemorytype, CUuuid,
 };
-use strex_driver::gpu::{self, Context, DeviceId, Quirks, Sleep, Vendor, api};
+use strex_driver::gpu::{self, Context, DeviceId, Quirks, Ranges, Sleep, Vendor, api};
 use strex_driver::{Failure, Library, Outcome, text};
 use strex_platform::{
     Architecture, ContextHandle, Description, DeviceInfo, Direction, Error, ErrorKind,
@@ -36,6 +36,8 @@ struct Cuda {
     calls: Own,
     reflection: Option<Reflection>,
     release: Release,
+    /// Looked for when the first device is opened.
+    ranges: OnceLock<Option<Ranges>>,
 }
 
 pub(crate) fn start() -> Result<Arc<dyn Platform>> {
@@ -57,7 +59,7 @@ pub(crate) fn start() -> Result<Arc<dyn Platform>> {
         }
         let (calls, reflection) =
             (Own::load(&library).map_err(advise)?, Reflection::load(&library).ok());
-        gpu::start(&library, Cuda { calls, reflection, release })
+        gpu::start(&library, Cuda { calls, reflection, release, ranges: OnceLock::new() })
     }
 }
 
@@ -321,6 +323,10 @@ unsafe impl Vendor for Cuda {
             }
         }
         Ok(None)
+    }
+
+    fn ranges(&self) -> Option<&Ranges> {
+        self.ranges.get_or_init(crate::nvtx::attach).as_ref()
     }
 
     fn compile(&self, device: &DeviceInfo, source: &Source) -> Result<Vec<u8>> {

@@ -2,6 +2,7 @@
 
 mod compiler;
 mod driver;
+mod nvtx;
 mod sys;
 mod toolkit;
 

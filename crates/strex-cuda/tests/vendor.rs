@@ -4,6 +4,9 @@
 #[path = "../src/compiler.rs"]
 mod compiler;
 #[allow(dead_code)]
+#[path = "../src/nvtx.rs"]
+mod nvtx;
+#[allow(dead_code)]
 #[path = "../../strex-driver/tests/vendor/support.rs"]
 mod support;
 #[allow(dead_code)]
@@ -118,9 +121,32 @@ fn every_signature_constant_and_layout_matches_the_headers() {
         "nvrtc-12/nvidia/cuda_nvrtc/include/nvrtc.h",
     );
     header_12.extend(calls.iter().map(|call| format!("#undef {}\n", call.name)));
-    for header in [header_12, header_13()] {
-        check_abi(&header, &calls, &values).unwrap_or_else(|log| panic!("{log}"));
+    check_abi(&header_12, &calls, &values).unwrap_or_else(|log| panic!("{log}"));
+    // CUDA 13's driver still has these two, but its header declares only their successors.
+    let superseded = [sys::NODES.capture_info, sys::NODES.set_frontier];
+    let calls = Vec::from_iter(calls.into_iter().filter(|call| !superseded.contains(&call.name)));
+    check_abi(&header_13(), &calls, &values).unwrap_or_else(|log| panic!("{log}"));
+}
+
+#[test]
+#[ignore = "needs NVIDIA's software"]
+fn the_tables_for_profilers_match_the_header_of_nvtx() {
+    let mut values = support::values(&[
+        ("NVTX_VERSION", nvtx::VERSION.into()),
+        ("NVTX_ETID_CALLBACKS", nvtx::CALLBACKS_TABLE.into()),
+        ("NVTX_ETID_VERSIONINFO", nvtx::VERSION_TABLE.into()),
+        ("NVTX_CBID_CORE_RangePushA", nvtx::PUSH as i64),
+        ("NVTX_CBID_CORE_RangePop", nvtx::POP as i64),
+        ("sizeof(NvtxExportTableCallbacks)", size_of::<nvtx::Callbacks>() as i64),
+        ("sizeof(NvtxExportTableVersionInfo)", size_of::<nvtx::VersionInfo>() as i64),
+    ]);
+    let modules = ["CORE", "CUDA", "OPENCL", "CUDART", "CORE2", "SYNC"];
+    for ((name, size), number) in modules.into_iter().zip(nvtx::MODULE_SIZES).zip(1..) {
+        values.push((format!("NVTX_CB_MODULE_{name}"), number));
+        values.push((format!("NVTX_CBID_{name}_SIZE"), size as i64));
     }
+    let header = format!("#include {:?}", vendor("nvtx/nvidia/cu13/include/nvtx3/nvToolsExt.h"));
+    support::check_declarations(&header, &[], &[], &values).unwrap_or_else(|log| panic!("{log}"));
 }
 
 #[test]

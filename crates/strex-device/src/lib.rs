@@ -4,6 +4,7 @@ mod api;
 mod capture;
 mod memory;
 mod order;
+mod profile;
 mod scope;
 mod setup;
 

@@ -4,6 +4,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
+use std::sync::Arc;
 use std::thread::LocalKey;
 
 use strex_platform::Result;
@@ -12,7 +13,7 @@ use crate::invalid;
 
 thread_local! {
     static IN_RAW: Cell<bool> = const { Cell::new(false) };
-    static LABEL: Scoped<String> = const { empty() };
+    static LABEL: Scoped<Arc<str>> = const { empty() };
 }
 
 /// A thread-local value that is empty outside its scope.
@@ -70,11 +71,10 @@ pub(crate) fn forbid_raw() -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn labelled<R>(label: &str, body: impl FnOnce() -> R) -> R {
-    let _label = Set::new(&LABEL, label.to_owned());
-    body()
+pub(crate) fn set_label(label: &str) -> Set<Arc<str>> {
+    Set::new(&LABEL, label.into())
 }
 
-pub(crate) fn label() -> Option<String> {
+pub(crate) fn label() -> Option<Arc<str>> {
     LABEL.with(|label| label.borrow().clone())
 }

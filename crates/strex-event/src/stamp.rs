@@ -36,6 +36,12 @@ impl Stamp {
         Self(self.0.max(other.0))
     }
 
+    /// Whether this is `other`, or a later operation of the same timeline.
+    #[inline]
+    pub fn covers(self, other: Self) -> bool {
+        self.timeline() == other.timeline() && self.0 >= other.0
+    }
+
     /// The [`id`](crate::Timeline::id) of its timeline.
     #[inline]
     pub fn timeline(self) -> u16 {

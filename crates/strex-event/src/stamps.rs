@@ -59,8 +59,7 @@ impl Stamps {
     /// Whether it holds this stamp, or a later one of the same timeline.
     pub fn covers(&self, stamp: Stamp) -> bool {
         let later = self.rest().partition_point(|held| held.bits() < stamp.bits());
-        let covers =
-            |held: &Stamp| held.timeline() == stamp.timeline() && held.bits() >= stamp.bits();
+        let covers = |held: &Stamp| held.covers(stamp);
         self.first.as_ref().is_some_and(covers) || self.rest().get(later).is_some_and(covers)
     }
 

@@ -131,31 +131,40 @@ impl Timeline {
     /// The wait is on the device, unless the stamp is another platform's.
     #[inline]
     pub fn follow(&self, stamps: &Stamps) -> Result<bool> {
-        if stamps.is_within(self.id) { Ok(false) } else { self.follow_others(stamps) }
+        self.follow_noting(stamps, &|_, _| {})
     }
 
-    fn follow_others(&self, stamps: &Stamps) -> Result<bool> {
+    /// As [`follow`](Self::follow), and tells `note` of each wait that it queues: the stamp that needed
+    /// the wait, and the stamp that the awaited event stands for, which may be a later one.
+    #[inline]
+    pub fn follow_noting(&self, stamps: &Stamps, note: &dyn Fn(Stamp, Stamp)) -> Result<bool> {
+        if stamps.is_within(self.id) { Ok(false) } else { self.follow_others(stamps, note) }
+    }
+
+    fn follow_others(&self, stamps: &Stamps, note: &dyn Fn(Stamp, Stamp)) -> Result<bool> {
         process::check()?;
         let mut waited = false;
         for stamp in stamps.pending(|stamp| stamp.timeline() != self.id) {
             if !self.state.lock().clock.covers(stamp)
                 && let Some(producer) = slots::pending(stamp)
+                && let Some(awaited) = self.follow_one(&producer, stamp)?
             {
-                waited |= self.follow_one(&producer, stamp)?;
+                note(stamp, awaited);
+                waited = true;
             }
         }
         Ok(waited)
     }
 
-    /// Says whether it queued a wait.
-    fn follow_one(&self, producer: &Self, stamp: Stamp) -> Result<bool> {
+    /// If it queues a wait, it gives the stamp of the awaited mark.
+    fn follow_one(&self, producer: &Self, stamp: Stamp) -> Result<Option<Stamp>> {
         if !self.hub.is_sibling_of(&producer.hub) {
-            return producer.wait(stamp).map(|()| false);
+            return producer.wait(stamp).map(|()| None);
         }
-        let Some(mark) = producer.covering(stamp, Waiter::Stream)? else { return Ok(false) };
+        let Some(mark) = producer.covering(stamp, Waiter::Stream)? else { return Ok(None) };
         // A wait for a lost device's event could lose this device too. A query finds that out first.
         if !Arc::ptr_eq(&self.hub, &producer.hub) && mark.query()? {
-            return Ok(false);
+            return Ok(None);
         }
         // SAFETY: the event is this platform's and lives as long as `mark`, and a timeline's stream is
         // never captured.
@@ -164,7 +173,12 @@ impl Timeline {
         clock.join(&mark.clock);
         clock.insert(mark.stamp);
         clock.retain(|stamp| stamp.timeline() != self.id && !stamp.is_complete());
-        Ok(true)
+        Ok(Some(mark.stamp))
+    }
+
+    /// The stamps, oldest first, of the events that a later wait could use.
+    pub fn marked(&self) -> Vec<Stamp> {
+        self.state.lock().marks.iter().map(|mark| mark.stamp).collect()
     }
 
     pub(crate) fn is_lost(&self) -> bool {

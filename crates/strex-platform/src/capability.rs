@@ -1,6 +1,8 @@
 //! What a backend may offer besides the core. The rules of [`Executor`](crate::Executor) hold here.
 
+use std::ffi::CStr;
 use std::ops::Range;
+use std::time::Duration;
 
 use crate::{
     Error, ErrorKind, EventHandle, FunctionHandle, GraphHandle, KernelLimits, ModuleHandle,
@@ -202,4 +204,19 @@ pub trait Occupancy {
         threads: u32,
         shared_bytes: u32,
     ) -> Result<u32>;
+}
+
+/// The clock of a backend whose events do not keep real time, such as a simulator.
+pub trait VirtualClock {
+    /// The calling thread's time, on the scale of [`Events::elapsed`](crate::Events::elapsed).
+    fn now(&self) -> Duration;
+}
+
+/// Named ranges of a thread's time, for a vendor's profiler that is attached to the process.
+pub trait LabelRanges {
+    /// Starts a range on the calling thread, inside any that is open there.
+    fn push(&self, name: &CStr);
+
+    /// Ends the calling thread's innermost range. It does nothing if there is none.
+    fn pop(&self);
 }

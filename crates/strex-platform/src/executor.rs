@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use crate::{
     Argument, Capture, Compiler, ContextHandle, Error, ErrorKind, EventHandle, Function,
-    FunctionHandle, GraphNodes, Grid, ModuleHandle, Occupancy, Peer, Result, RustKernel, Sanitizer,
-    StreamHandle, Transfer, Variables, VirtualMemory,
+    FunctionHandle, GraphNodes, Grid, LabelRanges, ModuleHandle, Occupancy, Peer, Result,
+    RustKernel, Sanitizer, StreamHandle, Transfer, Variables, VirtualClock, VirtualMemory,
 };
 
 /// An open device.
@@ -74,6 +74,16 @@ pub unsafe trait Executor:
 
     /// Checking every access of a kernel, if the backend can.
     fn sanitizer(&self) -> Option<&dyn Sanitizer> {
+        None
+    }
+
+    /// The backend's own clock, if its events do not keep real time.
+    fn virtual_clock(&self) -> Option<&dyn VirtualClock> {
+        None
+    }
+
+    /// Showing labels in the vendor's profiler, if one is attached.
+    fn label_ranges(&self) -> Option<&dyn LabelRanges> {
         None
     }
 }

@@ -13,7 +13,10 @@ mod sanitizer;
 mod source;
 mod transfer;
 
-pub use capability::{Capture, Compiler, GraphNodes, Occupancy, Peer, Variables, VirtualMemory};
+pub use capability::{
+    Capture, Compiler, GraphNodes, LabelRanges, Occupancy, Peer, Variables, VirtualClock,
+    VirtualMemory,
+};
 pub use error::{Error, ErrorKind, Result};
 pub use executor::{EventKind, Events, Executor, Memory, MemoryInfo, Modules, Priority, Streams};
 pub use handle::{

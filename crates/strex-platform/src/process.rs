@@ -8,6 +8,7 @@
 
 mod limits;
 
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicUsize};
 use std::time::{Duration, Instant};
@@ -25,19 +26,27 @@ const EXIT_GRACE: Duration = Duration::from_secs(1);
 
 static STATE: AtomicU8 = AtomicU8::new(RUNNING);
 static CALLS: AtomicUsize = AtomicUsize::new(0);
+static LAST_CALLS: OnceLock<fn()> = OnceLock::new();
 
 /// Starts to watch for a fork and for the exit.
 ///
 /// Call it after each step that starts a driver: exit handlers run in reverse order, and this one
 /// must run before the driver's.
 pub fn watch() {
-    // SAFETY: both handlers are functions of this library that only touch atomics and sleep, and the
-    // C library forgets them if this library is unloaded.
+    // SAFETY: both handlers are functions of this library, which the C library forgets if this library
+    // is unloaded. The one for a fork only stores to an atomic.
     unsafe {
         #[cfg(unix)]
         libc::pthread_atfork(None, None, Some(on_fork));
         libc::atexit(on_exit);
     }
+}
+
+/// Has `calls` run when the process starts to exit, while drivers can still be called. Only the first
+/// function that is given counts. It must not wait for a device.
+#[doc(hidden)] // For `strex-device`, which finishes its profiles then.
+pub fn before_exit(calls: fn()) {
+    LAST_CALLS.get_or_init(|| calls);
 }
 
 #[cfg(unix)]
@@ -46,6 +55,10 @@ extern "C" fn on_fork() {
 }
 
 extern "C" fn on_exit() {
+    if let Some(calls) = LAST_CALLS.get().filter(|_| check().is_ok()) {
+        // A panic must not change the program's exit status.
+        let _ = std::panic::catch_unwind(calls);
+    }
     if STATE.compare_exchange(RUNNING, EXITING, SeqCst, SeqCst).is_ok() {
         let start = Instant::now();
         while CALLS.load(SeqCst) != 0 && start.elapsed() < EXIT_GRACE {

@@ -5,9 +5,9 @@
 
 use std::ffi::{c_int, c_void};
 use std::path::PathBuf;
-use std::sync::{Arc, Once};
+use std::sync::{Arc, Once, OnceLock};
 
-use strex_driver::gpu::{self, Context, DeviceId, Quirks, Sleep, Vendor, api};
+use strex_driver::gpu::{self, Context, DeviceId, Quirks, Ranges, Sleep, Vendor, api};
 use strex_driver::{Failure, Library, Outcome, installed, text};
 use strex_platform::{
     ContextHandle, Description, DeviceInfo, Direction, Error, ErrorKind, FunctionHandle, Grid,
@@ -28,6 +28,8 @@ struct Hip {
     rocr: Option<Rocr>,
     release: Release,
     folder: PathBuf,
+    /// Looked for when the first device is opened.
+    ranges: OnceLock<Option<Ranges>>,
 }
 
 pub(crate) fn start() -> Result<Arc<dyn Platform>> {
@@ -45,7 +47,10 @@ pub(crate) fn start() -> Result<Arc<dyn Platform>> {
         let release = (version / 10_000_000, version / 100_000 % 100);
         let (map_check, folder) = (MapCheck::load(&library).ok(), library.folder().to_owned());
         let rocr = Rocr::load(&library).ok();
-        gpu::start(&library, Hip { calls, rocm6, map_check, rocr, release, folder })
+        gpu::start(
+            &library,
+            Hip { calls, rocm6, map_check, rocr, release, folder, ranges: OnceLock::new() },
+        )
     }
 }
 
@@ -279,6 +284,10 @@ unsafe impl Vendor for Hip {
              threads in each dimension"
         );
         Err(Error::new(ErrorKind::InvalidArgument, message))
+    }
+
+    fn ranges(&self) -> Option<&Ranges> {
+        self.ranges.get_or_init(|| crate::roctx::attach(&self.folder)).as_ref()
     }
 
     fn compile(&self, device: &DeviceInfo, source: &Source) -> Result<Vec<u8>> {

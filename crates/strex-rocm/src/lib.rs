@@ -2,6 +2,7 @@
 
 mod compiler;
 mod driver;
+mod roctx;
 mod sys;
 mod trial;
 

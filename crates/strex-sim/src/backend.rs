@@ -14,7 +14,7 @@ use strex_platform::{
     EventHandle, EventKind, Events, Executor, Function, FunctionHandle, GraphHandle, GraphNodes,
     Grid, KernelLimits, Memory, MemoryInfo, ModuleHandle, Modules, NodeHandle, Occupancy, Peer,
     Platform, Priority, Result, RustKernel, Sanitizer, Source, StreamHandle, Streams, Transfer,
-    Variables, VirtualMemory,
+    Variables, VirtualClock, VirtualMemory,
 };
 
 use crate::address_space::Kind;
@@ -161,6 +161,17 @@ unsafe impl Executor for SimDevice {
 
     fn sanitizer(&self) -> Option<&dyn Sanitizer> {
         Some(self)
+    }
+
+    fn virtual_clock(&self) -> Option<&dyn VirtualClock> {
+        Some(self)
+    }
+}
+
+impl VirtualClock for SimDevice {
+    /// This is no call to a driver, so it is not logged, and no work runs in it.
+    fn now(&self) -> Duration {
+        Duration::from_nanos(self.machine.lock().time.peek())
     }
 }
 

@@ -53,6 +53,11 @@ impl Time {
         self.threads.entry(thread_number()).or_insert(self.observed)
     }
 
+    /// The calling thread's time, without starting a clock for it.
+    pub(crate) fn peek(&self) -> Nanos {
+        self.threads.get(&thread_number()).copied().unwrap_or(self.observed)
+    }
+
     /// Notes that the calling thread waited until that time.
     pub(crate) fn wait_until(&mut self, time: Nanos) {
         let host = self.host();

@@ -72,6 +72,11 @@ impl Case {
             .map_or_else(|| env::var_os(CHILD).unwrap().into(), |s| s.path().into())
     }
 
+    /// The folder that holds the stand-ins.
+    pub(crate) fn library_folder(&self) -> PathBuf {
+        self.standins.folder().unwrap()
+    }
+
     /// Has every call written to a file, which [`calls`](Self::calls) reads.
     pub(crate) fn logged(&mut self) -> &mut Self {
         self.env("STANDIN_LOG", self.folder().join("calls"))

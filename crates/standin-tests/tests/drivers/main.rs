@@ -32,6 +32,7 @@ mod executor;
 mod exit;
 mod failures;
 mod loading;
+mod profiles;
 mod programs;
 mod quirks;
 mod raw;

@@ -227,6 +227,7 @@ pub(crate) fn queue(Batch { stream, calls, buffers }: Batch<'_, Rank>) -> Result
         [(first, raw)] => (first.rank, raw.signature.name()),
         _ => (calls[0].0.rank, "group"),
     };
+    let signatures = Vec::from_iter(calls.iter().map(|(_, raw)| raw.signature));
     let calls = Vec::from_iter(calls.into_iter().map(|(rank, raw)| (rank.comm.clone(), raw)));
     let stopper = stream.device().stopper();
     let kernel = stream.device().rust_kernel(name, move |_, ()| {
@@ -237,7 +238,9 @@ pub(crate) fn queue(Batch { stream, calls, buffers }: Batch<'_, Rank>) -> Result
         }
     })?;
     // SAFETY: the kernel has no parameter, and touches only these buffers.
-    unsafe { stream.launch(&kernel, Grid::new([1; 3], [1; 3]), (Indirect(buffers),)) }
+    crate::group::profiled(stream, signatures, || unsafe {
+        stream.launch(&kernel, Grid::new([1; 3], [1; 3]), (Indirect(buffers),))
+    })
 }
 
 /// # Safety

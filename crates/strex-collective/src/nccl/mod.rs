@@ -12,7 +12,7 @@ use std::ffi::c_int;
 use std::sync::Arc;
 use std::time::Duration;
 
-use strex_device::{Buffer, Device, Result, Stream, StreamHandle};
+use strex_device::{Buffer, Device, Raw, Result, Stream, StreamHandle};
 
 pub(crate) use self::library::Library;
 use self::sys::{Config, UniqueId};
@@ -117,12 +117,15 @@ pub(crate) fn queue(batches: Vec<Batch<'_, Rank>>) -> Result<()> {
     if calls.iter().any(|call| !std::ptr::eq(call.0.library, *library)) {
         return Err(invalid("a group cannot have ranks on both vendors' cards"));
     }
-    Stream::raw_together(&scopes, |scopes| {
+    let run = |scopes: &[Raw<'_>]| {
         let on_stream =
             |&(watched, raw, index): &(_, _, usize)| (watched, raw, scopes[index].stream());
         // SAFETY: the scopes declare the calls' buffers.
         unsafe { launch(library, &Vec::from_iter(calls.iter().map(on_stream))) }
-    })?
+    };
+    // Every stream shows the first one's collectives, which in a group of ranks are alike.
+    let first = calls.iter().filter(|call| call.2 == 0).map(|call| call.1.signature);
+    crate::group::profiled(scopes[0].0, first, || Stream::raw_together(&scopes, run))?
 }
 
 /// # Safety

@@ -49,6 +49,7 @@ impl<T: Pod> Buffer<T> {
         process::check()?;
         scope::forbid_raw()?;
         let writes = self.storage.access.lock().before(false).clone();
+        let _blocked = self.storage.device.blocked("waiting for a collective");
         writes.iter().try_for_each(|stamp| stamp.wait())
     }
 }
@@ -99,7 +100,7 @@ impl Stream {
             operation.prepare_with(list, |storage| {
                 locks.remove(&storage.serial).expect("each buffer is in one list")
             })?;
-            scopes.push(Raw::new(operation, uses)?);
+            scopes.push(Raw::new(operation, uses, list)?);
         }
         // A captured operation takes no lock.
         drop(locks);

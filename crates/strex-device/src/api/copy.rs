@@ -4,7 +4,9 @@ use bytemuck::Pod;
 use strex_platform::{Direction, Result, Transfer};
 
 use crate::api::view::Span;
+use crate::memory::Use;
 use crate::order::Kind;
+use crate::profile::Task;
 use crate::{Buffer, Stream, View, ViewMut, invalid};
 
 /// The shape of a pitched copy, in elements.
@@ -139,10 +141,16 @@ impl Stream {
             return Err(invalid("the source and the destination of a copy overlap"));
         }
         let kind = if destination.storage.is_pinned { Kind::Download } else { Kind::Copy };
-        self.submit(&mut [destination.used(true), source.used(false)], kind, |executor, stream| {
-            // SAFETY: the sides are in bounds, apart and of the right kinds, and `submit` orders them.
-            unsafe { executor.copy(stream, transfer) }
-        })
+        let mut uses = [destination.used(true), source.used(false)];
+        self.submit(
+            &mut uses,
+            kind,
+            |_| Task::copy(transfer),
+            |executor, stream| {
+                // SAFETY: the sides are in bounds, apart and of the right kinds, and `submit` orders them.
+                unsafe { executor.copy(stream, transfer) }
+            },
+        )
     }
 
     /// Queues setting every element to `value`.
@@ -163,7 +171,8 @@ impl Stream {
                 && value.chunks(size).all(|part| part == &value[..size])
         };
         if let Some(size) = [4, 2, 1].into_iter().find(repeats) {
-            return self.submit(&mut uses, Kind::Compute, |executor, stream| {
+            let task = |uses: &[Use<'_>]| Task::on("fill", "fill", uses);
+            return self.submit(&mut uses, Kind::Compute, task, |executor, stream| {
                 // SAFETY: the range is the view's, aligned to the pattern, and `submit` orders it.
                 unsafe { executor.fill(stream, address, &value[..size], (bytes / size) as u64) }
             });
@@ -178,8 +187,10 @@ impl Stream {
             let next = filled.min(bytes as u64 - filled);
             let transfer =
                 Transfer::new(Direction::DeviceToDevice, address + filled, address, next);
+            let task = || Task::new("fill", "fill", next);
             // SAFETY: both sides lie in the view, and apart.
-            operation.queue(|executor, stream| unsafe { executor.copy(stream, &transfer) })?;
+            operation
+                .queue(task, |executor, stream| unsafe { executor.copy(stream, &transfer) })?;
             filled += next;
         }
         Ok(())

@@ -8,6 +8,7 @@ use strex_platform::{DeviceInfo, MemoryInfo, Priority, Result, process};
 
 use crate::memory::{Card, DevicePool, PinnedPool};
 use crate::order::Work;
+use crate::profile::Profiler;
 use crate::setup::Config;
 use crate::{MemoryStats, Settings, capture, invalid, scope};
 
@@ -37,6 +38,9 @@ struct Shared {
     work: Work,
     pool: Arc<DevicePool>,
     pinned: Arc<PinnedPool>,
+    profiler: Option<Arc<Profiler>>,
+    /// Whether anything shows the labels of `with_label`.
+    wants_labels: bool,
     hub: Arc<Hub>,
     card: Arc<Card>,
     config: Config,
@@ -47,10 +51,17 @@ impl Device {
         // SAFETY: the registry opened the executor on this platform.
         let hub = unsafe { Hub::new(config.platform.clone(), config.executor.clone()) };
         let card = Card::of(&config);
+        let work = Work::new(Timeline::new(&hub, Priority::Normal)?);
+        let profiler = Profiler::open(&config, &hub, work.main.handle())?;
         Ok(Self(Arc::new(Shared {
-            work: Work::new(Timeline::new(&hub, Priority::Normal)?),
-            pool: DevicePool::open(&config, &hub, &card)?,
+            work,
+            pool: DevicePool::open(&config, &hub, &card, profiler.clone())?,
             pinned: PinnedPool::of(&config),
+            wants_labels: config.record.is_some()
+                || config.is_watching
+                || profiler.is_some()
+                || config.executor.label_ranges().is_some(),
+            profiler,
             hub,
             card,
             config,
@@ -124,6 +135,7 @@ impl Device {
     /// It first waits for the work on dropped buffers.
     pub fn trim(&self) -> Result<u64> {
         self.hub().check()?;
+        let _blocked = self.blocked("giving memory back to the driver");
         // A dropped kernel may own buffers.
         self.work().sweep();
         let bytes = self.pool().trim(true)?;
@@ -143,16 +155,18 @@ impl Device {
                  do this after a replay, or queue that work inside `outside_capture`",
             ));
         }
+        let _blocked = self.blocked("synchronizing the device");
         self.work().synchronize()
     }
 
-    /// Runs `body`, and labels the buffers that this thread allocates meanwhile.
-    ///
-    /// A recorded trace, the sanitizer's findings and the simulator's races all show the labels.
     #[inline]
-    pub fn with_label<R>(&self, label: &str, body: impl FnOnce() -> R) -> R {
-        let is_wanted = self.pool().is_recording() || self.is_watching();
-        if is_wanted { scope::labelled(label, body) } else { body() }
+    pub(crate) fn wants_labels(&self) -> bool {
+        self.0.wants_labels
+    }
+
+    #[inline]
+    pub(crate) fn profiler(&self) -> Option<&Profiler> {
+        self.0.profiler.as_deref()
     }
 
     /// Whether the backend's sanitizer wants to hear of new buffers.

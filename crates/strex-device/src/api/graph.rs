@@ -10,6 +10,7 @@ use strex_platform::{Error, Result, process};
 use crate::capture::{self, Capture, Executable, HeldUse, Temporaries};
 use crate::memory::{Access, Backing, Storage, Use, UseList};
 use crate::order::Kind;
+use crate::profile::Task;
 use crate::{Stream, invalid};
 
 /// Captured work, for [`Stream::replay`]. It may be dropped while it runs.
@@ -61,6 +62,7 @@ impl Stream {
     }
 
     pub(super) fn finish(&self, capture: Capture) -> Result<Graph> {
+        let _blocked = self.device.blocked("building a graph");
         let (executable, uses) = self.device.hub().call(|_| capture.finish())?;
         let replays = Storage::new(&self.device, Backing::None, Access::default());
         Ok(Graph { executable: Arc::new(executable), replays, uses })
@@ -105,16 +107,17 @@ impl Stream {
             )));
         }
         let mut uses: UseList<'_> = graph.uses.iter().map(HeldUse::borrow).collect();
+        let task = |uses: &[Use<'_>]| Task::on("replay", "replay", uses);
         if let Some(nested) = capture::of(self, |capture| capture.nest(&graph.executable, &uses)) {
             nested?;
-            return self.submit(&mut uses, Kind::Compute, |_, stream| {
+            return self.submit(&mut uses, Kind::Compute, task, |_, stream| {
                 let _alone = graph.replays.access.lock();
                 // SAFETY: the capture keeps the graph and its buffers, and the lock excludes its replays.
                 unsafe { graph.executable.record(stream) }
             });
         }
         uses.push(Use::token(&graph.replays, true));
-        self.submit(&mut uses, Kind::Compute, |_, stream| {
+        self.submit(&mut uses, Kind::Compute, task, |_, stream| {
             // SAFETY: the graph keeps its buffers and modules, `submit` orders them and excludes other
             // replays, and each captured launch was vouched for in every replay.
             unsafe { graph.executable.launch(stream) }

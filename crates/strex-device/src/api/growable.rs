@@ -124,6 +124,7 @@ impl Stream {
         {
             let spare = address + range.kept_bytes(wanted)..u64::MAX;
             let work = storage.access.lock().before_part(spare, true);
+            let _blocked = self.device.blocked("shrinking a buffer");
             work.outlast()?;
             // Some pages may be gone even if this fails, so the buffer is shorter either way. What the
             // driver keeps is logged, and goes with the buffer.
@@ -152,7 +153,7 @@ impl Stream {
     /// Has checked kernels find the buffer's new length, in their order with the other work on it.
     fn tell_sanitizer<T: Pod>(&self, whole: View<'_, T>) -> Result<()> {
         let Some(sanitizer) = self.device.sanitizer() else { return Ok(()) };
-        self.submit(&mut [whole.used(true)], Kind::Compute, |_, stream| {
+        self.begin(whole.used(true), Kind::Compute)?.queue_unseen(|_, stream| {
             // SAFETY: the operation's stream is live.
             unsafe { sanitizer.set_length(stream, whole.span.range()) }
         })

@@ -12,7 +12,9 @@ use strex_platform::{
 
 use crate::api::arguments::ArgumentList;
 use crate::api::variable::Variables;
+use crate::memory::Use;
 use crate::order::Kind;
+use crate::profile::Task;
 use crate::setup::Notice;
 use crate::{Device, KernelArguments, Stream, capture, invalid};
 
@@ -81,7 +83,7 @@ pub struct Module(pub(super) Arc<Code>);
 pub struct Kernel(Arc<Entry>);
 
 struct Entry {
-    name: String,
+    name: Arc<str>,
     function: Function,
     code: Arc<Code>,
 }
@@ -102,6 +104,7 @@ impl Device {
 
     /// As [`compile`](Self::compile), for a source with headers in memory or template kernels.
     pub fn compile_source(&self, source: &Source) -> Result<Module> {
+        let _blocked = self.blocked("compiling kernels");
         let image = self.hub().call(|executor| match (self.sanitizer(), executor.compiler()) {
             (Some(sanitizer), _) => sanitizer.compile_checked(source),
             (None, Some(compiler)) => compiler.compile_source(source),
@@ -125,6 +128,7 @@ impl Device {
             let text = "the sanitizer does not check precompiled code; compile the source instead";
             Notice::Warning(text.into()).report();
         }
+        let _blocked = self.blocked("loading kernels");
         // SAFETY: the caller vouches for the image.
         self.hub()
             .call(|executor| unsafe { executor.load_module(image) })
@@ -173,7 +177,7 @@ impl Module {
         // SAFETY: `loaded` keeps the module.
         let function =
             device.hub().call(|executor| unsafe { executor.function(loaded.handle, name) })?;
-        Ok(Kernel(Arc::new(Entry { name: name.to_owned(), function, code: self.0.clone() })))
+        Ok(Kernel(Arc::new(Entry { name: name.into(), function, code: self.0.clone() })))
     }
 }
 
@@ -313,7 +317,8 @@ impl Stream {
         if is_declared {
             list.uses.push(variables.by_launch());
         }
-        self.submit(&mut list.uses, Kind::Compute, |executor, stream| {
+        let task = |uses: &[Use<'_>]| Task::kernel(&kernel.0.name, grid, uses);
+        self.submit(&mut list.uses, Kind::Compute, task, |executor, stream| {
             // SAFETY: the caller vouches for the kernel, and `submit` orders its buffers.
             unsafe {
                 if self.device.is_watching() {

@@ -30,7 +30,9 @@ impl Stream {
     /// Makes later work here wait for a mark. Work that shares a buffer with it never needs this.
     pub fn wait_for(&self, mark: &Mark) -> Result<()> {
         self.check_live()?;
-        self.timeline.follow(&mark.stamp.into())?;
+        let is_foreign = !self.device.hub().is_sibling_of(mark.stream.device.hub());
+        let _blocked = is_foreign.then(|| self.device.blocked("waiting for another platform"));
+        self.queue_waits(&mark.stamp.into(), &|_| "a mark".into())?;
         self.timeline.advance();
         Ok(())
     }
@@ -81,7 +83,12 @@ impl Mark {
 
     /// Blocks until the stream has reached the mark.
     pub fn wait(&self) -> Result<()> {
+        self.wait_as("waiting for a mark")
+    }
+
+    pub(super) fn wait_as(&self, reason: &str) -> Result<()> {
         self.stream.device.hub().check()?;
+        let _blocked = self.stream.device.blocked(reason);
         self.stamp.wait()
     }
 

@@ -12,6 +12,7 @@ pub(crate) mod graph;
 pub(crate) mod graph_pool;
 mod growable;
 pub(crate) mod kernel;
+mod label;
 pub(crate) mod mark;
 #[cfg(doctest)]
 mod misuse;

@@ -7,8 +7,9 @@ use strex_platform::{Result, Transfer};
 
 use crate::api::pinned::await_host_turn;
 use crate::api::staging::zeroed_host_vec;
-use crate::memory::PIECE;
+use crate::memory::{PIECE, Use};
 use crate::order::Kind;
+use crate::profile::Task;
 use crate::{Device, Stream, View, ViewMut};
 
 impl Device {
@@ -97,18 +98,24 @@ impl Stream {
         if !hub.call(|_| peer.enable_peer(from.ordinal()))? {
             return Ok(false);
         }
-        self.submit(&mut [destination.used(true), source.used(false)], Kind::Copy, |_, stream| {
-            // SAFETY: the link is up, the ranges are in bounds on two cards, and `submit` orders them.
-            unsafe {
-                peer.copy_from_peer(
-                    stream,
-                    destination.address(),
-                    from.ordinal(),
-                    source.address(),
-                    source.len() as u64,
-                )
-            }
-        })?;
+        let task = |_: &[Use<'_>]| Task::new("copy", "copy from another card", source.len() as u64);
+        self.submit(
+            &mut [destination.used(true), source.used(false)],
+            Kind::Copy,
+            task,
+            |_, stream| {
+                // SAFETY: the link is up, the ranges are in bounds on two cards, and `submit` orders them.
+                unsafe {
+                    peer.copy_from_peer(
+                        stream,
+                        destination.address(),
+                        from.ordinal(),
+                        source.address(),
+                        source.len() as u64,
+                    )
+                }
+            },
+        )?;
         Ok(true)
     }
 }

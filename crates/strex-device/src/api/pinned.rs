@@ -155,6 +155,9 @@ fn work_before(access: &Access, view: View<'_, u8>, write: bool) -> [Stamps; 2] 
 }
 
 fn outwait([writes, all]: [Stamps; 2], view: View<'_, u8>) -> Result<*mut u8> {
+    let is_idle = all.iter().all(|stamp| stamp.is_complete());
+    let _blocked =
+        (!is_idle).then(|| view.storage.device.blocked("waiting to use a pinned buffer"));
     // A lost device spoils the contents only if it was to write them.
     writes.wait()?;
     all.outlast()?;

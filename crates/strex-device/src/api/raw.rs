@@ -7,8 +7,9 @@ use bytemuck::Pod;
 use strex_platform::{ContextHandle, FunctionHandle, Result, StreamHandle};
 
 use crate::api::view::Span;
-use crate::memory::{Backing, Storage, UseList};
+use crate::memory::{Backing, Storage, Use, UseList};
 use crate::order::{Kind, Operation};
+use crate::profile::{Started, Task};
 use crate::{Buffer, Kernel, Stream, Uses, View, capture, invalid, scope};
 
 /// The driver's handles, inside [`Stream::raw`].
@@ -21,6 +22,7 @@ pub struct Raw<'a> {
     // It is finished, in `drop`, before the two lists go.
     operation: Option<Operation<'a>>,
     handle: StreamHandle,
+    profiled: Option<Started>,
 }
 
 impl Stream {
@@ -40,7 +42,7 @@ impl Stream {
         self.check_reach(&list)?;
         let mut operation = Operation::new(self, Kind::Compute);
         operation.prepare(&mut list)?;
-        let raw = Raw::new(operation, &uses)?;
+        let raw = Raw::new(operation, &uses, &list)?;
         Ok(scope::in_raw(|| body(&raw, uses.pointers())))
     }
 
@@ -82,13 +84,21 @@ impl Stream {
 
 impl<'a> Raw<'a> {
     /// Makes the device of a prepared operation current.
-    pub(super) fn new(operation: Operation<'a>, uses: &impl Uses) -> Result<Self> {
+    pub(super) fn new(
+        operation: Operation<'a>,
+        uses: &impl Uses,
+        list: &[Use<'_>],
+    ) -> Result<Self> {
         let (stream, handle) = (operation.stream, operation.handle);
         // SAFETY: the operation's stream is this one, or the one that captures it.
         unsafe { stream.device.assume_all_written(handle, &|work| uses.describe(work)) }?;
         let context = stream.device.hub().call(|executor| executor.make_current())?;
         let (kernels, scratch) = Default::default();
-        Ok(Self { stream, context, kernels, scratch, operation: Some(operation), handle })
+        let name = || scope::label().unwrap_or_else(|| "raw scope".into());
+        let profiled = operation
+            .profiler()
+            .map(|profiler| profiler.start(stream, Task::on("raw", name(), list)));
+        Ok(Self { stream, context, kernels, scratch, operation: Some(operation), handle, profiled })
     }
 
     /// The device's context, which is current on this thread.
@@ -114,7 +124,10 @@ impl<'a> Raw<'a> {
         let buffer = self.stream.alloc::<T>(len)?;
         let used = View::from(&buffer).used(true);
         capture::of(self.stream, |capture| capture.add_to_last(used)).unwrap_or_else(|| {
-            self.stream.follow(buffer.storage.access.lock().before(true), || Ok(())).map(drop)
+            let cause = |_| "a library's workspace".into();
+            self.stream
+                .follow(buffer.storage.access.lock().before(true), &cause, || Ok(()))
+                .map(drop)
         })?;
         // SAFETY: the scope's stream is this device's.
         unsafe { self.stream.device.assume_written(self.handle, buffer.span.range()) }?;
@@ -126,6 +139,9 @@ impl<'a> Raw<'a> {
 
 impl Drop for Raw<'_> {
     fn drop(&mut self) {
+        if let Some((started, profiler)) = self.profiled.take().zip(self.stream.device.profiler()) {
+            profiler.finish(self.stream, started, true);
+        }
         if self.operation.take().is_some_and(|operation| !operation.is_captured()) {
             let stamp = self.stream.timeline.last();
             self.scratch

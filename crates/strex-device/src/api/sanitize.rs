@@ -37,7 +37,8 @@ impl Device {
     #[cold]
     pub(crate) fn watch(&self, address: u64, bytes: usize) {
         if let Some(sanitizer) = self.hub().executor().sanitizer() {
-            sanitizer.watch(address..address + bytes as u64, scope::label(), self.is_sanitized());
+            let label = scope::label().as_deref().map(String::from);
+            sanitizer.watch(address..address + bytes as u64, label, self.is_sanitized());
         }
     }
 

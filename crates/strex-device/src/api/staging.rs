@@ -145,7 +145,7 @@ impl<T: Pod> Download<T> {
 
     /// Blocks until the data is there.
     pub fn wait(self) -> Result<Vec<T>> {
-        self.mark.wait()?;
+        self.mark.wait_as("waiting for a download")?;
         read_out(&self.staged)
     }
 

@@ -129,7 +129,8 @@ impl Stream {
     ///
     /// Inside a callback it waits for the work alone.
     pub fn synchronize(&self) -> Result<()> {
-        self.timeline.synchronize(self.tail()?)
+        let (tail, _blocked) = (self.tail()?, self.device.blocked("synchronizing a stream"));
+        self.timeline.synchronize(tail)
     }
 
     /// The stamp of all work so far, foreign work included.

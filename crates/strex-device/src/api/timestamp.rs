@@ -49,10 +49,12 @@ impl Stream {
             return Ok(Timestamp { event, replays: None, device });
         }
         let replays = Storage::new(&device, Backing::None, Access::default());
-        self.submit(&mut [Use::token(&replays, true)], Kind::Compute, |executor, stream| {
-            // SAFETY: the stream is capturing, and the graph keeps the new event.
-            unsafe { capture::nodes(executor, "a timestamp")?.record_time(stream, handle) }
-        })?;
+        self.begin(Use::token(&replays, true), Kind::Compute)?.queue_unseen(
+            |executor, stream| {
+                // SAFETY: the stream is capturing, and the graph keeps the new event.
+                unsafe { capture::nodes(executor, "a timestamp")?.record_time(stream, handle) }
+            },
+        )?;
         Ok(Timestamp { event, replays: Some(replays), device })
     }
 }
@@ -69,6 +71,7 @@ impl Timestamp {
             return Err(invalid("the two timestamps are from different cards"));
         }
         process::check()?;
+        let _blocked = self.device.blocked("waiting for a timestamp");
         // The locks keep a new replay from recording either event while the two are compared.
         let mut captured = Vec::from_iter(start.replays.iter().chain(&self.replays));
         captured.sort_by_key(|storage| storage.serial);

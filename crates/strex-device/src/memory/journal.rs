@@ -3,6 +3,7 @@
 //! Events join a queue under the heap's lock, which gives them the allocator's order. Afterwards,
 //! whichever thread gets the file writes all that are queued.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::fence;
 
@@ -21,7 +22,7 @@ pub(super) enum Event {
         block: Option<u64>,
         bytes: u64,
         stream: u32,
-        label: Option<String>,
+        label: Option<Arc<str>>,
     },
     Free(u64),
     Trim,

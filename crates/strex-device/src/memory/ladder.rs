@@ -24,6 +24,9 @@ const MOST_ROUNDS: u32 = 16;
 /// While it waits for a free, an allocation also looks this often at what other devices hold.
 const LOOK_AGAIN: Duration = Duration::from_millis(5);
 
+/// What a profile says of a thread that grows a pool.
+const GROWING: &str = "getting memory from the driver";
+
 /// Who a block is for.
 #[derive(Clone, Copy)]
 pub(crate) enum Client<'a> {
@@ -127,6 +130,7 @@ impl<'a, S: DriverSource> Ladder<'a, S> {
     pub(super) fn climb_for_pages(&self, range: &mut PrivateRange, bytes: u64) -> Result<()> {
         let range = RefCell::new(range);
         let map = |may_unmap| {
+            let _blocked = self.client.device().blocked(GROWING);
             self.pool.with_supply(|supply, parts| {
                 let is_mapped =
                     supply.grow_private(parts, &mut range.borrow_mut(), bytes, may_unmap)?;
@@ -154,6 +158,7 @@ impl<'a, S: DriverSource> Ladder<'a, S> {
 
             // Memory is short. Each of the next steps first involves the client's own work alone, so
             // that a busy card holds up another only when nothing else would do.
+            let _blocked = self.client.device().blocked("short of memory");
             let mut others_gave = false;
             for is_last in [false, true] {
                 if is_last && self.could_be_smaller() {
@@ -250,6 +255,7 @@ impl<'a, S: DriverSource> Ladder<'a, S> {
             }
             let Some(oldest) = books.heap.oldest(within_reach).cloned() else { return Ok(None) };
             drop(books);
+            let _blocked = self.client.device().blocked("waiting for pinned memory to come free");
             self.pool.wait_for_oldest(&oldest)?;
             if let Some(grant) = self.take_after(Stamps::prune)? {
                 return Ok(Some(grant));
@@ -278,6 +284,7 @@ impl<'a, S: DriverSource> Ladder<'a, S> {
             found.map(|found| self.pool.grant(parts.books(), self.client, request, found))
         });
         if let Some(work) = work.filter(|_| found.is_none() && is_alone()) {
+            let _blocked = self.client.device().blocked("giving memory back to the driver");
             self.pool.wait_for(&work)?;
             if is_alone() {
                 self.pool.with_supply(|supply, parts| supply.release_free_regions(parts))?;
@@ -287,6 +294,7 @@ impl<'a, S: DriverSource> Ladder<'a, S> {
     }
 
     fn grow(&self) -> Step {
+        let _blocked = self.client.device().blocked(GROWING);
         let (request, lane) = (self.request, self.client.lane());
         self.pool.with_supply(|supply, parts| {
             parts.source.serve(self.client.device().hub());

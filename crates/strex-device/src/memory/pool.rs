@@ -21,6 +21,7 @@ use super::device_source::DeviceSource;
 use super::journal::{Event, Journal};
 use super::ladder::{Client, Ladder};
 use super::source::{Alias, DriverSource, resolve};
+use crate::profile::Profiler;
 use crate::setup::Config;
 use crate::{invalid, scope};
 
@@ -30,6 +31,7 @@ pub(crate) struct Pool<S: DriverSource> {
     pub(super) books: Lock<Books>,
     pub(super) supply: Mutex<(Supply, S)>,
     journal: Option<Journal>,
+    profiler: Option<Arc<Profiler>>,
     pub(super) terms: Terms,
 }
 
@@ -57,7 +59,12 @@ pub(super) struct Terms {
 pub(crate) type Grant = (Block, u64, Stamps);
 
 impl DevicePool {
-    pub(crate) fn open(config: &Config, hub: &Arc<Hub>, card: &Arc<Card>) -> Result<Arc<Self>> {
+    pub(crate) fn open(
+        config: &Config,
+        hub: &Arc<Hub>,
+        card: &Arc<Card>,
+        profiler: Option<Arc<Profiler>>,
+    ) -> Result<Arc<Self>> {
         let terms = Terms {
             name: config.name.clone(),
             limit: config.limit,
@@ -68,6 +75,7 @@ impl DevicePool {
         let source = DeviceSource::new(config, hub, card);
         let mut pool = Self::new(source, config.allocator.clone(), terms);
         pool.journal = Journal::create(config, pool.supply.get_mut().0.memory())?;
+        pool.profiler = profiler;
         let pool = Arc::new(pool);
         card.add_pool(&pool);
         Ok(pool)
@@ -78,7 +86,7 @@ impl<S: DriverSource> Pool<S> {
     pub(super) fn new(source: S, options: Options, terms: Terms) -> Self {
         let (supply, heap) = Supply::new(options, source.page_size());
         let books = Lock::new(Books { heap, aliases: Vec::new(), awaited: Stamps::new() });
-        Self { books, supply: Mutex::new((supply, source)), journal: None, terms }
+        Self { books, supply: Mutex::new((supply, source)), journal: None, profiler: None, terms }
     }
 
     /// A block of at least one byte.
@@ -93,7 +101,7 @@ impl<S: DriverSource> Pool<S> {
             Some(grant) => grant,
             None => Ladder::new(self, client, request).climb()?,
         };
-        self.with_journal(Journal::write);
+        self.report_change();
         Ok(grant)
     }
 
@@ -135,7 +143,7 @@ impl<S: DriverSource> Pool<S> {
         };
         drop(books);
         freed.expect("a block has one owner, which frees it once");
-        self.with_journal(Journal::write);
+        self.report_change();
     }
 
     /// Asks the drivers about the queued blocks' work, and about `more`, without blocking.
@@ -188,6 +196,7 @@ impl<S: DriverSource> Pool<S> {
             supply.trim(parts)
         });
         self.with_journal(Journal::write_now);
+        self.report_change();
         trimmed
     }
 
@@ -221,8 +230,20 @@ impl<S: DriverSource> Pool<S> {
         self.books.lock().heap.reset_peaks();
     }
 
-    pub(crate) fn is_recording(&self) -> bool {
-        self.journal.is_some()
+    /// Tells the trace and the profile, if there are any, that blocks have come or gone. The heap is
+    /// not locked.
+    #[inline]
+    pub(super) fn report_change(&self) {
+        self.with_journal(Journal::write);
+        if let Some(profiler) = &self.profiler {
+            self.report_to(profiler);
+        }
+    }
+
+    #[cold]
+    fn report_to(&self, profiler: &Profiler) {
+        let stats = self.books.lock().heap.running().clone();
+        profiler.note_memory(&stats);
     }
 
     #[inline]

@@ -7,7 +7,7 @@ use strex_bfc::{Block, MemoryKind, Request};
 use strex_event::Stamps;
 use strex_platform::{ErrorKind, Result};
 
-use super::journal::{Event, Journal};
+use super::journal::Event;
 use super::ladder::{Client, Ladder};
 use super::pool::{DevicePool, Grant};
 use crate::{Stream, invalid};
@@ -78,7 +78,7 @@ impl DevicePool {
             parts.books().awaited.join(&stamps);
             supply.return_private(parts.heap(), range, stamps);
         });
-        self.with_journal(Journal::write);
+        self.report_change();
     }
 
     fn record_size(&self, stream: &Stream, range: &PrivateRange, before: u64) {
@@ -89,7 +89,7 @@ impl DevicePool {
         if let Some(request) = Request::new(now).ok().filter(|_| before != now) {
             self.record_request(Client::Stream(stream), request, Some(address));
         }
-        self.with_journal(Journal::write);
+        self.report_change();
     }
 
     /// The block that directly follows a live one, if it can be had with no wait.
@@ -104,7 +104,7 @@ impl DevicePool {
             let found = supply.take_after(parts, block, request, client.lane())?;
             Ok(found.map(|found| self.grant(parts.books(), client, request, found)))
         });
-        self.with_journal(Journal::write);
+        self.report_change();
         grant
     }
 

@@ -17,7 +17,7 @@ use strex_platform::{Result, process};
 
 use super::Access;
 use super::ranges::EVERYWHERE;
-use crate::{Device, Stream};
+use crate::{ByteSize, Device, Stream, scope};
 
 /// Where memory goes when its last buffer is dropped.
 #[derive(Debug)]
@@ -70,6 +70,8 @@ pub(crate) struct Storage {
     pub(crate) access: Mutex<Access>,
     pub(crate) is_pinned: bool,
     pub(crate) backing: Backing,
+    /// The label that it was allocated under, if its device is profiled.
+    label: Option<Arc<str>>,
 }
 
 impl Storage {
@@ -84,6 +86,7 @@ impl Storage {
             access: Mutex::new(access),
             is_pinned,
             backing,
+            label: device.profiler().and_then(|_| scope::label()),
         })
     }
 
@@ -157,7 +160,8 @@ impl Backing {
             Self::Part(whole) => whole.access.lock().join(&stamps),
             Self::Foreign(stream) => {
                 release("handing back adopted memory", || {
-                    stream.timeline.follow(&stamps).map(drop).or_else(|_| stamps.outlast())
+                    let cause = |_| "adopted memory that was dropped".into();
+                    stream.queue_waits(&stamps, &cause).map(drop).or_else(|_| stamps.outlast())
                 });
                 // The waits count as work, so that waiting for the stream covers them.
                 stream.timeline.advance();
@@ -187,6 +191,16 @@ impl<'a> Use<'a> {
     /// A write of a storage that has just those addresses.
     pub(crate) fn all_of(storage: &'a Arc<Storage>, Range { start, end }: Range<u64>) -> Self {
         Self { storage, start, end, is_whole: true, write: true }
+    }
+
+    /// Names the buffer in a profile: by its label if it has one, and otherwise by its address.
+    pub(crate) fn describe(&self) -> String {
+        let size = ByteSize(self.end - self.start);
+        match &self.storage.whole().label {
+            _ if self.end == 0 => "an earlier replay or a module's variables".into(),
+            Some(label) => format!("{label:.200} ({size})"),
+            None => format!("the buffer at {:#x} ({size})", self.start),
+        }
     }
 
     /// The addresses, among those of its storage, whose other uses it is ordered against.

@@ -10,6 +10,7 @@ use strex_event::{Stamp, Stamps};
 use strex_platform::{Error, ErrorKind, Executor, Result, StreamHandle, Transfer};
 
 use crate::memory::{Access, Staging, Storage, Use};
+use crate::profile::{Profiler, Task};
 use crate::{Stream, capture, invalid, scope};
 
 /// What sort of work an operation is, which says who is likely to wait for just that work.
@@ -22,6 +23,9 @@ pub(crate) enum Kind {
     /// A copy to the host, which a thread waits for.
     Download,
 }
+
+/// Names the buffer, or whatever else, that makes a stream wait for a stamp.
+type Cause<'a> = &'a dyn Fn(Stamp) -> String;
 
 /// What an operation does with a buffer.
 #[derive(Clone, Copy)]
@@ -47,17 +51,18 @@ pub(crate) struct Operation<'a> {
 }
 
 impl Stream {
-    /// Runs `queue` after the waits that `uses` need, and stamps them.
+    /// Runs `queue` after the waits that `uses` need, and stamps them. `task` names it in a profile.
     #[inline]
     pub(crate) fn submit<'a>(
         &'a self,
         uses: &mut [Use<'a>],
         kind: Kind,
+        task: impl FnOnce(&[Use<'a>]) -> Task,
         queue: impl FnOnce(&dyn Executor, StreamHandle) -> Result<()>,
     ) -> Result<()> {
         let mut operation = Operation::new(self, kind);
         operation.prepare(uses)?;
-        operation.queue(queue)
+        operation.queue(|| task(uses), queue)
     }
 
     /// Starts an operation on one buffer.
@@ -73,27 +78,39 @@ impl Stream {
         self.check_live()?;
         let mut before = used.storage.access.lock().before_part(used.extent(), used.write);
         before.insert(self.timeline.tail());
+        let _blocked = self.device.blocked("waiting to start a long copy");
         before.outlast()
     }
 
-    /// Makes later work here follow `stamps`, and says whether that took a wait.
-    ///
-    /// The work of a lost card will never run, so it is passed over, unless `check_data` then fails.
+    /// Makes later work here follow `stamps`, and says whether that took a wait. For a profile, `cause`
+    /// says what needs a stamp.
+    #[inline]
+    pub(crate) fn queue_waits(&self, stamps: &Stamps, cause: Cause<'_>) -> Result<bool> {
+        self.timeline.follow_noting(stamps, &|needed, awaited| {
+            if let Some(profiler) = self.device.profiler() {
+                profiler.note_wait(self, needed, awaited, cause(needed));
+            }
+        })
+    }
+
+    /// As `queue_waits`, but the work of a lost card, which will never run, is passed over unless
+    /// `check_data` then fails.
     #[inline]
     pub(crate) fn follow(
         &self,
         stamps: &Stamps,
+        cause: Cause<'_>,
         check_data: impl Fn() -> Result<()>,
     ) -> Result<bool> {
-        self.timeline
-            .follow(stamps)
-            .or_else(|error| self.follow_survivors(stamps, error, &check_data))
+        self.queue_waits(stamps, cause)
+            .or_else(|error| self.follow_survivors(stamps, cause, error, &check_data))
     }
 
     #[cold]
     fn follow_survivors(
         &self,
         stamps: &Stamps,
+        cause: Cause<'_>,
         error: Error,
         check_data: &dyn Fn() -> Result<()>,
     ) -> Result<bool> {
@@ -103,9 +120,8 @@ impl Stream {
         }
         self.device.hub().check()?;
         check_data()?;
-        self.timeline
-            .follow(&stamps)
-            .or_else(|error| self.follow_survivors(&stamps, error, check_data))
+        self.queue_waits(&stamps, cause)
+            .or_else(|error| self.follow_survivors(&stamps, cause, error, check_data))
     }
 }
 
@@ -164,8 +180,19 @@ impl<'a> Operation<'a> {
             let mut locked = buffers().zip(&self.locked);
             locked.try_for_each(|(same, (access, _))| same[0].storage.check_intact(access))
         };
+        let cause = |stamp| {
+            let needs = |(same, (access, _)): (&[Use<'a>], &(MutexGuard<'_, Access>, Touch))| {
+                let before = |used: &Use<'_>| access.before_part(used.extent(), used.write);
+                same.iter().find(|used| before(used).covers(stamp)).map(Use::describe)
+            };
+            buffers()
+                .zip(&self.locked)
+                .find_map(needs)
+                .unwrap_or_else(|| "a lost card's work".into())
+        };
         // If the waits fail, the buffers stay unstamped, so that a retry waits again.
-        self.waited = stream.follow(&needed, check_data).inspect_err(|_| self.locked.clear())?;
+        self.waited =
+            stream.follow(&needed, &cause, check_data).inspect_err(|_| self.locked.clear())?;
         Ok(())
     }
 
@@ -175,9 +202,29 @@ impl<'a> Operation<'a> {
         self.handle != self.stream.timeline.handle()
     }
 
-    /// Queues some or all of the work.
+    /// The device's profiler, unless the work is being recorded instead of run.
+    #[inline]
+    pub(crate) fn profiler(&self) -> Option<&'a Profiler> {
+        self.stream.device.profiler().filter(|_| !self.is_captured())
+    }
+
+    /// Queues some or all of the work. `task` names that piece in a profile.
     #[inline]
     pub(crate) fn queue(
+        &mut self,
+        task: impl FnOnce() -> Task,
+        queue: impl FnOnce(&dyn Executor, StreamHandle) -> Result<()>,
+    ) -> Result<()> {
+        let Some(profiler) = self.profiler() else { return self.queue_unseen(queue) };
+        let started = profiler.start(self.stream, task());
+        let outcome = self.queue_unseen(queue);
+        profiler.finish(self.stream, started, outcome.is_ok());
+        outcome
+    }
+
+    /// Queues work that no profile shows.
+    #[inline]
+    pub(crate) fn queue_unseen(
         &mut self,
         queue: impl FnOnce(&dyn Executor, StreamHandle) -> Result<()>,
     ) -> Result<()> {
@@ -196,9 +243,11 @@ impl<'a> Operation<'a> {
         staging: &mut Staging<'_>,
         transfer: Transfer,
     ) -> Result<Stamp> {
-        self.stream.timeline.follow(&staging.stamps)?;
+        self.stream.queue_waits(&staging.stamps, &|_| "pinned staging memory".into())?;
+        let task = || Task::copy(&transfer);
         // SAFETY: the caller's promise, and the staging goes back to its pool only behind the copy.
-        let queued = self.queue(|executor, stream| unsafe { executor.copy(stream, &transfer) });
+        let queued =
+            self.queue(task, |executor, stream| unsafe { executor.copy(stream, &transfer) });
         let stamp = *self.stamp.insert(self.stream.timeline.advance());
         staging.stamps = stamp.into();
         queued.map(|()| stamp)

@@ -26,7 +26,8 @@ impl Operation<'_> {
                 Transfer::new(HostToDevice, address, source.address(), data.len() as u64);
             capture::of(stream, |capture| capture.hold(source.used(false)));
             // SAFETY: the graph keeps both sides, and the host never touches the source again.
-            return self.queue(|executor, stream| unsafe { executor.copy(stream, &transfer) });
+            return self
+                .queue_unseen(|executor, stream| unsafe { executor.copy(stream, &transfer) });
         }
         while !data.is_empty() {
             let mut staging = stream.device.pinned_pool().stage(stream, data.len().min(PIECE))?;
@@ -65,6 +66,7 @@ impl Operation<'_> {
         let step = if len <= staging.len.min(PIECE) { len } else { staging.len / 2 };
         let (first, mut in_flight) = (staging.pointer(), None);
         let read_out = |(piece, offset, stamp): (&mut [u8], usize, strex_event::Stamp)| {
+            let _blocked = stream.device.blocked("waiting for a download");
             // SAFETY: the piece fits its half, which the device is done with until the next copy.
             stamp.wait().map(|()| unsafe {
                 first.add(offset).copy_to_nonoverlapping(piece.as_mut_ptr(), piece.len())

@@ -34,6 +34,7 @@ pub(crate) struct Config {
     pub(crate) free_wait: Duration,
     /// The file to record to, which no other device in this process has.
     pub(crate) record: Option<PathBuf>,
+    pub(crate) profile: Option<PathBuf>,
     /// Whether the backend's sanitizer wants to hear of new buffers.
     pub(crate) is_watching: bool,
     pub(crate) settings: Arc<Settings>,
@@ -71,6 +72,7 @@ impl Config {
             allocator,
             free_wait: Duration::from_millis(settings.options.free_wait_ms.unwrap_or(0)),
             record: settings.options.record.as_deref().map(unused_name),
+            profile: settings.options.profile.clone(),
             settings: settings.clone(),
         })
     }
@@ -118,9 +120,11 @@ fn unused_name(path: &Path) -> PathBuf {
     static USES: Mutex<BTreeMap<PathBuf, usize>> = Mutex::new(BTreeMap::new());
     let mut uses = USES.lock().unwrap_or_else(PoisonError::into_inner);
     let number = *uses.entry(path.to_owned()).and_modify(|number| *number += 1).or_default();
-    if number == 0 {
-        return path.to_owned();
-    }
+    if number == 0 { path.to_owned() } else { numbered_path(path, number) }
+}
+
+/// `job.7.trace`, for `job.trace` and 7.
+pub(crate) fn numbered_path(path: &Path, number: usize) -> PathBuf {
     let mut extension = OsString::from(number.to_string());
     if let Some(given) = path.extension() {
         extension.extend([".".as_ref(), given]);

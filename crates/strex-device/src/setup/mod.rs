@@ -16,7 +16,7 @@ mod settings;
 mod unified;
 mod values;
 
-pub(crate) use config::Config;
+pub(crate) use config::{Config, numbered_path};
 pub use discovery::{BusAdjacency, DeviceEntry, IgnoredCard, UnavailablePlatform};
 pub use environment::Environment;
 pub(crate) use notice::Notice;

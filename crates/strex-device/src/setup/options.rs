@@ -38,6 +38,7 @@ pub struct Options {
     pub(super) memory_kind: Option<MemoryKind>,
     pub(super) free_wait_ms: Option<u64>,
     pub(super) record: Option<PathBuf>,
+    pub(super) profile: Option<PathBuf>,
     pub(super) sanitize: Option<Sanitize>,
 }
 
@@ -175,6 +176,12 @@ impl Options {
     /// ones `job.1.trace`, `job.2.trace` and so on.
     pub fn record(self, path: impl Into<PathBuf>) -> Self {
         Self { record: Some(path.into()), ..self }
+    }
+
+    /// Writes a timeline of every stream's work, and of the waits between streams, to this file.
+    /// Perfetto opens it, and `strex report` sums it up. All the devices of a process share the file.
+    pub fn profile(self, path: impl Into<PathBuf>) -> Self {
+        Self { profile: Some(path.into()), ..self }
     }
 
     /// Checks every access of every compiled kernel, and reports the first bug as an error with a

@@ -71,6 +71,9 @@ pub(super) fn resolve(code: Options, environment: &Environment) -> Result<(Setti
         record: "none", |path: &PathBuf| path.display().to_string(), [
             ("STREX_RECORD", values::text),
         ];
+        profile: "none", |path: &PathBuf| path.display().to_string(), [
+            ("STREX_PROFILE", values::text),
+        ];
         sanitize: "none", |checks| checks.0.to_string(), [("STREX_SANITIZE", values::checks)];
     };
     Ok((Settings { options, all: all.settings }, all.notices))

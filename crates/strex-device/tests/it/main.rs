@@ -16,6 +16,7 @@ mod ordering;
 mod parts;
 mod pinned;
 mod process;
+mod profile;
 mod random;
 mod recording;
 mod refusals;

@@ -11,7 +11,7 @@ use strex_sim::Sim;
 use crate::support::*;
 
 /// Runs `body` in a new process, and gives what that printed.
-fn in_own_process(body: impl FnOnce() -> Result<()>) -> String {
+pub(crate) fn in_own_process(body: impl FnOnce() -> Result<()>) -> String {
     if std::env::var_os("STREX_TEST_CHILD").is_some() {
         body().unwrap();
         std::process::exit(0);

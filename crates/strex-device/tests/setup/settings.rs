@@ -71,6 +71,7 @@ fn every_variable_and_alias_sets_its_setting() {
         ("STREX_FREE_WAIT_MS", "250", "free_wait_ms", "250"),
         ("STREX_SANITIZE", "Races, Bounds", "sanitize", "bounds,races"),
         ("STREX_RECORD", "\"my job.trace\"", "record", "my job.trace"),
+        ("STREX_PROFILE", " my job.json\r", "profile", "my job.json"),
     ] {
         let runtime = with(Options::new(), &[(variable, text)]);
         assert_eq!(setting(&runtime, name), (value.into(), Origin::Variable(variable)));

@@ -11,7 +11,7 @@ use std::fmt;
 use parking_lot::Mutex;
 use strex_platform::{
     Capture, Compiler, ContextHandle, DeviceInfo, ErrorKind, Executor, GraphHandle, GraphNodes,
-    ModuleHandle, Occupancy, Peer, Result, Variables, VirtualMemory, process,
+    LabelRanges, ModuleHandle, Occupancy, Peer, Result, Variables, VirtualMemory, process,
 };
 
 use super::api::{Core, Graph};
@@ -142,6 +142,10 @@ unsafe impl<V: Vendor> Executor for Device<V> {
 
     fn graph_nodes(&self) -> Option<&dyn GraphNodes> {
         self.binding.driver.nodes.as_ref().and(Some(self))
+    }
+
+    fn label_ranges(&self) -> Option<&dyn LabelRanges> {
+        Some(self.vendor().ranges()?)
     }
 
     fn peer(&self) -> Option<&dyn Peer> {

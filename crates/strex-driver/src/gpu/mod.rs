@@ -14,6 +14,7 @@ mod modules;
 mod pages;
 mod peer;
 mod queries;
+mod ranges;
 mod records;
 pub mod rtc;
 mod streams;
@@ -22,6 +23,7 @@ use std::ffi::{c_int, c_void};
 use std::fmt::Debug;
 
 pub use driver::start;
+pub use ranges::{PopRange, PushRange, Ranges};
 use strex_platform::{
     ContextHandle, DeviceInfo, ErrorKind, FunctionHandle, Grid, ModuleHandle, Result, Source,
     StreamHandle, Transfer,
@@ -203,6 +205,9 @@ pub unsafe trait Vendor: Debug + Send + Sync + 'static {
         let _ = grid;
         Ok(())
     }
+
+    /// The calls of the vendor's profiler, if one is attached to the process.
+    fn ranges(&self) -> Option<&Ranges>;
 
     /// As [`Compiler::compile_source`](strex_platform::Compiler::compile_source).
     fn compile(&self, device: &DeviceInfo, source: &Source) -> Result<Vec<u8>>;

@@ -28,6 +28,7 @@ mod kernels;
 mod memory;
 mod pages;
 mod parts;
+mod profile;
 mod raw;
 mod rig;
 mod streams;
@@ -47,7 +48,7 @@ use rig::{Check, Rig, Stop};
 /// Far longer than any check takes, compilation included.
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 
-const GROUPS: [&[Check]; 17] = [
+const GROUPS: [&[Check]; 18] = [
     backend::CHECKS,
     buffers::CHECKS,
     copies::CHECKS,
@@ -63,6 +64,7 @@ const GROUPS: [&[Check]; 17] = [
     graphs::CHECKS,
     growable::CHECKS,
     raw::CHECKS,
+    profile::CHECKS,
     blas::CHECKS,
     collectives::CHECKS,
 ];

@@ -1,0 +1,286 @@
+//! Each stream's work, from when it is queued until it is written, and the waits between streams.
+//!
+//! An arrow needs the times of both its ends, so work is written after all the work that it waited for.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use serde::Serialize;
+use serde_json::json;
+use strex_event::Stamp;
+
+use super::Started;
+use super::clock::Nanos;
+use super::file::{Row, Text, TraceFile};
+use super::session::State;
+use crate::Stream;
+
+/// A stream's finished work is looked for after this many operations.
+const OPERATIONS_PER_LOOK: u64 = 64;
+
+/// With fewer possible sources of arrows than this, none is forgotten.
+const FEW_SOURCES: usize = 1024;
+
+/// How hard to try to write pending work.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Ask {
+    /// Only if strex already knows that it is complete.
+    IfKnown,
+    /// If the driver says that it is complete.
+    Driver,
+    /// In any case: without a time, if it is not complete.
+    Finally,
+}
+
+/// A piece of work, as an arrow can start from it.
+struct Source {
+    row: Row,
+    stream: u64,
+    stamp: Stamp,
+    name: Arc<str>,
+    /// Set when it is written: to `None` if it has no time.
+    time: OnceLock<Option<Range<Nanos>>>,
+}
+
+struct Wait {
+    /// The buffer that needed it, or another reason.
+    cause: String,
+    /// `None` for foreign work, and on a device with no profile.
+    source: Option<Arc<Source>>,
+    /// Whether the event was recorded behind later work than the buffer needed.
+    is_late: bool,
+}
+
+struct Pending {
+    work: Started,
+    own: Arc<Source>,
+    waits: Vec<Wait>,
+}
+
+pub(super) struct Track {
+    pub(super) row: Row,
+    stream: u64,
+    pending: VecDeque<Pending>,
+    /// The work that a later wait could be for, oldest first.
+    sources: VecDeque<Arc<Source>>,
+    /// How many of those were left when they were last thinned out.
+    kept: usize,
+    /// The waits in front of the next piece of work.
+    waits: Vec<Wait>,
+    operations: u64,
+    /// When the last written work ended.
+    end: Nanos,
+}
+
+impl Track {
+    /// The last work that is within a stamp.
+    fn source(&self, stamp: Stamp) -> Option<&Arc<Source>> {
+        let within = self.sources.partition_point(|source| stamp.covers(source.stamp));
+        self.sources.get(within.checked_sub(1)?)
+    }
+}
+
+impl State {
+    fn track(&mut self, pid: u32, stream: &Stream) -> &mut Track {
+        let id = stream.timeline.id();
+        let is_own = |track: &Track| (track.row.pid, track.stream) == (pid, stream.index);
+        if !self.tracks.get(&id).is_some_and(is_own) {
+            // The stream that had this id before is gone, and its work is complete.
+            self.collect(id, Ask::Finally);
+            let facts =
+                json!({ "name": format!("stream {}", stream.index), "handle": stream.handle().0 });
+            let (row, (pending, sources, waits)) =
+                (self.file.add_row(pid, facts), Default::default());
+            let stream = stream.index;
+            let track =
+                Track { row, stream, pending, sources, kept: 0, waits, operations: 0, end: 0 };
+            self.tracks.insert(id, track);
+        }
+        self.tracks.get_mut(&id).expect("it has just been added")
+    }
+
+    /// Adds work that has been queued, and says whether `forget_unmarked` is due.
+    pub(super) fn push(&mut self, pid: u32, stream: &Stream, work: Started) -> bool {
+        let track = self.track(pid, stream);
+        // Its number comes after both timing events, so they are complete once the number is.
+        let (stamp, name) = (stream.timeline.advance(), work.task.name.clone());
+        let (row, time) = (track.row, OnceLock::new());
+        let own = Arc::new(Source { row, stream: stream.index, stamp, name, time });
+        track.sources.push_back(own.clone());
+        track.pending.push_back(Pending { work, own, waits: std::mem::take(&mut track.waits) });
+        track.operations += 1;
+        let is_crowded = track.sources.len() >= FEW_SOURCES.max(2 * track.kept);
+        if track.operations.is_multiple_of(OPERATIONS_PER_LOOK) {
+            self.collect(stamp.timeline(), Ask::Driver);
+        }
+        is_crowded
+    }
+
+    /// Forgets the work before `last` that no wait can be for, because no event directly follows it.
+    pub(super) fn forget_unmarked(&mut self, last: Stamp, marked: &[Stamp]) {
+        let Some(track) = self.tracks.get_mut(&last.timeline()) else { return };
+        // Another thread may have recorded an event after `last` was read.
+        let ends = marked.iter().filter(|&&stamp| last.covers(stamp)).chain([&last]);
+        let newer = track.sources.iter().filter(|source| !last.covers(source.stamp));
+        let ends = ends.filter_map(|&stamp| track.source(stamp));
+        let mut kept = Vec::from_iter(ends.chain(newer).cloned());
+        kept.dedup_by_key(|source| source.stamp);
+        (track.kept, track.sources) = (kept.len(), kept.into());
+    }
+
+    pub(super) fn add_wait(
+        &mut self,
+        pid: u32,
+        stream: &Stream,
+        needed: Stamp,
+        awaited: Stamp,
+        cause: String,
+    ) {
+        let producer = self.tracks.get(&awaited.timeline());
+        // Work that is known to be complete is not what the wait is for.
+        let source = producer.and_then(|track| track.source(awaited));
+        let source = source.filter(|source| !source.stamp.is_complete()).cloned();
+        let is_late = source.as_ref().is_some_and(|source| !needed.covers(source.stamp));
+        let waits = &mut self.track(pid, stream).waits;
+        // A stream can wait again and again with no work in between.
+        if waits.len() < FEW_SOURCES {
+            waits.push(Wait { cause, source, is_late });
+        }
+    }
+
+    /// Writes the pending work of the chosen devices, as far as `ask` allows.
+    pub(super) fn collect_all(&mut self, ask: Ask, is_chosen: impl Fn(u32) -> bool) {
+        let is_due = |track: &Track| !track.pending.is_empty() && is_chosen(track.row.pid);
+        let mut due = Vec::from_iter(self.tracks.iter().filter(|(_, track)| is_due(track)));
+        // Timelines' ids depend on what else the process has done, and rows' numbers do not.
+        due.sort_unstable_by_key(|(_, track)| track.row.tid);
+        for id in Vec::from_iter(due.into_iter().map(|(&id, _)| id)) {
+            self.collect(id, ask);
+        }
+    }
+
+    fn collect(&mut self, id: u16, ask: Ask) {
+        // The work on other streams that has to be written first, innermost last.
+        let mut first: Vec<Arc<Source>> = Vec::new();
+        loop {
+            while first.last().is_some_and(|source| source.time.get().is_some()) {
+                first.pop();
+            }
+            let id = first.last().map_or(id, |source| source.stamp.timeline());
+            let Some(next) = self.tracks.get(&id).and_then(|track| track.pending.front()) else {
+                return;
+            };
+            if ask == Ask::IfKnown && !next.own.stamp.is_complete() {
+                return;
+            }
+            let unwritten = |source: &Arc<Source>| source.time.get().is_none();
+            let earlier = next.waits.iter().filter_map(|wait| wait.source.clone()).find(unwritten);
+            match earlier {
+                Some(source) => first.push(source),
+                None if self.write_next(id, ask) => {}
+                None => return,
+            }
+        }
+    }
+
+    /// Writes a track's oldest pending work, and says whether it could.
+    fn write_next(&mut self, id: u16, ask: Ask) -> bool {
+        let track = self.tracks.get_mut(&id).expect("the caller found work on it");
+        let stopwatch = &mut self.devices.get_mut(&track.row.pid).expect("it is open").stopwatch;
+        let Started { events, queued, .. } = track.pending[0].work;
+        let time = match events.map(|events| (stopwatch.read(events, queued), events)) {
+            Some((Ok(Some(time)), _)) => Ok(time),
+            Some((Ok(None), _)) if ask != Ask::Finally => return false,
+            Some((Ok(None), events)) => {
+                stopwatch.clock.destroy(&events);
+                Err("it had not finished".to_owned())
+            }
+            Some((Err(error), _)) => Err(error.to_string()),
+            None => Err("the driver refused a timing event".to_owned()),
+        };
+        let pending = track.pending.pop_front().expect("it has just been read");
+        track.end = pending.write(&mut self.file, track.end, time);
+        true
+    }
+}
+
+#[derive(Serialize)]
+struct WorkFacts<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    label: Option<Text<'a>>,
+    bytes: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    blocks: Option<[u32; 3]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    threads: Option<[u32; 3]>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    waits: Vec<WaitFacts<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    untimed: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+struct WaitFacts<'a> {
+    cause: &'a str,
+    work: Option<Text<'a>>,
+    stream: Option<u64>,
+    late: bool,
+}
+
+impl Wait {
+    fn time(&self) -> Option<(Row, &Range<Nanos>)> {
+        let source = self.source.as_ref()?;
+        Some((source.row, source.time.get()?.as_ref()?))
+    }
+
+    fn facts(&self) -> WaitFacts<'_> {
+        let (work, stream) =
+            self.source.as_ref().map(|from| (Text(&from.name), from.stream)).unzip();
+        WaitFacts { cause: &self.cause, work, stream, late: self.is_late }
+    }
+}
+
+impl Pending {
+    /// Writes the work, which follows work that ended at `before`, and gives its own end.
+    fn write(
+        self,
+        file: &mut TraceFile,
+        before: Nanos,
+        time: Result<Range<Nanos>, String>,
+    ) -> Nanos {
+        let Self { work: Started { task, queued, .. }, own, waits } = self;
+        let (row, title, ready) = (own.row, (task.category, &*task.name), before.max(queued));
+        let facts = WorkFacts {
+            label: task.label.as_deref().map(Text),
+            bytes: task.bytes,
+            blocks: task.grid.map(|grid| grid.blocks),
+            threads: task.grid.map(|grid| grid.threads),
+            waits: waits.iter().map(Wait::facts).collect(),
+            untimed: time.as_ref().err().map(String::as_str),
+        };
+        let Ok(measured) = &time else {
+            file.instant(title, row, ready, facts);
+            own.time.get_or_init(|| None);
+            return before;
+        };
+        // Clocks are corrected as they drift, and threads can share a stream, so the measured times can
+        // contradict the order of the work by a little. The order wins.
+        let ends = |wait: &Wait| wait.time().map(|(_, time)| time.end);
+        let start = waits.iter().filter_map(ends).fold(measured.start.max(before), Nanos::max);
+        let end = measured.end.max(start.saturating_add(1));
+
+        let last = waits.iter().max_by_key(|wait| ends(wait).unwrap_or(start));
+        if let Some(wait) = last.filter(|wait| ends(wait).unwrap_or(start) > ready) {
+            let name = format!("wait for {}", wait.cause);
+            file.slice(("wait", &name), row, ready..start, wait.facts());
+        }
+        file.slice(title, row, start..end, facts);
+        let middle = |time: &Range<Nanos>| time.start.midpoint(time.end);
+        for (wait, (from, time)) in waits.iter().filter_map(|wait| Some((wait, wait.time()?))) {
+            file.arrow(&wait.cause, (from, middle(time)), (row, middle(&(start..end))));
+        }
+        own.time.get_or_init(|| Some(start..end));
+        end
+    }
+}
