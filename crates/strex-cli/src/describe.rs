@@ -10,10 +10,21 @@ use strex_desc::{ByteSize, Found, GfxTarget};
 
 const MOST_INPUT: ByteSize = ByteSize(1 << 30);
 
+const FORMS: &str = "\
+`strex describe` reads these forms, as TensorFlow, XLA and strex print them:
+  device: 0, name: Tesla T4, pci bus id: ...     a log line, or list_local_devices()
+  Found device 0 with properties: ...            TensorFlow's start-up
+  StreamExecutor device (0): Tesla T4, ...       XLA's start-up
+  {'device_name': 'Tesla T4', ...}               get_device_details()
+  id: 0, type: GPU, name: ...                    TensorFlow on SYCL
+  {\"name\": \"...\", \"vendor_id\": ...}              TensorFlow on DirectML
+It does not read the output of nvidia-smi or rocminfo. For this machine's GPUs, run `strex devices`.";
+
 /// Find the GPU descriptions in TensorFlow's log lines or `list_local_devices()` output.
 ///
 /// The exit status is 1 if there is none.
 #[derive(clap::Args)]
+#[command(after_help = FORMS)]
 pub(crate) struct Args {
     /// The text itself. Without it, or for `-`, standard input is read, up to 1 GiB.
     #[arg(allow_hyphen_values = true)]
@@ -63,7 +74,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
         found.iter().try_for_each(|found| writeln!(out, "{found}"))?;
     }
     if found.is_empty() {
-        tell!("strex: found no description such as `device: 0, name: Tesla T4`; {advice}");
+        tell!("strex: found no description of a GPU; {advice}.\n{FORMS}");
         return Ok(ExitCode::FAILURE);
     }
     Ok(ExitCode::SUCCESS)

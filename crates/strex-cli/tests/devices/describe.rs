@@ -26,6 +26,8 @@ fn standard_input_may_hold_stray_bytes_and_windows_line_ends() {
 fn finding_nothing_is_status_1_and_a_misspelt_option_is_status_2() {
     let outcome = strex(&["describe", "--json"], &[], b"device: XLA_CPU device");
     assert_eq!((outcome.status, outcome.json()), (1, json!([])));
-    assert!(outcome.err.contains("found no description"));
+    for part in ["found no description", "list_local_devices()", "StreamExecutor device"] {
+        assert!(outcome.err.contains(part), "{}", outcome.err);
+    }
     assert_eq!(strex(&["describe", "--jsno"], &[], b"").status, 2);
 }

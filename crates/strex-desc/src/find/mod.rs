@@ -1,7 +1,9 @@
 //! Finding descriptions in logs and device lists.
 //!
 //! Each [`Form`] has an opening that cannot be taken for other text. A description is read from its
-//! opening to the next one, and from at most [`WINDOW`] bytes, so the time is linear in the input.
+//! opening to the next one, and from at most [`WINDOW`] bytes. A bare `name:` is an opening too, but
+//! may also be a key inside a description, so a few of those are read past. Each byte is thus read
+//! for only a few descriptions, and the time is linear in the input.
 
 mod scan;
 
@@ -14,6 +16,8 @@ use crate::{Architecture, Description};
 
 /// The most bytes that one description can span.
 const WINDOW: usize = 1024;
+/// The most `name:` keys that a description without a number can hold, as in `gcn arch name:`.
+const NAMES: usize = 3;
 
 /// A description as it stood in some text, where any field can be missing.
 ///
@@ -106,17 +110,11 @@ impl fmt::Display for Found {
 /// assert_eq!(found[0].architecture().to_string(), "gfx1102");
 /// ```
 pub fn find(text: &str) -> Vec<Found> {
-    let openings = || text.char_indices().filter_map(|(at, _)| Some((at, opening(&text[at..])?)));
-    let mut ends = openings().filter(|(_, opening)| opening.0 != Form::Unnumbered).peekable();
     let (mut all, mut read_to) = (Vec::new(), 0);
-    for (at, (form, index, rest)) in openings() {
-        if form == Form::Unnumbered && at < read_to {
+    for Candidate { form, index, start, body } in candidates(text) {
+        if form == Form::Unnumbered && start < read_to {
             continue;
         }
-        let start = text.len() - rest.len();
-        while ends.next_if(|(end, _)| *end < start).is_some() {}
-        let end = ends.peek().map_or(text.len(), |(end, _)| *end);
-        let body = window(&text[start..end]);
         if let Some(found) = form.read(index, body).filter(|found| found.details() > 0) {
             // The name that was just read does not open a description of its own.
             read_to = start + split(body, "name").map_or(0, |(before, _)| before.len() + 1);
@@ -129,6 +127,31 @@ pub fn find(text: &str) -> Vec<Found> {
         all.iter().filter(|(form, _)| !is_aside(form)).map(|(_, found)| card(found)).collect();
     all.retain(|(form, found)| !is_aside(form) || described.insert(card(found)));
     all.into_iter().map(|(_, found)| found).collect()
+}
+
+/// Text that may be a description.
+struct Candidate<'a> {
+    form: Form,
+    index: Option<usize>,
+    /// Where `body` starts in the whole text.
+    start: usize,
+    /// The text to read the fields from.
+    body: &'a str,
+}
+
+fn candidates(text: &str) -> impl Iterator<Item = Candidate<'_>> {
+    let openings = || text.char_indices().filter_map(|(at, _)| Some((at, opening(&text[at..])?)));
+    let places = |bare: bool| {
+        openings().filter(move |(_, own)| (own.0 == Form::Unnumbered) == bare).map(|(at, _)| at)
+    };
+    let (mut ends, mut name_ends) = (places(false).peekable(), places(true).skip(NAMES));
+    openings().map(move |(_, (form, index, rest))| {
+        let start = text.len() - rest.len();
+        while ends.next_if(|&end| end < start).is_some() {}
+        let name_end = if form == Form::Unnumbered { name_ends.next() } else { None };
+        let end = ends.peek().copied().into_iter().chain(name_end).min().unwrap_or(text.len());
+        Candidate { form, index, start, body: window(&text[start..end]) }
+    })
 }
 
 fn window(text: &str) -> &str {
@@ -253,4 +276,29 @@ pub(crate) fn exactly_one(text: &str) -> Option<Description> {
     let lost_bus_id = found.pci_bus_id.is_none()
         && value(text, "pci bus id").is_some_and(|id| id.starts_with(|c: char| c.is_ascii_digit()));
     found.to_description().filter(|_| !lost_architecture && !lost_bus_id)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn repeated_keys_are_each_read_only_a_few_times() {
+        let keys = [
+            "name:",
+            "gcn arch name: ",
+            "device:0,",
+            "id:0,type:",
+            "{'name':",
+            "found device 0 with properties",
+            "StreamExecutor device (0):",
+            ", pci bus id:",
+            "compute capability:",
+        ];
+        for pair in keys.iter().flat_map(|first| keys.map(|second| [*first, second].concat())) {
+            let text = pair.repeat(4 * WINDOW / pair.len());
+            let read: usize = candidates(&text).map(|candidate| candidate.body.len()).sum();
+            assert!(read <= (NAMES + 1) * text.len(), "{pair}: {read} bytes of {}", text.len());
+        }
+    }
 }
