@@ -15,14 +15,16 @@ const EXAMPLES: &str = "\
 Examples:
   strex replay job.trace                        peaks, driver calls and time per event
   strex replay snapshot.pickle --min-fit        the smallest limit that fits a PyTorch job
+  strex replay rmm_log.dev0.csv --min-fit       the same for a RAPIDS job
   strex replay job.trace --limit 12GiB          whether it fits in 12 GiB, and why not
   strex replay job.trace --as-recorded          with the options of the recorded device
   strex replay job.trace.gz --policy tensorflow --placements
 
-Record a trace with STREX_RECORD=job.trace, or torch.cuda.memory._dump_snapshot().
+Record a job with STREX_RECORD=job.trace, torch.cuda.memory._dump_snapshot(), torch.profiler with
+profile_memory=True, or rmm.enable_logging(). A TensorFlow log is read if the job ran out of memory.
 Exit status: 0, or 1 if memory runs out, or 2 for bad input.";
 
-/// Run a trace or a PyTorch snapshot through the allocator, with no GPU
+/// Run a job's recorded allocations through the allocator, with no GPU
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {

@@ -1,11 +1,19 @@
 #![doc = include_str!("../README.md")]
 
 #[cfg(feature = "replay")]
+mod dump;
+#[cfg(feature = "replay")]
+mod history;
+#[cfg(feature = "replay")]
+mod profile;
+#[cfg(feature = "replay")]
 mod read;
 #[cfg(feature = "replay")]
 mod replay;
 #[cfg(feature = "report")]
 mod report;
+#[cfg(feature = "replay")]
+mod rmm;
 #[cfg(feature = "snapshot")]
 mod snapshot;
 #[cfg(feature = "replay")]

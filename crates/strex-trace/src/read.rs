@@ -1,16 +1,19 @@
-//! Opens a trace of any kind: tells gzip, pickle and text apart by their first bytes.
+//! Opens a trace of any kind: tells the kinds apart by their start, and calls the right reader.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::collections::TryReserveError;
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::path::{Path, PathBuf};
 
+use encoding_rs::UTF_8;
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
-use crate::text;
 use crate::trace::Trace;
+use crate::{dump, profile, rmm, text};
 
 const GZIP: &[u8] = b"\x1f\x8b";
 /// The first byte of a pickle of protocol 2 or later.
@@ -20,6 +23,13 @@ const MAX_BYTES: u64 = 4 << 30;
 /// A gzipped file may expand to this much, and beyond it by [`MAX_RATIO`].
 const FREE_EXPANSION: u64 = 64 << 20;
 const MAX_RATIO: u64 = 200;
+/// The most text between two events. It stops a flood of comments early, and bounds one value.
+pub(crate) const MAX_GAP: usize = 16 << 20;
+/// How much text is looked at to tell its kind.
+const HEAD: u64 = 64 << 10;
+
+pub(crate) const BARE_RETURN: &str = "lines end in a bare carriage return; use LF or CRLF";
+pub(crate) const ONE_DEVICE: &str = "this file holds one device, so there is none to pick";
 
 /// Why a file could not be read as a trace. It prints as `FILE:LINE: cause`.
 #[derive(Debug, thiserror::Error)]
@@ -42,8 +52,7 @@ impl ReadError {
         Self::invalid("out of host memory: there is no room to read this file")
     }
 
-    /// Says where in a snapshot the fault is.
-    #[cfg(feature = "snapshot")]
+    /// Says where in the file the fault is.
     pub(crate) fn within(self, place: &str) -> Self {
         Self { message: format!("{place}: {}", self.message), ..self }
     }
@@ -54,7 +63,7 @@ impl ReadError {
         Self { path: Some(path.as_ref().to_owned()), ..self }
     }
 
-    /// The line at fault in a text trace, counted from 1.
+    /// The line at fault in a text file, counted from 1.
     pub fn line(&self) -> Option<u64> {
         self.line
     }
@@ -79,8 +88,9 @@ impl fmt::Display for ReadError {
 }
 
 impl Trace {
-    /// Reads a text trace or, with the feature `snapshot`, a PyTorch memory snapshot. Either may be
-    /// gzipped. [`Reader`] has the options.
+    /// Reads a text trace, RMM's CSV log, `torch.profiler`'s JSON, a TensorFlow log with an
+    /// out-of-memory dump or, with the feature `snapshot`, a PyTorch memory snapshot. Any of them may
+    /// be gzipped. [`Reader`] has the options.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, ReadError> {
         let read = || Reader::new().read(File::open(&path)?);
         read().map_err(|error| error.in_file(&path))
@@ -99,7 +109,7 @@ impl Reader {
         Self::default()
     }
 
-    /// Picks one of a snapshot's devices. The default is the one that ran out of memory or, if none
+    /// Picks one of a file's devices. The default is the one that ran out of memory or, if none
     /// did, the one with the highest peak.
     #[must_use]
     pub fn device(self, index: u32) -> Self {
@@ -108,7 +118,7 @@ impl Reader {
 
     /// Reads what [`Trace::open`] does.
     pub fn read(&self, mut input: impl Read) -> Result<Trace, ReadError> {
-        let (start, input) = peek(&mut input)?;
+        let (start, input) = peek(&mut input, 4)?;
         if start.starts_with(GZIP) {
             let decoder = MultiGzDecoder::new(input.take(u64::MAX));
             self.read_plain(&mut Gunzip { decoder, produced: 0 })
@@ -118,32 +128,88 @@ impl Reader {
     }
 
     fn read_plain(&self, input: &mut dyn Read) -> Result<Trace, ReadError> {
-        let (start, input) = peek(input)?;
+        let (start, input) = peek(input, 4)?;
         let mut input = input.take(MAX_BYTES + 1);
         let trace = match *start {
             #[cfg(feature = "snapshot")]
             [PICKLE, ..] => crate::snapshot::parse(&mut input, self.device),
             #[cfg(not(feature = "snapshot"))]
             [PICKLE, ..] => Err(ReadError::invalid("a pickle needs the feature `snapshot`")),
-            [b'P', b'K', 3, 4] => Err(ReadError::invalid(
-                "this is a zip archive, as `torch.save` writes, neither a trace nor a snapshot",
-            )),
-            _ if self.device.is_some() => {
-                Err(ReadError::invalid("only a PyTorch snapshot has devices to pick from"))
-            }
-            _ => text::parse(&mut input),
+            [b'P', b'K', 3, 4] => Err(unknown("this is a zip archive, as `torch.save` writes")),
+            _ => self.read_text(&mut input),
         };
         if input.limit() == 0 {
             return Err(ReadError::invalid("the file holds more than the limit of 4 GiB"));
         }
         trace
     }
+
+    fn read_text(&self, input: &mut dyn Read) -> Result<Trace, ReadError> {
+        let mut decoder =
+            DecodeReaderBytesBuilder::new().encoding(Some(UTF_8)).bom_override(true).build(input);
+        let (head, input) = peek(&mut decoder, HEAD)?;
+        let head = String::from_utf8_lossy(&head);
+        let is_comment = |line: &str| line.starts_with('#') && !line.starts_with("#:");
+        let mut lines = head.split(['\n', '\r']).map(str::trim);
+        match lines.find(|line| !line.is_empty() && !is_comment(line)) {
+            Some(_) if is_json(&head) => profile::parse(input, self.device),
+            Some(line) if line.contains('\0') => Err(unknown("this is binary data")),
+            Some(line) if rmm::is_header(line) => rmm::parse(input, self.device),
+            // A dump may come after any amount of other output, so all other text is searched for one.
+            Some(line) if !text::is_first_line(line) => dump::parse(input, self.device),
+            _ if self.device.is_some() => Err(ReadError::invalid(ONE_DEVICE)),
+            _ => text::parse(input),
+        }
+    }
 }
 
-/// Returns the first bytes of `input`, and all of `input`.
-fn peek(input: &mut dyn Read) -> io::Result<(Vec<u8>, impl Read)> {
+/// The error for a file of no known kind, which lists the kinds. `cause` says what was found.
+pub(crate) fn unknown(cause: &str) -> ReadError {
+    ReadError::invalid(format!(
+        "{cause}. strex reads its own traces (STREX_RECORD), PyTorch's memory snapshots, \
+         torch.profiler's JSON, RMM's CSV logs and TensorFlow's out-of-memory logs, plain or gzipped"
+    ))
+}
+
+/// Whether `text` opens a JSON object or a list of them. A log line may also start with a bracket.
+fn is_json(text: &str) -> bool {
+    let mut marks = text.chars().filter(|c| !c.is_whitespace());
+    matches!((marks.next(), marks.next()), (Some('{'), Some('"')) | (Some('['), Some('{')))
+}
+
+/// Counts the text since a reader's last event, for parsers that would buffer a value of any size.
+#[derive(Default)]
+pub(crate) struct Gap(Cell<usize>);
+
+impl Gap {
+    /// Passes `input` on, and fails once [`MAX_GAP`] bytes have gone by since the last reset.
+    pub(crate) fn watch(&self, input: impl Read) -> impl Read {
+        Watched { input, gap: self }
+    }
+
+    pub(crate) fn reset(&self) {
+        self.0.set(0);
+    }
+}
+
+struct Watched<'a, R> {
+    input: R,
+    gap: &'a Gap,
+}
+
+impl<R: Read> Read for Watched<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.gap.0.get() > MAX_GAP {
+            return Err(io::Error::other("over 16 MiB of text has no event, which is the limit"));
+        }
+        self.input.read(buffer).inspect(|count| self.gap.0.set(self.gap.0.get() + count))
+    }
+}
+
+/// Returns the first `bytes` of `input`, and all of `input`.
+fn peek(input: &mut dyn Read, bytes: u64) -> io::Result<(Vec<u8>, impl Read)> {
     let mut start = Vec::new();
-    input.take(4).read_to_end(&mut start)?;
+    input.take(bytes).read_to_end(&mut start)?;
     Ok((start.clone(), Cursor::new(start).chain(input)))
 }
 

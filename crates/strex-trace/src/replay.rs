@@ -42,6 +42,8 @@ pub struct Replay<'a> {
     growth: bool,
     garbage_collection: bool,
     page_size: u64,
+    /// Whether the blocks go where TensorFlow's dump has them. Changing an option ends that.
+    keeps_layout: bool,
 }
 
 /// Where one request went. It prints as a line of `strex replay --placements`.
@@ -101,8 +103,19 @@ impl Failure {
 /// An event with all that a replay needs of its request, so that a pass reads one array in order.
 #[derive(Clone, Copy)]
 pub(crate) enum Op {
-    Alloc { bytes: u64, slot: u32, alignment_log2: u8, keep: bool },
-    Free { slot: u32 },
+    Alloc {
+        bytes: u64,
+        slot: u32,
+        alignment_log2: u8,
+        keep: bool,
+    },
+    /// The block is in its slot from the start, as part of a layout that is kept.
+    Placed {
+        slot: u32,
+    },
+    Free {
+        slot: u32,
+    },
     Trim,
 }
 
@@ -131,6 +144,7 @@ impl<S: Source<Error = Infallible>> Machine<S> {
                     Err(_) => {}
                 }
             }
+            Op::Placed { slot } => return Ok(self.slots[slot as usize]),
             Op::Free { slot } => self.free(slot as usize),
             Op::Trim => {
                 let Ok(_) = self.allocator.lock().trim();
@@ -143,6 +157,27 @@ impl<S: Source<Error = Infallible>> Machine<S> {
     fn free(&mut self, slot: usize) {
         if let Some(block) = self.slots[slot].take() {
             self.allocator.free(block).expect("a slot holds a live block of this allocator");
+        }
+    }
+
+    /// Builds the regions of TensorFlow's dump. Each is filled from end to end before the next is
+    /// made, so every piece has just one place to go. The holes are freed last.
+    fn rebuild(&mut self, trace: &Trace) {
+        let mut holes = Vec::new();
+        for pieces in &trace.regions {
+            if let Ok(region) = self.allocator.allocate(pieces.iter().map(|p| p.bytes).sum()) {
+                self.allocator.free(region).expect("the block was just allocated");
+            }
+            for piece in pieces {
+                let block = self.allocator.allocate(piece.bytes).ok();
+                match piece.request {
+                    Some(request) => self.slots[trace.requests()[request as usize].slot()] = block,
+                    None => holes.extend(block),
+                }
+            }
+        }
+        for hole in holes {
+            self.allocator.free(hole).expect("each hole is freed once");
         }
     }
 
@@ -168,11 +203,15 @@ impl<'a> Replay<'a> {
             growth: true,
             garbage_collection: true,
             page_size: DEFAULT_PAGE,
+            keeps_layout: false,
         }
         .page_size(page_size.map_or(DEFAULT_PAGE, |ByteSize(bytes)| bytes))
     }
 
     /// The options that the trace's header gives, and those of [`new`](Self::new) for the rest.
+    ///
+    /// For TensorFlow's dump, every block also goes where the dump has it, unless an option other
+    /// than the page size is set afterwards.
     pub fn as_recorded(trace: &'a Trace) -> Self {
         let is =
             |key, value: &str| trace.fact(key).is_some_and(|fact| fact.eq_ignore_ascii_case(value));
@@ -184,34 +223,35 @@ impl<'a> Replay<'a> {
             limit: limit.map(|ByteSize(bytes)| bytes).filter(|&bytes| bytes != u64::MAX),
             growth: !is("growth", "off"),
             garbage_collection: !is("gc", "off"),
+            keeps_layout: !trace.regions.is_empty(),
             ..Self::new(trace)
         }
     }
 
     /// How blocks are cut and how regions grow.
     pub fn policy(self, policy: Policy) -> Self {
-        Self { policy, ..self }
+        Self { policy, keeps_layout: false, ..self }
     }
 
     /// The kind of memory. Unless this is set, it is what a device would use: pages, but regions
     /// under TensorFlow's policy or a limit of less than a page.
     pub fn memory(self, memory: MemoryKind) -> Self {
-        Self { memory: Some(memory), ..self }
+        Self { memory: Some(memory), keeps_layout: false, ..self }
     }
 
     /// The most that the allocator may reserve; `u64::MAX` is no limit.
     pub fn limit(self, bytes: u64) -> Self {
-        Self { limit: (bytes != u64::MAX).then_some(bytes), ..self }
+        Self { limit: (bytes != u64::MAX).then_some(bytes), keeps_layout: false, ..self }
     }
 
     /// Off, the first allocation reserves the whole limit, if there is one.
     pub fn growth(self, growth: bool) -> Self {
-        Self { growth, ..self }
+        Self { growth, keeps_layout: false, ..self }
     }
 
     /// Whether free regions and pages may go back to the driver to make room.
     pub fn garbage_collection(self, garbage_collection: bool) -> Self {
-        Self { garbage_collection, ..self }
+        Self { garbage_collection, keeps_layout: false, ..self }
     }
 
     /// The size of a page, which is rounded up to a power of two from 256 B to 1 GiB.
@@ -314,6 +354,7 @@ impl<'a> Replay<'a> {
             .limit(self.limit.unwrap_or(u64::MAX))
             .growth(self.growth)
             .garbage_collection(self.garbage_collection);
+        let options = if self.keeps_layout { options.min_region(UNIT) } else { options };
         match self.memory {
             Some(memory) => options.memory(memory),
             None => options,
@@ -326,15 +367,25 @@ impl<'a> Replay<'a> {
     }
 
     /// `wrap` may put something between the allocator and its source.
-    pub(crate) fn machine<S: Source>(&self, wrap: impl FnOnce(AddressSource) -> S) -> Machine<S> {
+    pub(crate) fn machine<S: Source<Error = Infallible>>(
+        &self,
+        wrap: impl FnOnce(AddressSource) -> S,
+    ) -> Machine<S> {
         let allocator = SharedAllocator::new(wrap(self.source()), self.options());
-        Machine { allocator, slots: vec![None; self.trace.slots()] }
+        let mut machine = Machine { allocator, slots: vec![None; self.trace.slots()] };
+        if self.keeps_layout {
+            machine.rebuild(self.trace);
+        }
+        machine
     }
 
     /// One for each event.
     pub(crate) fn ops(&self) -> Vec<Op> {
         let request = |index: u32| &self.trace.requests()[index as usize];
         let op = |&event| match event {
+            Event::Alloc(index) if self.keeps_layout => {
+                Op::Placed { slot: request(index).slot() as u32 }
+            }
             Event::Alloc(index) | Event::Refused(index) => Op::Alloc {
                 bytes: request(index).bytes(),
                 slot: request(index).slot() as u32,
@@ -360,6 +411,9 @@ impl<'a> Replay<'a> {
 /// The options in words, such as `tight policy, pages of 2 MiB, no limit, growth on, collection on`.
 impl fmt::Display for Replay<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(limit) = self.limit.filter(|_| self.keeps_layout) {
+            return write!(f, "layout in TensorFlow's log and a limit of {}", ByteSize(limit));
+        }
         write!(f, "{} policy, ", self.policy)?;
         match self.memory_in_use() {
             MemoryKind::Pages => write!(f, "pages of {}, ", ByteSize(self.page_size))?,

@@ -3,20 +3,26 @@
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read};
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use smallvec::SmallVec;
 
-use crate::read::{ReadError, printable, quoted};
+use crate::read::{BARE_RETURN, MAX_GAP, ReadError, printable, quoted, unknown};
 use crate::trace::{Builder, MAX_EVENTS, MAX_ID, NewRequest, Trace};
 use crate::{FORMAT_VERSION, UNIT};
 
 const MAX_LINE: u64 = 64 << 10;
 const MAX_FACTS: usize = 64;
-/// The most text between two events, which stops a compressed flood of comments early.
-const MAX_GAP: usize = 16 << 20;
+
+/// Whether a file is a trace, if `line` is its first that is neither blank nor a plain comment.
+pub(crate) fn is_first_line(mut line: &str) -> bool {
+    let is_prose = |size: &str| size.starts_with(char::is_alphabetic);
+    line.starts_with("#:")
+        || matches!(
+            [(); 3].map(|()| word(&mut line)),
+            ["a" | "A" | "f" | "F", _, size] if !is_prose(size)
+        )
+}
 
 pub(crate) fn parse(input: impl Read) -> Result<Trace, ReadError> {
-    let input = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
     let mut input = BufReader::with_capacity(1 << 16, input);
     let mut parser =
         Parser { builder: Builder::new(), live: HashMap::new(), versioned: false, alignment: UNIT };
@@ -53,7 +59,7 @@ pub(crate) fn parse(input: impl Read) -> Result<Trace, ReadError> {
         }
     }
     if parser.builder.trace.requests().is_empty() && !parser.versioned {
-        return Err(ReadError::invalid("nothing is allocated: there is no `a ID BYTES` line"));
+        return Err(unknown("nothing is allocated: there is no `a ID BYTES` line"));
     }
     Ok(parser.builder.finish())
 }
@@ -70,7 +76,7 @@ impl Parser {
     fn line(&mut self, line: &str) -> Result<(), String> {
         let line = line.trim();
         if line.contains('\r') && !line.contains('\0') {
-            return Err("lines end in a bare carriage return; use LF or CRLF".into());
+            return Err(BARE_RETURN.into());
         }
         if let Some(directive) = line.strip_prefix("#:") {
             return self.directive(directive);
@@ -100,7 +106,7 @@ impl Parser {
                 },
             },
             _ if line.contains(['\0', char::REPLACEMENT_CHARACTER]) => {
-                return Err("this is binary data, neither a trace nor a PyTorch snapshot".into());
+                return Err("this line of the trace is binary data".into());
             }
             _ => return Err(format!("expected `a ID BYTES` or `f ID`, found {}", quoted(line))),
         }

@@ -95,8 +95,17 @@ pub struct Trace {
     pub(crate) notes: Vec<String>,
     pub(crate) recorded_peak_reserved: Option<u64>,
     /// What PyTorch had reserved from each of these events on.
-    #[cfg_attr(not(all(feature = "report", feature = "snapshot")), allow(dead_code))]
+    #[cfg_attr(not(feature = "report"), allow(dead_code))]
     pub(crate) recorded_reserved: Vec<(usize, u64)>,
+    /// For TensorFlow's dump, what each region held. Such a trace frees nothing.
+    pub(crate) regions: Vec<Vec<Piece>>,
+}
+
+/// A stretch of a region: the block of a request, or a hole.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Piece {
+    pub(crate) bytes: u64,
+    pub(crate) request: Option<u32>,
 }
 
 impl Trace {
@@ -132,8 +141,8 @@ impl Trace {
         &self.streams[self.requests[request as usize].stream as usize]
     }
 
-    /// The label of the request that an [`Event`] refers to. For a snapshot it is a summary line
-    /// and then the stack, one frame a line.
+    /// The label of the request that an [`Event`] refers to. For a snapshot or a profile it is a
+    /// summary line and then the stack, one frame a line.
     pub fn label(&self, request: u32) -> Option<&str> {
         let label = self.requests[request as usize].label;
         (label != 0).then(|| &*self.labels[label as usize])
@@ -149,7 +158,7 @@ impl Trace {
         saturate(self.peak_demand)
     }
 
-    /// For a PyTorch snapshot, the most that PyTorch had reserved at any allocation.
+    /// For a PyTorch snapshot or profile, the most that PyTorch had reserved at any allocation.
     pub fn recorded_peak_reserved_bytes(&self) -> Option<u64> {
         self.recorded_peak_reserved
     }

@@ -29,7 +29,8 @@ enum Memory {
 
 #[derive(clap::Args)]
 pub(crate) struct Job {
-    /// A trace or a PyTorch memory snapshot, gzipped or not; `-` is standard input
+    /// A trace, a PyTorch snapshot or profile, RMM's CSV log or a TensorFlow log, gzipped or not;
+    /// `-` is standard input
     pub(crate) file: PathBuf,
     /// How blocks are placed [default: tight]
     #[arg(long, ignore_case = true)]
@@ -49,7 +50,7 @@ pub(crate) struct Job {
     /// The size of a page [default: as recorded, or 2MiB]
     #[arg(long, value_name = "SIZE", value_parser = page_size)]
     page_size: Option<u64>,
-    /// Which of a snapshot's devices [default: the one that ran out of memory, or the fullest]
+    /// Which of the file's devices [default: the one that ran out of memory, or the fullest]
     #[arg(long, value_name = "INDEX")]
     device: Option<u32>,
 }

@@ -134,7 +134,7 @@ fn bad_input_exits_2_and_names_the_cause() {
         ("replay .", "strex: .: Is a directory"),
         ("replay good --limit 12XB", "a size, such as"),
         ("replay good --page-size 3MiB", "a power of two"),
-        ("replay good --device 1", "only a PyTorch snapshot has devices"),
+        ("replay good --device 1", "holds one device"),
         ("report good -o absent/page.html", "cannot write absent/page.html"),
         ("report good -o ./good", "would overwrite the trace"),
     ] {

@@ -58,3 +58,23 @@ fn unversioned_traces_give_the_figures_of_a_plain_count() {
     }
     assert!(files > 0);
 }
+
+#[test]
+#[ignore = "needs STREX_SHARED_DIR"]
+fn tensorflows_dump_gives_its_bytes_in_use_and_its_real_layout() {
+    let folder = data("");
+    let json = strex(&folder, "replay tensorflow-oom.log --json").json();
+    let (in_use, request) = (40_106_093_568_u64, 125_960_192);
+    assert_eq!([&json["peak_live_bytes"], &json["peak_demand_bytes"]], [in_use, in_use + request]);
+
+    // The log has one region, so each block's offset is its address less that of the first.
+    let output = strex(&folder, "replay tensorflow-oom.log --as-recorded --placements");
+    let log = fs::read_to_string(folder.join("tensorflow-oom.log")).unwrap();
+    let blocks = log.lines().filter_map(|line| line.split_once("InUse at ")).map(|(_, rest)| {
+        let words: Vec<_> = rest.split(' ').collect();
+        let address = u64::from_str_radix(words[0], 16).unwrap();
+        format!("{address:#x} 0 {} {}\n", address - 0x7f2e_7200_0000, words[3])
+    });
+    assert_eq!((output.status, output.out), (1, blocks.collect::<String>() + "oom OOM\n"));
+    assert!(output.err.contains("largest free block 118.75 MiB"), "{}", output.err);
+}

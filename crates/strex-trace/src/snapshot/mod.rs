@@ -8,20 +8,14 @@ mod pickle;
 mod stack;
 
 use std::cell::Cell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::io::Read;
-
-use strex_desc::ByteSize;
 
 use self::pickle::{Pickle, Value};
 use self::stack::Stacks;
-use crate::UNIT;
+use crate::history::{self, History, MAX_DEVICES, MAX_ENTRIES, pick_device};
 use crate::read::ReadError;
-use crate::trace::{Builder, NewRequest, Trace, saturate};
-
-const MAX_DEVICES: usize = 1024;
-/// The most blocks and events, over all devices. It keeps a trace within its own limit.
-const MAX_ENTRIES: usize = 20_000_000;
+use crate::trace::{Trace, saturate};
 
 type Result<T> = std::result::Result<T, ReadError>;
 
@@ -56,30 +50,7 @@ pub(crate) fn parse(input: impl Read, wanted: Option<u32>) -> Result<Trace> {
     if devices.is_empty() {
         return Err(ReadError::invalid("the snapshot has no memory and no history on any device"));
     }
-    let indices: Vec<_> = devices.keys().map(u64::to_string).collect();
-    let indices = indices.join(", ");
-
-    let mut best = None;
-    for (index, device) in devices {
-        if wanted.is_none_or(|wanted| u64::from(wanted) == index) {
-            let failed = device.history.iter().any(|step| matches!(step, Step::OutOfMemory(_)));
-            let has_history = !device.history.is_empty();
-            let trace = device.into_trace(&pickle)?;
-            let rank = (failed, has_history, trace.peak_live_bytes());
-            if best.as_ref().is_none_or(|(best, _, _)| rank > *best) {
-                best = Some((rank, index, trace));
-            }
-        }
-    }
-    let (_, index, mut trace) = best.ok_or_else(|| {
-        ReadError::invalid(format!("the snapshot has nothing on that device, only on {indices}"))
-    })?;
-    trace.facts.push(("device".into(), index.to_string()));
-    if wanted.is_none() && indices.contains(',') {
-        let note = format!("The snapshot has devices {indices}; this is {index}.");
-        trace.notes.insert(0, note + " Pick another with --device.");
-    }
-    Ok(trace)
+    pick_device("snapshot", devices, wanted, |device| device.rewind(&pickle))
 }
 
 /// Reads the keys that matter, and ignores all others.
@@ -197,10 +168,9 @@ fn expected(key: &str, what: &str) -> ReadError {
 }
 
 impl Device {
-    fn into_trace(self, pickle: &Pickle) -> Result<Trace> {
-        let Self { mut blocks, mut reserved, history } = self;
-        let reserved_at_dump = reserved;
-        for step in history.iter().rev() {
+    fn rewind(self, pickle: &Pickle) -> Result<History> {
+        let Self { mut blocks, mut reserved, history: steps } = self;
+        for step in steps.iter().rev() {
             match *step {
                 Step::Alloc(address, _) => drop(blocks.remove(&address)),
                 Step::Free(address, block) => drop(blocks.insert(address, block)),
@@ -209,89 +179,41 @@ impl Device {
             }
         }
 
-        let mut writer = Writer { pickle, builder: Builder::new(), stacks: Stacks::default() };
-        let mut live = HashMap::new();
-        for (&address, &block) in &blocks {
-            let id = format!("{address:#x}");
-            let mut request = writer.request(&id, block)?;
-            if request.label == 0 {
-                request.label = writer.builder.labels.number("allocated before the history began");
-            }
-            live.insert(address, writer.builder.alloc(request));
+        let (mut history, mut stacks) = (History::default(), Stacks::default());
+        let mut convert = |history: &mut History, address, block: Block| -> Result<_> {
+            let label = match block.frames {
+                Some(frames) => stacks.label(pickle, frames, &mut history.builder.labels)?,
+                None => 0,
+            };
+            let stream = history.builder.streams.number(&block.stream.to_string());
+            Ok(history::Block { address, bytes: block.bytes, stream, label })
+        };
+        for (address, block) in blocks {
+            let block = convert(&mut history, address, block)?;
+            history.earlier.insert(address, block);
         }
-        let bytes = |count: i128| saturate(count.max(0) as u128);
-        let reserved_at_start = reserved;
-        let (mut steps, mut peak, mut unmatched) = (vec![(0, bytes(reserved))], None, 0);
-        for step in &history {
-            writer.builder.reserve(1).and(live.try_reserve(1)).map_err(ReadError::no_room)?;
-            match *step {
-                Step::Alloc(address, block) => {
-                    if let Some(earlier) = live.remove(&address) {
-                        writer.builder.free(earlier);
-                        unmatched += 1;
-                    }
-                    let id = format!("{address:#x}");
-                    let request = writer.request(&id, block)?;
-                    live.insert(address, writer.builder.alloc(request));
-                    peak = peak.max(Some(reserved));
-                }
-                Step::Free(address, _) => match live.remove(&address) {
-                    Some(request) => writer.builder.free(request),
-                    None => unmatched += 1,
-                },
-                Step::OutOfMemory(block) => {
-                    let request = writer.request("oom", block)?;
-                    writer.builder.refused(request);
-                }
+        let total = |reserved: i128| history::Step::Reserved(saturate(reserved.max(0) as u128));
+        history.push(total(reserved))?;
+        for step in steps {
+            let mut convert = |address, block| convert(&mut history, address, block);
+            let step = match step {
+                Step::Alloc(address, block) => history::Step::Alloc(convert(address, block)?),
+                Step::Free(address, block) => history::Step::Free(convert(address, block)?),
+                Step::OutOfMemory(block) => history::Step::Refused(convert(0, block)?),
                 Step::Reserve(change) => {
                     reserved += change;
-                    steps.push((writer.builder.trace.events().len(), bytes(reserved)));
+                    total(reserved)
                 }
-            }
+            };
+            history.push(step)?;
         }
-
-        let mut trace = writer.builder.finish();
-        let peak_or_ends = peak.unwrap_or(reserved_at_start.max(reserved_at_dump));
-        trace.recorded_peak_reserved = Some(bytes(peak_or_ends));
-        trace.recorded_reserved = steps;
-        if peak.is_none() {
-            trace.notes.push(
+        if !history.allocates() {
+            history.builder.trace.notes.push(
                 "The snapshot has no history of allocations, so this shows only the blocks that it \
                  found live. For a history, call torch.cuda.memory._record_memory_history() first."
                     .into(),
             );
-        } else if !blocks.is_empty() {
-            let held = ByteSize::from(saturate(blocks.values().map(|b| u128::from(b.bytes)).sum()));
-            let count = blocks.len();
-            trace.notes.push(format!(
-                "The history starts mid-run: the first {count} allocations, {held} in all, are the \
-                 blocks that were live by then, in address order."
-            ));
         }
-        if unmatched > 0 {
-            trace.notes.push(format!(
-                "The history has gaps: {unmatched} of its allocations or frees lack their \
-                 counterpart. A block counts as freed when its address is used again."
-            ));
-        }
-        Ok(trace)
-    }
-}
-
-struct Writer<'a> {
-    pickle: &'a Pickle,
-    builder: Builder,
-    stacks: Stacks,
-}
-
-impl Writer<'_> {
-    fn request<'i>(&mut self, id: &'i str, block: Block) -> Result<NewRequest<'i>> {
-        self.builder.reserve(1).map_err(ReadError::no_room)?;
-        let label = match block.frames {
-            Some(frames) => self.stacks.label(self.pickle, frames, &mut self.builder.labels)?,
-            None => 0,
-        };
-        let stream = self.builder.streams.number(&block.stream.to_string());
-        Ok(NewRequest { id, bytes: block.bytes, alignment: UNIT, stream, label })
+        Ok(history)
     }
 }

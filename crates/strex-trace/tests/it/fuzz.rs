@@ -4,18 +4,22 @@
 use strex_trace::{Reader, Replay, Report};
 
 use crate::snapshot::{mid_run, pickle};
-use crate::{CHOICES, gzip};
+use crate::{CHOICES, dump, gzip, profile, rmm};
 
 const RECORDING: &str = "#: strex-trace 1\n#: fact limit 8388608\n#: fact page-size 65536\n\
     #: fact memory regions\na 8388608 100\na 1 1000 0 weights\n#: align 4096\na 256 3000000 1\nf 1\n#: trim\n#: oom 9000000 0 matmul\n\
     a 1 0\nf 256\na 3 70000 0 é\n";
 
-const TOKENS: [&[u8]; 14] = [
+const TOKENS: [&[u8]; 18] = [
     b"18446744073709551615",
     b"9223372036854775808",
     b"281474976710656",
     b"140737488355328",
     b"0",
+    b"-9223372036854775808",
+    b"1e308",
+    b",",
+    b"\"",
     b"\n",
     b"\r",
     b"\x1b",
@@ -61,7 +65,10 @@ fn fuzz(original: &[u8]) -> [u64; 2] {
         let check = || match Reader::new().read(&*bytes) {
             Ok(trace) => {
                 let (policy, memory) = CHOICES[seed as usize % 4];
-                let replay = Replay::as_recorded(&trace).policy(policy).memory(memory);
+                let mut replay = Replay::as_recorded(&trace);
+                if seed % 5 > 1 {
+                    replay = replay.policy(policy).memory(memory);
+                }
                 assert!(Report::new(&replay, "", |_| {}).answer().ends_with('.'));
                 0
             }
@@ -85,6 +92,21 @@ fn mutated_recordings_read_or_fail_cleanly() {
 #[test]
 fn mutated_snapshots_read_or_fail_cleanly() {
     assert!(fuzz(&pickle(&mid_run())).iter().all(|&count| count > 20));
+}
+
+#[test]
+fn mutated_rmm_logs_read_or_fail_cleanly() {
+    assert!(fuzz(rmm::LOG.as_bytes()).iter().all(|&count| count > 20));
+}
+
+#[test]
+fn mutated_profiles_read_or_fail_cleanly() {
+    assert!(fuzz(profile::step().as_bytes()).iter().all(|&count| count > 20));
+}
+
+#[test]
+fn mutated_tensorflow_logs_read_or_fail_cleanly() {
+    assert!(fuzz(dump::LOG.as_bytes()).iter().all(|&count| count > 20));
 }
 
 #[test]

@@ -1,10 +1,13 @@
 //! The library as its users see it. `strex-cli` tests the commands.
 
+mod dump;
 mod fuzz;
 mod limits;
+mod profile;
 mod record;
 mod replay;
 mod report;
+mod rmm;
 mod snapshot;
 mod text;
 
@@ -44,6 +47,22 @@ fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(bytes.as_ref()).unwrap();
     encoder.finish().unwrap()
+}
+
+/// Checks the changes that editors, shells and compression make to any text file.
+fn assert_saving_makes_no_difference(clean: &str) {
+    let marked = format!("\u{feff}{clean}");
+    let variants: [Vec<u8>; 6] = [
+        clean.replace('\n', "\r\n").into(),
+        format!("\n \n{}", clean.replace('\n', " \n\n\t")).into(),
+        clean.trim_end().into(),
+        marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        marked.into(),
+        gzip(clean),
+    ];
+    for variant in variants {
+        assert_eq!(outline(&read(&variant)), outline(&read(clean)), "{}", variant.escape_ascii());
+    }
 }
 
 /// The events in one line, such as `+1:100 -1 trim`.

@@ -1,4 +1,4 @@
-use crate::{error, gzip, outline, read};
+use crate::{assert_saving_makes_no_difference, error, gzip, outline, read};
 
 const CLEAN: &str = "# a comment\na 1 100\na two 300 7\nf 1\na 1 0\n";
 
@@ -12,17 +12,13 @@ fn an_unversioned_trace_reads_with_reused_ids_and_blocks_left_live() {
 
 #[test]
 fn the_way_a_file_was_saved_makes_no_difference() {
-    let utf16 = format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_saving_makes_no_difference(CLEAN);
     let (first, second) = CLEAN.split_at(15);
-    let variants: [Vec<u8>; 9] = [
-        CLEAN.replace('\n', "\r\n").into(),
-        format!("\u{feff}{CLEAN}").into(),
+    let variants: [Vec<u8>; 5] = [
         CLEAN.replace('\n', " \n\n\t").replace(' ', " \t").into(),
         CLEAN.replace("a ", "A ").replace("f ", "F ").into(),
         CLEAN.replace("100\n", "100 # weights\n").trim_end().into(),
         [b"# caf\xe9\n", CLEAN.as_bytes()].concat(),
-        utf16,
-        gzip(CLEAN),
         [gzip(first), gzip(second)].concat(),
     ];
     for variant in variants {
@@ -45,16 +41,31 @@ fn bad_input_names_its_line_and_cause() {
         ("a 1 18446744073709551616\n", "below 2^64"),
         ("a 1 8\rf 1\r", "line 1: lines end in a bare carriage return"),
         ("# comment\ra 1 8\rf 1\r", "line 1: lines end in a bare carriage return"),
-        ("{\"json\": 1}\n", "line 1: expected `a ID BYTES` or `f ID`, found `{\"json\": 1}`"),
-        ("\u{1b}[2J\n", "found ` [2J`"),
-        ("\u{7f}ELF\0\0", "binary data"),
-        ("PK\u{3}\u{4}", "zip archive"),
-        ("", "nothing is allocated"),
+        ("a 1 8\nb 2\n", "line 2: expected `a ID BYTES` or `f ID`, found `b 2`"),
+        ("a 1 8\n\u{1b}[2J\n", "found ` [2J`"),
+        ("a 1 8\n\0\0", "line 2: this line of the trace is binary data"),
         ("#: strex-trace 2\n", "line 1: the format's version is `2`"),
         ("#: strex-trace 1\n#: align 3\n", "line 2: the alignment `3` is no power of two"),
         ("#: strex-trace 1\n#: grow\n", "line 2: unknown directive `grow`"),
     ] {
         assert!(error(text).contains(message), "{text:?} gave {}", error(text));
+    }
+}
+
+#[test]
+fn any_other_file_gets_the_list_of_what_is_read() {
+    for (text, cause) in [
+        ("{\"json\": 1}\n", "this JSON has no `traceEvents`"),
+        ("[{\"args\": 1}]\n", "this is not the JSON of a profile"),
+        ("name,size\nweights,8\n", "no kind of file that strex knows"),
+        ("# Notes\n\nA few words.\n", "no kind of file that strex knows"),
+        ("\u{7f}ELF\0\0", "binary data"),
+        ("PK\u{3}\u{4}", "zip archive"),
+        ("", "nothing is allocated"),
+    ] {
+        for part in [cause, "traces", "snapshots", "torch.profiler", "RMM", "TensorFlow"] {
+            assert!(error(text).contains(part), "{text:?} gave {}", error(text));
+        }
     }
 }
 
@@ -84,10 +95,16 @@ fn truncated_gzip_is_an_error_and_not_a_shorter_trace() {
 
 #[test]
 fn endless_input_without_events_is_refused() {
-    let message = |byte| {
-        strex_trace::Reader::new().read(std::io::repeat(byte)).map(|_| ()).unwrap_err().to_string()
-    };
-    assert!(message(0).contains("longer than 64 KiB"));
+    for (start, byte, message) in [
+        ("", 0, "binary data"),
+        ("a 1 8\n", 0, "longer than 64 KiB"),
+        ("Action,Pointer,Size\n\"", b'x', "16 MiB of text has no event"),
+        ("{\"", b'x', "16 MiB of text has no event"),
+    ] {
+        let endless = std::io::Read::chain(start.as_bytes(), std::io::repeat(byte));
+        let error = strex_trace::Reader::new().read(endless).unwrap_err().to_string();
+        assert!(error.contains(message), "{start:?} gave {error}");
+    }
     let comments = gzip(format!("#{}\n", "x".repeat(60_000))).repeat(300);
     assert!(error(comments).contains("16 MiB of text has no event"));
 }
