@@ -23,6 +23,7 @@ pages! {
     integration: "docs/integration.md",
     kernels: "docs/kernels.md",
     memory: "docs/memory.md",
+    profile: "docs/profile.md",
     pytorch: "docs/pytorch.md",
     sanitizer: "docs/sanitizer.md",
     settings: "docs/settings.md",

@@ -15,7 +15,7 @@ const PROFILERS: [(&str, &[&str]); 2] = [
 
 /// The calls that the attached profiler sees, if there is one. HIP's library is in `folder`.
 pub(crate) fn attach(folder: &Path) -> Option<Ranges> {
-    let is_set = |variable| std::env::var_os(variable).is_some_and(|value| !value.is_empty());
+    let is_set = |variable: &str| std::env::var_os(variable).is_some_and(|value| !value.is_empty());
     let (_, files) = PROFILERS.into_iter().find(|(variable, _)| is_set(variable))?;
     let warn = |error: &Error| tracing::warn!("labels will not be ROCTx ranges: {error}");
     load(files, folder).inspect_err(warn).ok()

@@ -12,6 +12,7 @@ use encoding_rs::UTF_8;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
+use crate::timeline::{self, Timeline};
 use crate::trace::Trace;
 use crate::{dump, profile, rmm, text};
 
@@ -97,6 +98,16 @@ impl Trace {
     }
 }
 
+/// What [`Reader::read_any`] found in a file.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Contents {
+    /// Allocations and frees.
+    Trace(Box<Trace>),
+    /// What `STREX_PROFILE` writes.
+    Timeline(Timeline),
+}
+
 /// Reads a [`Trace`] from any source of bytes.
 #[derive(Clone, Debug, Default)]
 pub struct Reader {
@@ -117,7 +128,18 @@ impl Reader {
     }
 
     /// Reads what [`Trace::open`] does.
-    pub fn read(&self, mut input: impl Read) -> Result<Trace, ReadError> {
+    pub fn read(&self, input: impl Read) -> Result<Trace, ReadError> {
+        match self.read_any(input)? {
+            Contents::Trace(trace) => Ok(*trace),
+            Contents::Timeline(_) => Err(ReadError::invalid(
+                "this is a timeline from STREX_PROFILE, which `strex report` sums up; to replay a job's \
+                 allocations, record them with STREX_RECORD",
+            )),
+        }
+    }
+
+    /// As [`read`](Self::read), but the file may also be a profile that strex wrote.
+    pub fn read_any(&self, mut input: impl Read) -> Result<Contents, ReadError> {
         let (start, input) = peek(&mut input, 4)?;
         if start.starts_with(GZIP) {
             let decoder = MultiGzDecoder::new(input.take(u64::MAX));
@@ -127,12 +149,12 @@ impl Reader {
         }
     }
 
-    fn read_plain(&self, input: &mut dyn Read) -> Result<Trace, ReadError> {
+    fn read_plain(&self, input: &mut dyn Read) -> Result<Contents, ReadError> {
         let (start, input) = peek(input, 4)?;
         let mut input = input.take(MAX_BYTES + 1);
         let trace = match *start {
             #[cfg(feature = "snapshot")]
-            [PICKLE, ..] => crate::snapshot::parse(&mut input, self.device),
+            [PICKLE, ..] => crate::snapshot::parse(&mut input, self.device).map(found),
             #[cfg(not(feature = "snapshot"))]
             [PICKLE, ..] => Err(ReadError::invalid("a pickle needs the feature `snapshot`")),
             [b'P', b'K', 3, 4] => Err(unknown("this is a zip archive, as `torch.save` writes")),
@@ -144,14 +166,17 @@ impl Reader {
         trace
     }
 
-    fn read_text(&self, input: &mut dyn Read) -> Result<Trace, ReadError> {
+    fn read_text(&self, input: &mut dyn Read) -> Result<Contents, ReadError> {
         let mut decoder =
             DecodeReaderBytesBuilder::new().encoding(Some(UTF_8)).bom_override(true).build(input);
         let (head, input) = peek(&mut decoder, HEAD)?;
         let head = String::from_utf8_lossy(&head);
         let is_comment = |line: &str| line.starts_with('#') && !line.starts_with("#:");
         let mut lines = head.split(['\n', '\r']).map(str::trim);
-        match lines.find(|line| !line.is_empty() && !is_comment(line)) {
+        let trace = match lines.find(|line| !line.is_empty() && !is_comment(line)) {
+            Some(_) if is_json(&head) && head.contains(timeline::SIGNATURE) => {
+                return timeline::parse(input, self.device).map(Contents::Timeline);
+            }
             Some(_) if is_json(&head) => profile::parse(input, self.device),
             Some(line) if line.contains('\0') => Err(unknown("this is binary data")),
             Some(line) if rmm::is_header(line) => rmm::parse(input, self.device),
@@ -159,15 +184,21 @@ impl Reader {
             Some(line) if !text::is_first_line(line) => dump::parse(input, self.device),
             _ if self.device.is_some() => Err(ReadError::invalid(ONE_DEVICE)),
             _ => text::parse(input),
-        }
+        };
+        trace.map(found)
     }
+}
+
+fn found(trace: Trace) -> Contents {
+    Contents::Trace(Box::new(trace))
 }
 
 /// The error for a file of no known kind, which lists the kinds. `cause` says what was found.
 pub(crate) fn unknown(cause: &str) -> ReadError {
     ReadError::invalid(format!(
-        "{cause}. strex reads its own traces (STREX_RECORD), PyTorch's memory snapshots, \
-         torch.profiler's JSON, RMM's CSV logs and TensorFlow's out-of-memory logs, plain or gzipped"
+        "{cause}. strex reads its own traces (STREX_RECORD) and profiles (STREX_PROFILE), PyTorch's \
+         memory snapshots, torch.profiler's JSON, RMM's CSV logs and TensorFlow's out-of-memory \
+         logs, plain or gzipped"
     ))
 }
 

@@ -6,7 +6,7 @@
 use anyhow::Result;
 use cudarc::driver::{CudaContext, LaunchConfig, PushKernelArg, sys};
 use cudarc::nvrtc::Ptx;
-use strex::{ErrorKind, Grid};
+use strex::{Device, ErrorKind, Grid, Module, Options};
 
 use super::Bench;
 use super::raw::checked;
@@ -40,8 +40,13 @@ impl Pattern {
     }
 }
 
-fn with_strex(bench: &Bench, pattern: Pattern) -> Result<Contestant<'_>> {
-    let (device, add) = (&bench.device, bench.module.kernel("add")?);
+/// `synchronizes` is whether the wait at the end of a batch is timed too.
+fn with_strex<'a>(
+    (device, module): (&'a Device, &Module),
+    pattern: Pattern,
+    synchronizes: bool,
+) -> Result<Contestant<'a>> {
+    let add = module.kernel("add")?;
     let streams = [device.new_stream()?, device.new_stream()?];
     let zeros = || streams[0].zeros::<f32>(LEN as usize);
     let buffers = [zeros()?, zeros()?, zeros()?, zeros()?];
@@ -53,7 +58,7 @@ fn with_strex(bench: &Bench, pattern: Pattern) -> Result<Contestant<'_>> {
                 // SAFETY: the arguments are the kernel's, and each buffer has `LEN` elements.
                 unsafe { streams[stream].launch(&add, GRID, arguments) }?;
             }
-            Ok(())
+            Ok(if synchronizes { device.synchronize() } else { Ok(()) }?)
         })?;
         device.synchronize()?;
         Ok(elapsed)
@@ -152,7 +157,7 @@ pub(super) fn compare(table: &mut Table, bench: &Bench, against_raw: Target) -> 
         ("Launch, two streams that share inputs", Pattern::SharedInputs, on_two),
         ("Launch, two streams in a chain", Pattern::Chained, on_two),
     ] {
-        let mut contestants = vec![with_strex(bench, pattern)?, with_raw_calls(bench, pattern)?];
+        let mut contestants = vec![with_strex((&bench.device, &bench.module), pattern, false)?, with_raw_calls(bench, pattern)?];
         if obstacle.is_none() {
             contestants.push(with_cudarc(bench, pattern, false)?);
             contestants.push(with_cudarc(bench, pattern, true)?);
@@ -161,6 +166,26 @@ pub(super) fn compare(table: &mut Table, bench: &Bench, against_raw: Target) -> 
         for ((&time, peer), target) in times[1..].iter().zip(PEERS).zip(targets) {
             table.compare(measure, times[0], (peer, time), target);
         }
+    }
+    Ok(())
+}
+
+/// What a profile adds. A batch is timed to its completion, since the profile is written then.
+pub(super) fn profile(table: &mut Table, bench: &Bench, target: Target) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let options = Options::new().profile(folder.path().join("profile.json"));
+    let platform = strex::registry().platform(bench.device.platform_name())?;
+    let profiled = Device::open_with(platform, 0, options)?;
+    // SAFETY: the compiler of this card made the image.
+    let module = unsafe { profiled.load(&bench.image) }?;
+    for (measure, pattern) in [
+        ("Launch with a profile, one stream", Pattern::OneStream),
+        ("Launch with a profile, two streams in a chain", Pattern::Chained),
+    ] {
+        let on = with_strex((&profiled, &module), pattern, true)?;
+        let off = with_strex((&bench.device, &bench.module), pattern, true)?;
+        let times = bench.budget.race(BATCH, &mut [on, off])?;
+        table.compare(measure, times[0], ("strex with none", times[1]), target);
     }
     Ok(())
 }

@@ -87,6 +87,7 @@ pub(crate) fn run(budget: Budget) -> Result<()> {
         let steps_per_second = bench.steps_per_second()?;
         let outcomes = [
             launches::compare(table, &bench, Target::Ratio(1.05)).context("timing launches"),
+            launches::profile(table, &bench, Target::None).context("timing the profile"),
             transfers::copies(table, &bench).context("timing copies"),
             transfers::overlap(table, &bench, steps_per_second).context("timing overlap"),
             launches::graph(table, &bench).context("timing graph replay"),
@@ -116,6 +117,8 @@ pub(crate) fn run_idle_launches(budget: Budget) -> Result<()> {
         device.platform_name()
     );
     Table::new(title).print(|table| {
-        launches::compare(table, &Bench::new(&device, vendor, budget)?, Target::Added(100.0))
+        let bench = Bench::new(&device, vendor, budget)?;
+        launches::compare(table, &bench, Target::Added(100.0))?;
+        launches::profile(table, &bench, Target::Added(2000.0))
     })
 }

@@ -1,7 +1,7 @@
 //! What `strex replay` and `strex report` share: the file, the allocator's flags and the progress bar.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -72,15 +72,31 @@ fn page_size(text: &str) -> anyhow::Result<u64> {
 
 impl Job {
     pub(crate) fn read(&self) -> Result<Trace, ReadError> {
+        self.read_with(|reader, input| reader.read(input))
+    }
+
+    /// Gives `parse` a reader with the flags' options, and the file.
+    pub(crate) fn read_with<T>(
+        &self,
+        parse: impl FnOnce(&Reader, &mut dyn Read) -> Result<T, ReadError>,
+    ) -> Result<T, ReadError> {
         let reader = self.device.map_or_else(Reader::new, |index| Reader::new().device(index));
         if self.file == Path::new("-") {
-            return reader.read(io::stdin().lock()).map_err(|e| e.in_file("standard input"));
+            return parse(&reader, &mut io::stdin().lock()).map_err(|e| e.in_file("standard input"));
         }
         let read = || {
             let file = File::open(&self.file)?;
-            reader.read(progress("Reading", file.metadata()?.len()).wrap_read(file))
+            parse(&reader, &mut progress("Reading", file.metadata()?.len()).wrap_read(file))
         };
         read().map_err(|error| error.in_file(&self.file))
+    }
+
+    /// Whether any flag sets an option of the allocator.
+    pub(crate) fn has_allocator_flags(&self) -> bool {
+        self.policy.is_some()
+            || self.memory.is_some()
+            || self.limit.or(self.page_size).is_some()
+            || self.growth.or(self.gc).is_some()
     }
 
     /// Overrides the options of `replay` with the flags that were given.

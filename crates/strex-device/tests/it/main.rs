@@ -1,5 +1,6 @@
 //! The safe API on the simulator, whose race detector is the judge, and on the host.
 
+mod arrows;
 mod atomicity;
 mod branches;
 mod capture;

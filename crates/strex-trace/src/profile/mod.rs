@@ -5,7 +5,7 @@
 //! those around an allocation give its label. The file is not in order of time, so the little that
 //! is needed of each event is kept until the end.
 
-mod json;
+mod event;
 mod spans;
 
 use std::collections::BTreeMap;
@@ -13,9 +13,10 @@ use std::io::Read;
 
 use serde_json::Value;
 
-use self::json::Event;
+use self::event::Event;
 use self::spans::{Instant, Spans};
 use crate::history::{Block, History, MAX_DEVICES, MAX_ENTRIES, Step, pick_device};
+use crate::json::{self, Ending};
 use crate::read::ReadError;
 use crate::trace::Trace;
 
@@ -46,7 +47,10 @@ struct Profile {
 
 pub(crate) fn parse(input: impl Read, wanted: Option<u32>) -> Result<Trace> {
     let mut profile = Profile::default();
-    json::for_each_event(input, |event| profile.add(&event))?;
+    let add = |event: Event| profile.add(&event).map(|()| !event.ts.is_null());
+    if let Ending::Cut(error) = json::for_each_event(input, add)? {
+        return Err(error);
+    }
     let Profile { cpu, gpus, mut spans, .. } = profile;
     spans.sort();
     if !gpus.is_empty() {

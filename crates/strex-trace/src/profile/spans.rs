@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::json::Event;
+use super::event::Event;
 use crate::read::{ReadError, printable, shortened};
 use crate::trace::Interner;
 

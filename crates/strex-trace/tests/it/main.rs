@@ -10,6 +10,7 @@ mod report;
 mod rmm;
 mod snapshot;
 mod text;
+mod timeline;
 
 use std::io::Write;
 

@@ -1,7 +1,8 @@
 //! Trains a 64-64-10 network on handwritten digits, on whatever device this machine has.
 //!
 //! One stream uploads batches while another computes. Nothing here synchronises them: strex orders
-//! their work by the buffers that it reads (`&x`) and writes (`&mut y`).
+//! their work by the buffers that it reads (`&x`) and writes (`&mut y`). To see that, run it with
+//! `STREX_PROFILE=digits.json`, and open the file in Perfetto.
 
 mod network;
 #[cfg(test)]

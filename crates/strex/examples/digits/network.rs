@@ -31,7 +31,9 @@ impl Batch {
     pub(crate) fn upload(stream: &Stream, rows: &[Row]) -> Result<Self> {
         let pixels: Vec<u8> = rows.iter().flat_map(|row| &row[..PIXELS]).copied().collect();
         let labels: Vec<u8> = rows.iter().map(|row| row[PIXELS]).collect();
-        Ok(Self { pixels: stream.upload(&pixels)?, labels: stream.upload(&labels)? })
+        // A profile, a recorded trace and the sanitizer all show these names.
+        let upload = |name, data| stream.device().with_label(name, || stream.upload(data));
+        Ok(Self { pixels: upload("pixels", &pixels)?, labels: upload("labels", &labels)? })
     }
 }
 

@@ -6,3 +6,5 @@ mod bridge;
 mod halves;
 #[cfg(all(feature = "host", target_os = "linux"))]
 mod limits;
+#[cfg(feature = "sim")]
+mod profile;

@@ -2,76 +2,54 @@
 
 use std::fmt;
 use std::io::{BufReader, Read};
+use std::marker::PhantomData;
 
-use serde::Deserialize;
-use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use serde_json::Value;
+use serde::de::{self, DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::error::Category;
 
 use crate::read::{Gap, ReadError, printable, shortened, unknown};
 
-/// The keys that matter. A key that is absent is null. Types vary with the kind of event and with
-/// PyTorch's release, so they are checked only where a value is used.
-#[derive(Default, Deserialize)]
-#[serde(default, expecting = "an event")]
-pub(super) struct Event {
-    pub(super) name: Value,
-    pub(super) cat: Value,
-    pub(super) pid: Value,
-    pub(super) tid: Value,
-    pub(super) ts: Value,
-    pub(super) dur: Value,
-    pub(super) args: Option<Args>,
+/// How the events of a file ended.
+pub(crate) enum Ending {
+    Whole,
+    /// The file stops early. This is the error, for a reader that needs all of it.
+    Cut(ReadError),
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, expecting = "an event's `args`")]
-pub(super) struct Args {
-    #[serde(rename = "Device Type")]
-    pub(super) device_type: Value,
-    #[serde(rename = "Device Id")]
-    pub(super) device_id: Value,
-    #[serde(rename = "Addr")]
-    pub(super) address: Value,
-    #[serde(rename = "Bytes")]
-    pub(super) bytes: Value,
-    #[serde(rename = "Total Allocated")]
-    pub(super) allocated: Value,
-    #[serde(rename = "Total Reserved")]
-    pub(super) reserved: Value,
-}
-
-/// Shows `visit` each event of a list, or of an object that has the list under `traceEvents`.
-pub(super) fn for_each_event(
+/// Shows `visit` each event of a list, or of an object that has the list under `traceEvents`. `visit`
+/// says whether the value really was an event.
+pub(crate) fn for_each_event<E: DeserializeOwned>(
     input: impl Read,
-    mut visit: impl FnMut(Event) -> Result<(), ReadError>,
-) -> Result<(), ReadError> {
+    mut visit: impl FnMut(E) -> Result<bool, ReadError>,
+) -> Result<Ending, ReadError> {
     let (gap, mut any) = (Gap::default(), false);
     let input = BufReader::with_capacity(1 << 16, gap.watch(input));
     let mut json = serde_json::Deserializer::from_reader(input);
     let mut refusal = None;
-    let mut events = Events(|event: Event| {
+    let take = |event| {
         gap.reset();
-        any |= !event.ts.is_null();
-        visit(event).map_err(|error| refusal = Some(error))
-    });
+        visit(event).map(|is_event| any |= is_event).map_err(|error| refusal = Some(error))
+    };
+    let mut events = Events(take, PhantomData);
     let Err(error) = events.deserialize(&mut json).and_then(|()| json.end()) else {
-        return if any { Ok(()) } else { Err(unknown("this JSON has no `traceEvents`")) };
+        return if any { Ok(Ending::Whole) } else { Err(unknown("this JSON has no `traceEvents`")) };
     };
     let cause = printable(&shortened(&error.to_string(), 150));
     Err(match (refusal, error.classify()) {
         (Some(refusal), _) => refusal.within(&format!("near line {}", error.line())),
         (None, Category::Io) => ReadError::invalid(cause),
-        (None, Category::Eof) => ReadError::invalid(format!("the JSON is truncated: {cause}")),
+        (None, Category::Eof) => {
+            return Ok(Ending::Cut(ReadError::invalid(format!("the JSON is truncated: {cause}"))));
+        }
         (None, _) if any => ReadError::invalid(format!("the profile is damaged: {cause}")),
         (None, _) => unknown(&format!("this is not the JSON of a profile: {cause}")),
     })
 }
 
 /// Holds the function that takes each event. If that fails, the parser stops.
-struct Events<F>(F);
+struct Events<E, F>(F, PhantomData<E>);
 
-impl<'de, F: FnMut(Event) -> Result<(), ()>> DeserializeSeed<'de> for &mut Events<F> {
+impl<'de, E: DeserializeOwned, F: FnMut(E) -> Result<(), ()>> DeserializeSeed<'de> for &mut Events<E, F> {
     type Value = ();
 
     fn deserialize<D: de::Deserializer<'de>>(self, json: D) -> Result<(), D::Error> {
@@ -79,7 +57,7 @@ impl<'de, F: FnMut(Event) -> Result<(), ()>> DeserializeSeed<'de> for &mut Event
     }
 }
 
-impl<'de, F: FnMut(Event) -> Result<(), ()>> Visitor<'de> for &mut Events<F> {
+impl<'de, E: DeserializeOwned, F: FnMut(E) -> Result<(), ()>> Visitor<'de> for &mut Events<E, F> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
