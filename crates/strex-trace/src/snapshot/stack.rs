@@ -2,6 +2,7 @@
 //!
 //! Most of a real stack is the dispatcher and the interpreter. What people look for is their Python
 //! code, the operator, and the autograd node, so only those are kept where there are any.
+//! A stack that is still too long is cut, but never loses the innermost frame of the user's code.
 
 use std::collections::HashMap;
 
@@ -11,6 +12,8 @@ use crate::trace::Interner;
 
 const MAX_FRAMES: usize = 32;
 const MAX_CHARS: usize = 200;
+/// A Python file with one of these in its path belongs to a package or to Python itself.
+const LIBRARY_PATHS: [&str; 4] = ["site-packages", "dist-packages", "/lib/python3", "<frozen "];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -79,6 +82,13 @@ impl Stacks {
         for frame in frames.iter().take(MAX_FRAMES) {
             text.extend(["\n", &frame.line]);
         }
+        if frames.len() > MAX_FRAMES {
+            text += "\n…";
+            let own = frames.iter().position(|frame| frame.kind == Kind::UserPython);
+            if let Some(own) = own.filter(|&own| own >= MAX_FRAMES) {
+                text.extend(["\n", &frames[own].line]);
+            }
+        }
         Ok(text)
     }
 }
@@ -99,7 +109,7 @@ impl Frame {
             let tail = file.char_indices().nth_back(MAX_CHARS).map_or(0, |(start, _)| start);
             let file = printable(&file[tail..]);
             let base = file.rsplit(['/', '\\']).next().unwrap_or_default();
-            let library = file.contains("site-packages") || file.contains("dist-packages");
+            let library = LIBRARY_PATHS.iter().any(|part| file.contains(part));
             return Ok(Self {
                 kind: if library { Kind::LibraryPython } else { Kind::UserPython },
                 summary: format!("{name} ({base}:{number})"),
