@@ -39,8 +39,8 @@ pub struct Replay<'a> {
     pub(crate) policy: Policy,
     memory: Option<MemoryKind>,
     pub(crate) limit: Option<u64>,
-    growth: bool,
-    garbage_collection: bool,
+    pub(crate) growth: bool,
+    pub(crate) garbage_collection: bool,
     page_size: u64,
 }
 

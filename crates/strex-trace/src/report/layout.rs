@@ -4,6 +4,7 @@
 //! (a region, or the used part of a reserved range) is instead given the lowest stretch of the axis
 //! that is vacant when it is created. Offsets within a span are the allocator's.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::ops::Range;
@@ -33,15 +34,15 @@ impl Area {
 pub(super) struct Layout {
     /// Each request that got a block, in order.
     pub(super) blocks: Vec<(u32, Area)>,
-    /// Regions and mappings.
-    pub(super) reserved: Vec<Area>,
+    /// Regions and mappings, each with the number of its span. A hole never crosses two spans.
+    pub(super) reserved: Vec<(usize, Area)>,
     /// The bytes reserved from each of these events on.
     pub(super) reserved_steps: Vec<(usize, u64)>,
     /// The end of the axis.
     pub(super) extent: u64,
     /// The replay stops here.
     pub(super) failure: Option<Failure>,
-    /// At the failure.
+    /// At the failure, largest first.
     pub(super) holes: Vec<Range<u64>>,
     /// The number of events that the replay reached, a failed one included.
     pub(super) end: usize,
@@ -87,23 +88,41 @@ impl Layout {
             let start = starts[span] + (addresses.start - log.spans[span].addresses.start);
             start..start + (addresses.end - addresses.start)
         };
-        let mut reserved = log.reserved.clone();
-        for area in blocks.iter_mut().map(|(_, area)| area).chain(&mut reserved) {
+        let with_span = |area: &Area| (log.span_of(area.addresses.start), area.clone());
+        let mut reserved: Vec<_> = log.reserved.iter().map(with_span).collect();
+        let areas = blocks.iter_mut().map(|(_, area)| area);
+        for area in areas.chain(reserved.iter_mut().map(|(_, area)| area)) {
             (area.addresses, area.events.end) = (moved(&area.addresses), area.events.end.min(end));
         }
-        let holes = if failure.is_some() { allocator.holes() } else { Vec::new() };
+        let mut holes = if failure.is_some() { allocator.holes() } else { Vec::new() };
+        holes.sort_by_key(|hole| Reverse(hole.size));
         let holes = holes.iter().map(|hole| moved(&(hole.address..hole.address + hole.size)));
         let (holes, stats) = (holes.collect(), allocator.stats());
         let reserved = joined(reserved);
         Self { blocks, reserved, reserved_steps: log.steps, extent, failure, holes, end, stats }
     }
+
+    /// The event at which the replay ran out of memory.
+    pub(super) fn stop(&self) -> Option<usize> {
+        self.failure.as_ref().map(Failure::event)
+    }
+
+    /// The addresses that are still reserved when the replay ends.
+    pub(super) fn held_at_end(&self) -> impl Iterator<Item = Range<u64>> {
+        let held = self.reserved.iter().filter(|(_, area)| area.events.end == self.end);
+        held.map(|(_, area)| area.addresses.clone())
+    }
 }
 
 /// Joins neighbours that came and went together, as the many mappings of one growth do.
-fn joined(mut areas: Vec<Area>) -> Vec<Area> {
-    areas.sort_unstable_by_key(|area| (area.events.start, area.events.end, area.addresses.start));
-    areas.dedup_by(|next, area| {
-        let joins = next.events == area.events && next.addresses.start == area.addresses.end;
+fn joined(mut areas: Vec<(usize, Area)>) -> Vec<(usize, Area)> {
+    areas.sort_unstable_by_key(|(_, area)| {
+        (area.events.start, area.events.end, area.addresses.start)
+    });
+    areas.dedup_by(|(next_span, next), (span, area)| {
+        let joins = next_span == span
+            && next.events == area.events
+            && next.addresses.start == area.addresses.end;
         if joins {
             area.addresses.end = next.addresses.end;
         }

@@ -1,27 +1,27 @@
-//! The data behind the page's charts, as JSON for `page.js`.
+//! The data behind the page's charts, as JSON for the scripts in `page/`.
 //!
-//! Every part has a budget, so the page stays under 10 MB however long the trace. Blocks are kept by
-//! the area that they cover on the map, and the rest are summed into a coarse grid, so that the map
-//! never shows used memory as free.
+//! Every part has a budget, so the page stays under 10 MB however long the trace. The blocks that
+//! are live at the peak or the failure come first, and then those that cover most of the map. The
+//! rest are summed into a coarse grid, so that the map never shows used memory as free.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use serde::Serialize;
 
-use super::Analysis;
+use super::analysis::{Analysis, Moment};
+use super::label::Label;
 use super::layout::Area;
+use super::series::Series;
 use crate::UNIT;
 use crate::read::shortened;
-use crate::trace::{Interner, Trace, saturate};
+use crate::trace::{Event, Interner, Trace};
 
 const MAX_BLOCKS: usize = 200_000;
-const BLOCK_BUDGET: usize = 5_200_000;
+/// The bytes of JSON for the blocks and the series together.
+const BUDGET: usize = 6_500_000;
 const LABEL_BUDGET: usize = 1_000_000;
-const MAX_LABEL_LINES: usize = 10;
 const MAX_STREAMS: usize = 256;
-const MAX_BUCKETS: usize = 32_768;
-const MAX_STEPS: usize = 4096;
 const MAX_RESERVED: usize = 10_000;
 const GRID: (usize, usize) = (600, 200);
 
@@ -29,34 +29,32 @@ const GRID: (usize, usize) = (600, 200);
 pub(super) struct Plot {
     events: usize,
     peak: Option<usize>,
+    /// Where the replay ran out of memory or, if it did not, where the recorded run last did.
     failure: Option<usize>,
-    series: Series,
+    /// The request that stopped the replay.
+    request: Option<FailedRequest>,
+    pub(super) series: Series,
     /// The end of the map's axis of addresses.
     extent: u64,
-    /// Regions and mappings: first event, end event, low address, high address.
-    reserved: Vec<(usize, usize, u64, u64)>,
+    /// Regions and mappings: first event, end event, low address, high address, span.
+    reserved: Vec<(usize, usize, u64, u64, usize)>,
     pub(super) blocks: Blocks,
+    /// The events at which the map leaves out nothing, so that a gap is a hole. `None` means all.
+    complete_at: Option<Vec<usize>>,
     merged: Grid,
-    /// Each label, as indices into `lines`.
-    labels: Vec<Vec<u32>>,
+    /// Each label, as indices into `lines`, and which of its lines is the user's own frame.
+    labels: Vec<(Vec<u32>, Option<usize>)>,
     lines: Vec<String>,
     streams: Vec<String>,
 }
 
 #[derive(Serialize)]
-struct Series {
-    /// Events in a bucket.
-    step: usize,
-    /// The lowest and highest live size in each bucket, in units of 256 bytes.
-    min: Vec<u64>,
-    max: Vec<u64>,
-    /// Bytes from each of these events on.
-    reserved: Vec<(usize, u64)>,
-    recorded: Vec<(usize, u64)>,
-    /// Unless it is so high that it would flatten the rest.
-    limit: Option<u64>,
-    /// The highest of all these.
-    top: u64,
+struct FailedRequest {
+    bytes: u64,
+    label: u32,
+    /// Where the map draws it: level with the largest hole, or else above all that is reserved.
+    address: u64,
+    largest_hole: u64,
 }
 
 /// A column for each property, which is much shorter than an object for each block.
@@ -67,8 +65,12 @@ pub(super) struct Blocks {
     /// In units of 256 bytes.
     offset: Vec<u64>,
     bytes: Vec<u64>,
+    /// The whole units of 256 bytes by which the block is larger than its request.
+    padding: Vec<u64>,
     label: Vec<u32>,
     stream: Vec<u32>,
+    /// Not a column: the starts of the blocks whose requests the recorded run refused.
+    refused: Vec<usize>,
 }
 
 /// How much of each cell the omitted blocks cover, row by row.
@@ -84,54 +86,92 @@ struct Grid {
 impl Plot {
     pub(super) fn new(analysis: &Analysis<'_>) -> Self {
         let (trace, layout) = (analysis.replay.trace, &analysis.layout);
-        let failure = layout.failure.as_ref().map(|failure| failure.event());
-        let peak = analysis.peak.as_ref().map(|moment| moment.event);
+        let event = |moment: &Option<Moment>| moment.as_ref().map(|moment| moment.event);
+        let (peak, failure) = (event(&analysis.peak), event(&analysis.failed));
+        let moments: Vec<_> = peak.into_iter().chain(failure).collect();
+        let rank = |area: &Area| {
+            Reverse((moments.iter().any(|at| area.events.contains(at)), area.weight()))
+        };
 
+        let (series, mut labels) = (Series::new(analysis), Labels::new());
+        let request = FailedRequest::new(analysis, &mut labels);
         let mut order: Vec<_> = layout.blocks.iter().collect();
-        order.sort_by_cached_key(|(_, area)| {
-            let watched = [peak, failure].iter().flatten().any(|at| area.events.contains(at));
-            Reverse(area.weight().saturating_mul(if watched { 1024 } else { 1 }))
-        });
-        let (mut blocks, mut labels, mut spent) = (Blocks::default(), Labels::new(), 0);
-        for (request, area) in order.iter().take(MAX_BLOCKS) {
-            let request = &trace.requests()[*request as usize];
-            let (label, stream) = (labels.number(trace, request.label), request.stream);
-            let stream = stream.min(MAX_STREAMS as u32);
-            let (start, life) = (area.events.start, area.events.len());
-            let offset = area.addresses.start / UNIT;
-            let numbers = [start as u64, life as u64, offset, request.bytes(), label.into()];
-            spent += numbers.into_iter().chain([stream.into()]).map(printed_length).sum::<usize>();
-            if spent > BLOCK_BUDGET {
-                break;
-            }
-            blocks.start.push(start);
-            blocks.life.push(life);
-            blocks.offset.push(offset);
-            blocks.bytes.push(request.bytes());
-            blocks.label.push(label);
-            blocks.stream.push(stream);
-        }
+        order.sort_by_cached_key(|(_, area)| rank(area));
+        let budget = BUDGET.saturating_sub(script_safe(&series).len());
+        let blocks = Blocks::new(trace, &order, budget, &mut labels);
         let omitted = order[blocks.start.len()..].iter().map(|(_, area)| area);
 
         let mut reserved: Vec<_> = layout.reserved.iter().collect();
-        reserved.sort_by_key(|area| Reverse(area.weight()));
-        let corners = |Area { events, addresses }: &Area| {
-            (events.start, events.end, addresses.start, addresses.end)
+        reserved.sort_by_cached_key(|(_, area)| rank(area));
+        let unlisted = reserved.split_off(reserved.len().min(MAX_RESERVED));
+        let missing = || omitted.clone().chain(unlisted.iter().map(|(_, area)| area));
+        let is_complete = |at: &usize| !missing().any(|area| area.events.contains(at));
+        let corners = |(span, Area { events, addresses }): &(usize, Area)| {
+            (events.start, events.end, addresses.start, addresses.end, *span)
         };
         let streams = trace.streams.iter().take(MAX_STREAMS).map(|name| shortened(name, 24).into());
         Self {
             events: trace.events().len(),
             peak,
             failure,
-            series: Series::new(analysis),
+            request,
+            series,
             extent: layout.extent,
-            reserved: reserved.into_iter().take(MAX_RESERVED).map(corners).collect(),
+            reserved: reserved.into_iter().map(corners).collect(),
+            complete_at: missing()
+                .next()
+                .map(|_| moments.into_iter().filter(is_complete).collect()),
             merged: Grid::new(omitted, layout.end, layout.extent),
             blocks,
             labels: labels.labels,
             lines: labels.lines.into_texts().iter().map(|line| line.to_string()).collect(),
-            streams: streams.chain(["?".into()]).collect(),
+            streams: streams.collect(),
         }
+    }
+}
+
+impl FailedRequest {
+    fn new(analysis: &Analysis<'_>, labels: &mut Labels) -> Option<Self> {
+        let (trace, layout) = (analysis.replay.trace, &analysis.layout);
+        let request = &trace.requests()[trace.events()[layout.stop()?].request()? as usize];
+        let top = layout.held_at_end().map(|range| range.end).max().unwrap_or(0);
+        let hole = layout.holes.first().cloned().unwrap_or(top..top);
+        Some(Self {
+            bytes: request.bytes(),
+            label: labels.number(trace, request.label),
+            address: hole.start,
+            largest_hole: hole.end - hole.start,
+        })
+    }
+}
+
+impl Blocks {
+    /// As many of `order` as fit in `budget` bytes of JSON.
+    fn new(trace: &Trace, order: &[&(u32, Area)], budget: usize, labels: &mut Labels) -> Self {
+        let (mut blocks, mut spent) = (Self::default(), 0);
+        for (request, area) in order.iter().take(MAX_BLOCKS) {
+            let request = &trace.requests()[*request as usize];
+            let (label, stream) = (labels.number(trace, request.label), request.stream);
+            let (start, life) = (area.events.start, area.events.len());
+            let (offset, bytes) = (area.addresses.start / UNIT, request.bytes());
+            let padding = (area.bytes() - bytes) / UNIT;
+            let refused = matches!(trace.events()[start], Event::Refused(_)).then_some(start);
+            let counts = [start, life].into_iter().chain(refused).map(|count| count as u64);
+            let numbers = counts.chain([offset, bytes, padding, label.into(), stream.into()]);
+            spent += numbers.map(printed_length).sum::<usize>();
+            if spent > budget {
+                break;
+            }
+            blocks.start.push(start);
+            blocks.life.push(life);
+            blocks.offset.push(offset);
+            blocks.bytes.push(bytes);
+            blocks.padding.push(padding);
+            blocks.label.push(label);
+            blocks.stream.push(stream);
+            blocks.refused.extend(refused);
+        }
+        blocks
     }
 }
 
@@ -145,10 +185,10 @@ fn printed_length(number: u64) -> usize {
     number.checked_ilog10().unwrap_or(0) as usize + 2
 }
 
-/// The labels that the page holds. Past the budget, further ones become number 0, no label.
+/// The labels that the page holds. Number 0 is no label, and number 1 stands for all past the budget.
 struct Labels {
     numbers: HashMap<u32, u32>,
-    labels: Vec<Vec<u32>>,
+    labels: Vec<(Vec<u32>, Option<usize>)>,
     lines: Interner,
     line_count: u32,
     spent: usize,
@@ -156,54 +196,36 @@ struct Labels {
 
 impl Labels {
     fn new() -> Self {
-        let (numbers, lines) = (HashMap::from([(0, 0)]), Interner::default());
-        Self { numbers, labels: vec![Vec::new()], lines, line_count: 0, spent: 0 }
+        let (numbers, mut lines) = (HashMap::from([(0, 0)]), Interner::default());
+        let left_out = lines.number("(The page has no room for this block's label.)");
+        let labels = vec![(Vec::new(), None), (vec![left_out], None)];
+        Self { numbers, labels, lines, line_count: 1, spent: 0 }
     }
 
     fn number(&mut self, trace: &Trace, label: u32) -> u32 {
         if self.spent < LABEL_BUDGET && !self.numbers.contains_key(&label) {
-            let lines = trace.labels[label as usize].lines().take(MAX_LABEL_LINES).map(|line| {
-                let line = shortened(line, 300);
-                let number = self.lines.number(&line);
-                if number == self.line_count {
-                    self.line_count += 1;
-                    self.spent += script_safe(&line).len() + 1;
-                }
-                self.spent += printed_length(number.into()) + 2;
-                number
-            });
-            let lines = lines.collect();
             self.numbers.insert(label, self.labels.len() as u32);
-            self.labels.push(lines);
+            let label = Label::new(&trace.labels[label as usize]);
+            let (mut lines, mut own) = (vec![self.line(&shortened(label.summary, 300))], None);
+            for (frame, is_own) in label.frames() {
+                own = own.or(is_own.then_some(lines.len()));
+                lines.push(self.line(&frame));
+            }
+            self.spent += "[[],null],".len();
+            self.labels.push((lines, own));
         }
-        self.numbers.get(&label).copied().unwrap_or(0)
+        self.numbers.get(&label).copied().unwrap_or(1)
     }
-}
 
-impl Series {
-    fn new(analysis: &Analysis<'_>) -> Self {
-        let trace = analysis.replay.trace;
-        let step = trace.events().len().div_ceil(MAX_BUCKETS).max(1);
-        let (mut min, mut max) = (Vec::<u64>::new(), Vec::<u64>::new());
-        for (event, demand) in super::demands(trace).enumerate() {
-            let (units, bucket) = (saturate(demand) / UNIT, event / step);
-            min.resize(bucket + 1, units);
-            max.resize(bucket + 1, units);
-            (min[bucket], max[bucket]) = (min[bucket].min(units), max[bucket].max(units));
+    fn line(&mut self, line: &str) -> u32 {
+        let number = self.lines.number(line);
+        if number == self.line_count {
+            self.line_count += 1;
+            self.spent += script_safe(&line).len() + 1;
         }
-        let reserved = thinned(&analysis.layout.reserved_steps);
-        let recorded = thinned(&trace.recorded_reserved);
-        let highest = reserved.iter().chain(&recorded).map(|&(_, bytes)| bytes);
-        let top = highest.fold(trace.peak_demand_bytes(), u64::max);
-        let limit = analysis.replay.limit.filter(|&limit| limit / 2 <= top);
-        Self { step, min, max, reserved, recorded, limit, top: top.max(limit.unwrap_or(0)) }
+        self.spent += printed_length(number.into());
+        number
     }
-}
-
-/// At most [`MAX_STEPS`] steps that are nowhere below `steps`.
-fn thinned(steps: &[(usize, u64)]) -> Vec<(usize, u64)> {
-    let chunks = steps.chunks(steps.len().div_ceil(MAX_STEPS).max(1));
-    chunks.map(|chunk| (chunk[0].0, chunk.iter().map(|step| step.1).max().unwrap_or(0))).collect()
 }
 
 impl Grid {
