@@ -19,10 +19,16 @@ pub(super) fn answer(analysis: &Analysis<'_>) -> String {
     };
     let subject = if analysis.is_cut_short { "the run so far" } else { "it" };
     match (&analysis.layout.failure, analysis.replay.limit.map(ByteSize), analysis.failed_sizes()) {
-        (Some(_), Some(limit), _) if demand > limit.0 => format!(
-            "This job runs out of memory under a limit of {limit} because it needs {peak} at \
-             once; {subject} fits in {fit}."
-        ),
+        (Some(_), Some(limit), _) if demand > limit.0 => {
+            let need = match peak.to_string() {
+                peak if peak != limit.to_string() => peak,
+                _ => format!("{} more than that", ByteSize(demand - limit.0)),
+            };
+            format!(
+                "This job runs out of memory under a limit of {limit} because it needs {need} at \
+                 once; {subject} fits in {fit}."
+            )
+        }
         (Some(failure), Some(limit), _) => {
             let best = analysis.best_fit();
             // Otherwise the limit was cut to whole pages, or blocks were larger than asked.
@@ -112,7 +118,13 @@ pub(super) fn within_the_limit(analysis: &Analysis<'_>) -> Option<Remedy> {
     let best = best.bytes.filter(|&bytes| bytes <= limit).map(|_| with_options_of(replay, best));
     let collecting = [*replay, replay.policy(Policy::Tight).memory(MemoryKind::Pages)];
     let collecting = collecting.map(|replay| replay.garbage_collection(true));
-    best.into_iter().chain(collecting).find_map(|other| {
-        Remedy::new(replay, &other).filter(|new| !new.changes.is_empty() && other.run().is_ok())
-    })
+    // Any allocator packs one moment's blocks without holes. Only pages would also close the holes
+    // that the job's earlier frees left.
+    let is_one_moment = analysis.frees_nothing();
+    let others = best.into_iter().chain(collecting);
+    others.filter(|other| !is_one_moment || other.memory_in_use() == MemoryKind::Pages).find_map(
+        |other| {
+            Remedy::new(replay, &other).filter(|new| !new.changes.is_empty() && other.run().is_ok())
+        },
+    )
 }

@@ -66,6 +66,11 @@ fn the_page_opens_with_the_answer() {
              fits in 6 MiB.",
         ),
         (
+            replay.limit(6 * MIB - 256),
+            "This job runs out of memory under a limit of 6 MiB because it needs 256 B more than \
+             that at once; it fits in 6 MiB.",
+        ),
+        (
             replay.memory(MemoryKind::Regions).growth(false).limit(7 * MIB),
             "This job needs only 6 MiB at once, but fragmentation makes it run out of memory under \
              a limit of 7 MiB; with other settings it fits in 6 MiB.",

@@ -71,9 +71,18 @@ fn after_failure(analysis: &Analysis<'_>) -> (&'static str, Vec<Option<String>>)
             if is_apart { "peak" } else { "failure" },
         )
     });
+    let is_more = replay.limit.is_none_or(|limit| own.limit > limit);
+    let raise = (is_more || same_limit.is_none()).then(|| {
+        let heading = match is_more {
+            true => format!("Or give the job {}, if the device has that much free.", limit(&own)),
+            false => {
+                format!("Or use these settings, with which the trace fits in {}.", limit(&own))
+            }
+        };
+        option(&heading, &own)
+    });
     let keep = same_limit.map(|remedy| option("Keep the limit, and change the settings.", &remedy));
-    let raise = format!("Or give the job {}, if the device has that much free.", limit(&own));
-    (lead, vec![keep, pytorch_fragmented(analysis), less, Some(option(&raise, &own))])
+    (lead, vec![keep, pytorch_fragmented(analysis), less, raise])
 }
 
 /// PyTorch's own remedy, if it had enough unused memory for the request that it refused.

@@ -19,7 +19,8 @@ pub(super) fn section(analysis: &Analysis<'_>, plot: &Plot) -> String {
         (plot.series.shows_limit(), "limit line", "Limit"),
         (has_failed, "request", "Not granted"),
     ]);
-    let by = if trace.labels.len() > 1 { "label" } else { "size" };
+    let has_labels = layout.blocks.iter().any(|&(request, _)| trace.label(request).is_some());
+    let by = if has_labels { "label" } else { "size" };
     let map_keys = legend(&[
         (true, "blocks", &format!("Blocks, coloured by {by}")),
         (has_omitted, "merged", "Small blocks"),
@@ -36,7 +37,7 @@ pub(super) fn section(analysis: &Analysis<'_>, plot: &Plot) -> String {
     }
     if analysis.frees_nothing() {
         remarks += " This trace frees nothing. If it lists the blocks of one moment, the events are \
-                    only the order of that list, and the holes of the real run do not show.";
+                    only the order of that list.";
     }
     if has_omitted {
         remarks += &format!(
