@@ -7,10 +7,6 @@
 export HF_HOME="${HF_HOME:-$STREX_CI_CACHE/huggingface}" HF_HUB_DISABLE_PROGRESS_BARS=1
 target="${CARGO_TARGET_DIR:-target}"
 
-pytorch_env() {
-  python_env pytorch torch==2.16.0 transformers==5.27.1
-}
-
 if [ "${1:-}" = --bench ]; then
   cargo build --release --package strex-chat
   tools=$(pytorch_env)/bin

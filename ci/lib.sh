@@ -26,6 +26,11 @@ tensorflow_env() {
   python_env tensorflow tensorflow-cpu==2.22.0
 }
 
+# Prints the folder of a virtual environment with the PyTorch that strex is checked against.
+pytorch_env() {
+  python_env pytorch torch==2.16.0 transformers==5.27.1
+}
+
 # system_package COMMAND PACKAGE: installs Debian's PACKAGE unless COMMAND is there already.
 system_package() {
   command -v "$1" >/dev/null && return

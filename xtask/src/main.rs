@@ -11,6 +11,7 @@ mod layout;
 mod shell;
 mod standins;
 mod test;
+mod wheel;
 
 use std::process::ExitCode;
 
@@ -33,6 +34,7 @@ enum Command {
     Bench(bench::Args),
     Bundle(bundle::Args),
     Standins(standins::Args),
+    Wheel(wheel::Args),
 }
 
 fn main() -> ExitCode {
@@ -46,6 +48,7 @@ fn main() -> ExitCode {
         Command::Bench(args) => bench::run(args),
         Command::Bundle(args) => bundle::run(args),
         Command::Standins(args) => standins::run(args),
+        Command::Wheel(args) => wheel::run(args),
     };
     if let Err(error) = outcome {
         eprintln!("xtask: {error:#}");

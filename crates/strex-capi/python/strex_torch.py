@@ -80,8 +80,8 @@ def install(library: str | os.PathLike[str] | None = None) -> Allocator:
     """Makes strex PyTorch's allocator for the rest of the process. Later calls do nothing.
 
     The library is `library`, else the file that STREX_CAPI_LIBRARY names, else libstrex_capi.so
-    beside this module. This starts the driver, so call it after any fork and after setting
-    CUDA_VISIBLE_DEVICES. If it raises, PyTorch keeps its own allocator.
+    beside this module, where the wheel has it. This starts the driver, so call it after any fork
+    and after setting CUDA_VISIBLE_DEVICES. If it raises, PyTorch keeps its own allocator.
     """
     global _installed
     if _installed is not None:
