@@ -150,15 +150,16 @@ impl Reader {
         let (head, input) = peek(&mut decoder, HEAD)?;
         let head = String::from_utf8_lossy(&head);
         let is_comment = |line: &str| line.starts_with('#') && !line.starts_with("#:");
-        let mut lines = head.split(['\n', '\r']).map(str::trim);
-        match lines.find(|line| !line.is_empty() && !is_comment(line)) {
-            Some(_) if is_json(&head) => profile::parse(input, self.device),
+        let lines = || head.split(['\n', '\r']).map(str::trim);
+        let first = lines().find(|line| !line.is_empty() && !is_comment(line));
+        match first.filter(|line| !text::is_first_line(line)) {
+            None if self.device.is_some() => Err(ReadError::invalid(ONE_DEVICE)),
+            None => text::parse(input),
             Some(line) if line.contains('\0') => Err(unknown("this is binary data")),
-            Some(line) if rmm::is_header(line) => rmm::parse(input, self.device),
-            // A dump may come after any amount of other output, so all other text is searched for one.
-            Some(line) if !text::is_first_line(line) => dump::parse(input, self.device),
-            _ if self.device.is_some() => Err(ReadError::invalid(ONE_DEVICE)),
-            _ => text::parse(input),
+            Some(_) if is_json(&head) => profile::parse(input, self.device),
+            Some(_) if lines().any(rmm::is_header) => rmm::parse(input, self.device),
+            // A dump may come after any other output, so all other text is searched for one.
+            Some(_) => dump::parse(input, self.device),
         }
     }
 }

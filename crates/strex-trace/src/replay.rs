@@ -43,7 +43,7 @@ pub struct Replay<'a> {
     garbage_collection: bool,
     page_size: u64,
     /// Whether the blocks go where TensorFlow's dump has them. Changing an option ends that.
-    keeps_layout: bool,
+    pub(crate) keeps_layout: bool,
 }
 
 /// Where one request went. It prints as a line of `strex replay --placements`.

@@ -20,11 +20,19 @@ use crate::history::{Block, History, MAX_DEVICES, MAX_ENTRIES, Step, pick_device
 use crate::read::{BARE_RETURN, Gap, ONE_DEVICE, ReadError, printable, quoted, shortened};
 use crate::trace::Trace;
 
-/// Whether `line` names RMM's columns, whatever separates them.
+/// The names that a column has had.
+const ACTION: &[&str] = &["Action", "Event Type"];
+const POINTER: &[&str] = &["Pointer", "Address"];
+const SIZE: &[&str] = &["Size", "Size (bytes)"];
+
+/// Whether `line` names RMM's columns. Other separators count, so that the error can name them.
 pub(crate) fn is_header(line: &str) -> bool {
-    let line = line.to_ascii_lowercase();
-    let layouts = [["action", "pointer", "size"], ["event type", "address", "size"]];
-    layouts.iter().any(|names| names.iter().all(|name| line.contains(name)))
+    let fields = || line.split([',', ';', '\t', '"']).map(str::trim);
+    [ACTION, POINTER, SIZE].iter().all(|names| position(fields(), names).is_some())
+}
+
+fn position<'a>(mut fields: impl Iterator<Item = &'a str>, names: &[&str]) -> Option<usize> {
+    fields.position(|field| names.iter().any(|name| field.eq_ignore_ascii_case(name)))
 }
 
 pub(crate) fn parse(input: impl Read, wanted: Option<u32>) -> Result<Trace, ReadError> {
@@ -108,19 +116,16 @@ impl Columns {
         if header.iter().any(|name| name.contains('\r')) {
             return Err(BARE_RETURN.into());
         }
-        let find = |names: &[&str]| {
-            header.iter().position(|own| names.iter().any(|name| own.eq_ignore_ascii_case(name)))
-        };
-        let require = |names: &[&str]| {
-            find(names).ok_or_else(|| {
-                format!("RMM's log needs a column `{}`, and commas between its columns", names[0])
-            })
+        let find = |names: &[&str]| position(header.iter(), names);
+        let require = |names| {
+            find(names)
+                .ok_or("RMM's log must start with its header, with commas between the columns")
         };
         Ok(Self {
             count: header.len(),
-            action: require(&["Action", "Event Type"])?,
-            pointer: require(&["Pointer", "Address"])?,
-            size: require(&["Size", "Size (bytes)"])?,
+            action: require(ACTION)?,
+            pointer: require(POINTER)?,
+            size: require(SIZE)?,
             stream: find(&["Stream"]),
             device: find(&["Device ID"]),
             location: find(&["Location"]),

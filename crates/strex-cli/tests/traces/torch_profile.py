@@ -3,6 +3,7 @@
 Usage: python torch_profile.py STREX FOLDER
 """
 
+import contextlib
 import gzip
 import json
 import subprocess
@@ -47,10 +48,8 @@ def main() -> None:
         train_step(model)
         del dropped
         train_step(model)
-        try:
+        with contextlib.suppress(RuntimeError):
             torch.empty(TOO_MUCH, dtype=torch.uint8)
-        except RuntimeError:
-            pass
     recording.export_chrome_trace(str(path))
 
     events = json.loads(gzip.decompress(path.read_bytes()))["traceEvents"]

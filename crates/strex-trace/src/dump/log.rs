@@ -100,10 +100,6 @@ struct Search {
 
 impl Search {
     fn line(&mut self, line: &str) -> Result<(), String> {
-        // Every message of a dump has a number in it, and this skips many other lines quickly.
-        if !line.bytes().any(|byte| byte.is_ascii_digit()) {
-            return Ok(());
-        }
         let words: Vec<&str> = line.split_whitespace().collect();
         let has_chunks = !self.dump.chunks.is_empty();
         if let Some(rest) =

@@ -59,6 +59,27 @@ pub(crate) fn parse(input: impl Read, wanted: Option<u32>) -> Result<Trace, Read
     Ok(trace)
 }
 
+/// The sentence that a report opens with, if it draws the moment of a dump's failure.
+#[cfg(feature = "report")]
+pub(crate) fn answer(replay: &Replay<'_>) -> Option<String> {
+    let failure = replay.keeps_layout.then(|| replay.run())?.err()?;
+    let (asked, stats) = (failure.report().requested_bytes(), failure.report().stats());
+    let left = replay.limit? - stats.in_use_bytes;
+    let cause = match asked.checked_sub(left) {
+        Some(lack @ 1..) => format!("even without fragmentation it was {} short", ByteSize(lack)),
+        _ => format!(
+            "{} was left, but fragmentation kept the largest hole to {}",
+            ByteSize(left),
+            ByteSize(stats.largest_free_bytes)
+        ),
+    };
+    Some(format!(
+        "TensorFlow ran out of memory asking for {} with {} in use; {cause}.",
+        ByteSize(asked),
+        ByteSize(stats.in_use_bytes)
+    ))
+}
+
 /// Checks the chunks, which are sorted, against each other and the dump's own totals. Gives their sum.
 fn check_chunks(dump: &Dump) -> Result<u64, String> {
     let (mut end, mut reserved) = (0, 0);

@@ -66,7 +66,9 @@ impl Layout {
                 (Ok(Some(block)), Event::Alloc(request) | Event::Refused(request)) => {
                     let kept = matches!(event, Event::Alloc(_));
                     by_slot[slot(request)] = kept.then_some(blocks.len());
-                    let events = now..if kept { usize::MAX } else { now + 1 };
+                    // The blocks of a dump are all of one moment, so they span the whole map.
+                    let start = if kept && replay.keeps_layout { 0 } else { now };
+                    let events = start..if kept { usize::MAX } else { now + 1 };
                     let addresses = block.address()..block.address() + block.size();
                     blocks.push((request, Area { events, addresses }));
                 }

@@ -71,7 +71,7 @@ impl Report {
             layout,
             fits,
         };
-        let answer = analysis.answer();
+        let answer = crate::dump::answer(replay).unwrap_or_else(|| analysis.answer());
         let html = html::page(&analysis, title, &answer);
         advance();
         Self { answer, html }

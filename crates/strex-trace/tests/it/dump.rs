@@ -57,10 +57,19 @@ fn as_recorded_it_has_tensorflows_own_layout_until_an_option_changes() {
     );
     let failure = failure.unwrap();
     assert!(failure.contains("free 3.5 KiB, largest free block 2 KiB"), "{failure}");
-    assert!(Report::new(&replay, "", |_| {}).answer().contains("fragmentation"));
 
     assert_eq!(placements(replay.limit(12800)).1, None);
     assert_eq!(replay.min_fit(), Some(8704 + 2560));
+}
+
+#[test]
+fn a_report_says_whether_fragmentation_was_to_blame() {
+    let answer =
+        |log: &str| Report::new(&Replay::as_recorded(&read(log)), "", |_| {}).answer().to_owned();
+    let fragmented = "TensorFlow ran out of memory asking for 2.5 KiB with 8.5 KiB in use; 4 KiB was \
+                      left, but fragmentation kept the largest hole to 2 KiB.";
+    assert_eq!(answer(LOG), fragmented);
+    assert!(answer(&LOG.replace("2560", "5120")).ends_with("it was 1 KiB short."));
 }
 
 #[test]

@@ -75,7 +75,8 @@ fn a_bad_log_names_its_line_and_cause() {
         (",1000,0x55aa", "", "line 3: the row has fewer fields"),
         (",1000,", ",1,000,", "line 3: the row has more fields"),
         ("\n8,23:59:59.999999,a", "\n\n\n8,0,re", "line 5: the action"),
-        (",", ";", "line 1: RMM's log needs a column `Action`, and commas"),
+        (",", ";", "line 1: RMM's log must start with its header, with commas"),
+        ("Thread", "My job\nThread", "line 1: RMM's log must start with its header"),
     ] {
         for end in ["\n", "\r\n"] {
             let error = error(LOG.replace(from, to).replace('\n', end));
