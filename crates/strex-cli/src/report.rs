@@ -40,7 +40,8 @@ pub(crate) fn run(Args { output, job }: Args) -> anyhow::Result<ExitCode> {
         Contents::Trace(trace) => {
             let bar = progress("Finding the smallest limits", 100);
             let replay = job.apply(Replay::as_recorded(&trace));
-            let report = Report::new(&replay, &title, |share| bar.set_position((share * 100.0) as u64));
+            let report =
+                Report::new(&replay, &title, |share| bar.set_position((share * 100.0) as u64));
             (report.answer().to_owned(), report.html().to_owned())
         }
         Contents::Timeline(timeline) => {

@@ -4,7 +4,9 @@ use std::fmt;
 use std::io::{BufReader, Read};
 use std::marker::PhantomData;
 
-use serde::de::{self, DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::{
+    self, DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor,
+};
 use serde_json::error::Category;
 
 use crate::read::{Gap, ReadError, printable, shortened, unknown};
@@ -32,7 +34,11 @@ pub(crate) fn for_each_event<E: DeserializeOwned>(
     };
     let mut events = Events(take, PhantomData);
     let Err(error) = events.deserialize(&mut json).and_then(|()| json.end()) else {
-        return if any { Ok(Ending::Whole) } else { Err(unknown("this JSON has no `traceEvents`")) };
+        return if any {
+            Ok(Ending::Whole)
+        } else {
+            Err(unknown("this JSON has no `traceEvents`"))
+        };
     };
     let cause = printable(&shortened(&error.to_string(), 150));
     Err(match (refusal, error.classify()) {
@@ -49,7 +55,9 @@ pub(crate) fn for_each_event<E: DeserializeOwned>(
 /// Holds the function that takes each event. If that fails, the parser stops.
 struct Events<E, F>(F, PhantomData<E>);
 
-impl<'de, E: DeserializeOwned, F: FnMut(E) -> Result<(), ()>> DeserializeSeed<'de> for &mut Events<E, F> {
+impl<'de, E: DeserializeOwned, F: FnMut(E) -> Result<(), ()>> DeserializeSeed<'de>
+    for &mut Events<E, F>
+{
     type Value = ();
 
     fn deserialize<D: de::Deserializer<'de>>(self, json: D) -> Result<(), D::Error> {

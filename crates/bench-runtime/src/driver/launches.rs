@@ -157,7 +157,10 @@ pub(super) fn compare(table: &mut Table, bench: &Bench, against_raw: Target) -> 
         ("Launch, two streams that share inputs", Pattern::SharedInputs, on_two),
         ("Launch, two streams in a chain", Pattern::Chained, on_two),
     ] {
-        let mut contestants = vec![with_strex((&bench.device, &bench.module), pattern, false)?, with_raw_calls(bench, pattern)?];
+        let mut contestants = vec![
+            with_strex((&bench.device, &bench.module), pattern, false)?,
+            with_raw_calls(bench, pattern)?,
+        ];
         if obstacle.is_none() {
             contestants.push(with_cudarc(bench, pattern, false)?);
             contestants.push(with_cudarc(bench, pattern, true)?);

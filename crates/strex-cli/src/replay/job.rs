@@ -82,7 +82,8 @@ impl Job {
     ) -> Result<T, ReadError> {
         let reader = self.device.map_or_else(Reader::new, |index| Reader::new().device(index));
         if self.file == Path::new("-") {
-            return parse(&reader, &mut io::stdin().lock()).map_err(|e| e.in_file("standard input"));
+            return parse(&reader, &mut io::stdin().lock())
+                .map_err(|e| e.in_file("standard input"));
         }
         let read = || {
             let file = File::open(&self.file)?;

@@ -33,4 +33,3 @@ pub(super) struct Args {
     #[serde(rename = "Total Reserved")]
     pub(super) reserved: Value,
 }
-

@@ -35,7 +35,7 @@ impl Report {
             progress(done as f64 / (Analysis::STEPS + 1) as f64);
         };
         let analysis = Analysis::new(replay, &advance);
-        let answer = advice::answer(&analysis);
+        let answer = crate::dump::answer(replay).unwrap_or_else(|| advice::answer(&analysis));
         let html = html::page(&analysis, title, &answer);
         advance();
         Self { answer, html }

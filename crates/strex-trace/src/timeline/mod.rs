@@ -32,6 +32,7 @@ pub struct Timeline {
     /// Those that ran any work.
     pub(crate) devices: Vec<DeviceSums>,
     /// Why threads blocked, costliest first.
+    #[cfg_attr(not(feature = "report"), allow(dead_code))]
     pub(crate) blocked: Vec<Total>,
     is_cut: bool,
 }
@@ -65,7 +66,8 @@ impl Timeline {
 
     pub(crate) fn notes(&self) -> impl Iterator<Item = String> {
         let empty = self.devices.is_empty().then_some("The profile has no work on any device.");
-        let cut = self.is_cut.then_some("The file stops in the middle, so its last events are missing.");
+        let cut =
+            self.is_cut.then_some("The file stops in the middle, so its last events are missing.");
         empty.into_iter().chain(cut).map(String::from)
     }
 }
@@ -75,12 +77,10 @@ impl DeviceSums {
         let (name, clock) = (&self.name, if self.is_virtual { " of virtual time" } else { "" });
         match self.span {
             0 => format!("{name} finished no work."),
-            span => format!("{name} was busy for {} of {}{clock}.", Share(self.busy, span), Time(span)),
+            span => {
+                format!("{name} was busy for {} of {}{clock}.", Share(self.busy, span), Time(span))
+            }
         }
-    }
-
-    pub(crate) fn kernel_time(&self) -> u64 {
-        self.kernels.iter().fold(0, |sum, kernel| sum.saturating_add(kernel.time))
     }
 
     pub(crate) fn overlap(&self) -> Option<String> {
@@ -96,7 +96,7 @@ impl DeviceSums {
     }
 
     fn answer(&self) -> String {
-        let (mut text, all) = (self.headline(), self.kernel_time());
+        let (mut text, all) = (self.headline(), Total::sum(&self.kernels));
         for (index, Total { name, time, .. }) in self.kernels.iter().take(NAMED).enumerate() {
             let start = if index == 0 { " Costliest kernels:" } else { "," };
             let _ = write!(text, "{start} `{name}` {} ({})", Time(*time), Share(*time, all));
@@ -105,7 +105,12 @@ impl DeviceSums {
         text.extend(self.overlap().map(|sentence| format!(" {sentence}")));
         for (index, stall) in self.stalls.iter().take(NAMED).enumerate() {
             let start = if index == 0 { " Longest stalls:" } else { ";" };
-            let _ = write!(text, "{start} {} as {}", Time(stall.time.end - stall.time.start), stall.cause);
+            let _ = write!(
+                text,
+                "{start} {} as {}",
+                Time(stall.time.end - stall.time.start),
+                stall.cause
+            );
         }
         text.push_str(if self.stalls.is_empty() { " Nothing stalled." } else { "." });
         text.extend(self.unfinished().map(|sentence| format!(" {sentence}")));

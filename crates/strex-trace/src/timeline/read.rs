@@ -102,13 +102,17 @@ impl Events {
     fn add(&mut self, event: Event) -> Result<(), ReadError> {
         let Event { ph, cat, name, pid, tid, ts, dur, args } = event;
         if self.devices.len() > MOST_DEVICES {
-            return Err(ReadError::invalid(format!("a profile may have {MOST_DEVICES} devices at most")));
+            return Err(ReadError::invalid(format!(
+                "a profile may have {MOST_DEVICES} devices at most"
+            )));
         }
-        let process = if pid == HOST { &mut self.host } else { self.devices.entry(pid).or_default() };
+        let process =
+            if pid == HOST { &mut self.host } else { self.devices.entry(pid).or_default() };
         match (&*ph, &*name) {
             ("M", "strex_profile") if args.version > VERSION => {
                 let version = args.version;
-                let message = format!("this profile has version {version}, which needs a newer strex");
+                let message =
+                    format!("this profile has version {version}, which needs a newer strex");
                 return Err(ReadError::invalid(message));
             }
             ("M", "process_name") => {
@@ -136,8 +140,10 @@ impl Events {
                     _ => (Kind::Compute, name),
                 };
                 self.names.try_reserve(1).map_err(ReadError::no_room)?;
-                let show = |name: &String| if kind == Kind::Wait { name.clone() } else { shown(name) };
-                let name = self.names.entry(name).or_insert_with_key(|name| show(name).into()).clone();
+                let show =
+                    |name: &String| if kind == Kind::Wait { name.clone() } else { shown(name) };
+                let name =
+                    self.names.entry(name).or_insert_with_key(|name| show(name).into()).clone();
                 let [start, length] = [ts, dur].map(|micros| (micros * 1e3).round() as Nanos);
                 process.slices.try_reserve(1).map_err(ReadError::no_room)?;
                 process.slices.push(Slice { kind, name, start, end: start.saturating_add(length) });

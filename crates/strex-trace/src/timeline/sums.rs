@@ -18,6 +18,12 @@ pub(crate) struct Total {
     pub(crate) time: Nanos,
 }
 
+impl Total {
+    pub(crate) fn sum(totals: &[Self]) -> Nanos {
+        totals.iter().fold(0, |sum, total| sum.saturating_add(total.time))
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Stall {
     pub(crate) time: Range<Nanos>,
@@ -41,18 +47,23 @@ pub(crate) struct DeviceSums {
     pub(crate) stalls: Vec<Stall>,
     pub(crate) untimed: Option<(usize, String)>,
     /// The most bytes in use, and the most reserved.
+    #[cfg_attr(not(feature = "report"), allow(dead_code))]
     pub(crate) peak_memory: Option<[u64; 2]>,
 }
 
 impl DeviceSums {
     pub(super) fn new(mut device: Process, host: &Process) -> Self {
         device.slices.sort_unstable_by_key(|slice| slice.start);
-        let covered = |kinds: &[Kind]| union(device.slices.iter().filter(|s| kinds.contains(&s.kind)));
+        let covered =
+            |kinds: &[Kind]| union(device.slices.iter().filter(|s| kinds.contains(&s.kind)));
         let working = covered(&[Kind::Compute, Kind::Fill, Kind::Copy]);
         let (busy, copying) = (length(&working), length(&covered(&[Kind::Copy])));
         let other_work = length(&covered(&[Kind::Compute, Kind::Fill]));
         Self {
-            span: working.first().zip(working.last()).map_or(0, |(first, last)| last.end - first.start),
+            span: working
+                .first()
+                .zip(working.last())
+                .map_or(0, |(first, last)| last.end - first.start),
             busy,
             copying,
             overlapped: copying - (busy - other_work),
@@ -86,7 +97,8 @@ fn length(union: &[Range<Nanos>]) -> Nanos {
 pub(super) fn totals(process: &Process, kind: Kind) -> Vec<Total> {
     let mut totals = HashMap::new();
     for Slice { name, start, end, .. } in process.slices.iter().filter(|slice| slice.kind == kind) {
-        let total = totals.entry(name).or_insert_with(|| Total { name: name.clone(), count: 0, time: 0 });
+        let total =
+            totals.entry(name).or_insert_with(|| Total { name: name.clone(), count: 0, time: 0 });
         (total.count, total.time) = (total.count + 1, total.time.saturating_add(end - start));
     }
     let mut totals = Vec::from_iter(totals.into_values());
@@ -100,13 +112,16 @@ fn stalls(device: &Process, working: &[Range<Nanos>], host: &Process) -> Vec<Sta
     let mut gaps = Vec::from_iter(working.windows(2).map(|pair| pair[0].end..pair[1].start));
     gaps.sort_unstable_by_key(|gap| (Reverse(gap.end - gap.start), gap.start));
     // A device that is idle because it waits for another card has that wait as its stall.
-    let idle = gaps.into_iter().take(STALLS_EXAMINED).filter(|gap| covering(gap, waits()).is_none());
+    let idle =
+        gaps.into_iter().take(STALLS_EXAMINED).filter(|gap| covering(gap, waits()).is_none());
     let idle = Vec::from_iter(idle.map(|gap| (Arc::from(why_idle(&gap, host)), gap)));
 
-    let mut all = Vec::from_iter(waits().map(|wait| (wait.name.clone(), wait.start..wait.end)).chain(idle));
+    let mut all =
+        Vec::from_iter(waits().map(|wait| (wait.name.clone(), wait.start..wait.end)).chain(idle));
     all.sort_by_key(|(_, time)| (Reverse(time.end - time.start), time.start));
     let mut seen = HashSet::new();
-    let firsts = all.into_iter().filter(|(cause, _)| seen.insert(cause.clone())).take(STALLS_EXAMINED);
+    let firsts =
+        all.into_iter().filter(|(cause, _)| seen.insert(cause.clone())).take(STALLS_EXAMINED);
     firsts.map(|(cause, time)| Stall { time, cause: cause.to_string() }).collect()
 }
 
@@ -124,7 +139,8 @@ fn why_idle(gap: &Range<Nanos>, host: &Process) -> String {
     }
     let place = covering(gap, of_kind(Kind::Label));
     let place = place.map_or(String::new(), |label| format!(" in `{}`", label.name));
-    let drained = |slice: &&Slice| slice.start < gap.start && (gap.start..=gap.end).contains(&slice.end);
+    let drained =
+        |slice: &&Slice| slice.start < gap.start && (gap.start..=gap.end).contains(&slice.end);
     match of_kind(Kind::Blocked).find(drained) {
         Some(blocked) => format!("the host queued no work{place} after {}", blocked.name),
         None => format!("the host queued no work{place}"),

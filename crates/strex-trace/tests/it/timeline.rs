@@ -11,7 +11,8 @@ fn slice(pid: u32, tid: u32, category: &str, name: &str, start: u32, end: u32) -
 fn events() -> Vec<Value> {
     let name = |kind, pid, tid, name| json!({ "ph": "M", "name": kind, "pid": pid, "tid": tid, "args": { "name": name } });
     let mut wait = slice(2, 3, "wait", "wait for batch (4 KiB)", 100, 150);
-    wait["args"] = json!({ "cause": "batch (4 KiB)", "work": "upload", "stream": 1, "late": false });
+    wait["args"] =
+        json!({ "cause": "batch (4 KiB)", "work": "upload", "stream": 1, "late": false });
     vec![
         json!({ "ph": "M", "name": "strex_profile", "pid": 1, "args": { "version": 1 } }),
         name("process_name", 2, 0, "/device:GPU:0 (Card)"),
@@ -49,7 +50,8 @@ fn text() -> String {
 
 #[test]
 fn the_answer_has_the_figures_and_causes_however_the_file_was_saved() {
-    let pretty = format!("\u{feff}\r\n{:#}", json!({ "traceEvents": events() })).replace('\n', "\r\n");
+    let pretty =
+        format!("\u{feff}\r\n{:#}", json!({ "traceEvents": events() })).replace('\n', "\r\n");
     for text in [text(), pretty] {
         assert_eq!(read(Reader::new(), text.as_bytes()).unwrap().answer(), ANSWER);
     }
@@ -70,7 +72,10 @@ fn what_cannot_be_done_with_a_profile_is_said() {
     let (text, refusal) = (text(), |error: ReadError| error.to_string());
     assert!(refusal(Reader::new().read(text.as_bytes()).unwrap_err()).contains("STREX_RECORD"));
     assert!(read(Reader::new().device(0), text.as_bytes()).is_ok());
-    assert!(refusal(read(Reader::new().device(1), text.as_bytes()).unwrap_err()).contains("no device 1"));
+    assert!(
+        refusal(read(Reader::new().device(1), text.as_bytes()).unwrap_err())
+            .contains("no device 1")
+    );
     let newer = text.replace(r#""version":1"#, r#""version":2"#);
     assert!(refusal(read(Reader::new(), newer.as_bytes()).unwrap_err()).contains("a newer strex"));
 }
@@ -82,7 +87,8 @@ fn no_times_or_names_make_it_panic_or_reach_the_page_as_markup() {
     for _ in 0..500 {
         let mut events = events();
         for event in &mut events[1..] {
-            for key in ["ts", "dur"].into_iter().filter(|_| random.u8(..3) == 0).collect::<Vec<_>>() {
+            for key in ["ts", "dur"].into_iter().filter(|_| random.u8(..3) == 0).collect::<Vec<_>>()
+            {
                 event[key] = odd[random.usize(..odd.len())].clone();
             }
         }

@@ -12,9 +12,11 @@ use strex::sim::{Card, Sim};
 use strex::{Device, Options, Result};
 
 #[test]
-fn the_digits_uploads_overlap_compute_and_each_wait_is_an_arrow_that_names_its_buffer() -> Result<()> {
+fn the_digits_uploads_overlap_compute_and_each_wait_is_an_arrow_that_names_its_buffer() -> Result<()>
+{
     let folder = tempfile::tempdir().unwrap();
-    let (path, sim) = (folder.path().join("digits.json"), Sim::builder().card(Card::h100()).build());
+    let (path, sim) =
+        (folder.path().join("digits.json"), Sim::builder().card(Card::h100()).build());
     {
         let device = Device::open_with(sim.platform(), 0, Options::new().profile(&path))?;
         let (copy, compute) = (device.new_stream()?, device.stream());

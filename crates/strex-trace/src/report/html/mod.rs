@@ -8,6 +8,7 @@ mod changes;
 mod charts;
 mod failure;
 mod settings;
+mod timeline;
 
 use strex_desc::ByteSize;
 
@@ -46,6 +47,20 @@ pub(super) fn page(analysis: &Analysis<'_>, title: &str, answer: &str) -> String
         ]
         .join("\n")
     });
+    let body = format!(
+        r#"<header><h1 id="answer">{answer}</h1>
+<p class="faint">{title} has {events}, each a step such as an allocation or a free. This page replays them through strex's allocator.</p></header>
+{sections}
+{about}"#,
+        events = counted(trace.events().len(), "event"),
+        sections = sections.unwrap_or_default(),
+        about = about(trace),
+    );
+    document(&format!("{title}: memory report"), &body)
+}
+
+/// A whole page. Both arguments are HTML.
+fn document(title: &str, body: &str) -> String {
     format!(
         r#"<!doctype html>
 <html lang="en">
@@ -53,23 +68,17 @@ pub(super) fn page(analysis: &Analysis<'_>, title: &str, answer: &str) -> String
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'">
-<title>{title}: memory report</title>
+<title>{title}</title>
 <style>{css}</style>
 </head>
 <body>
 <main>
-<header><h1 id="answer">{answer}</h1>
-<p class="faint">{title} has {events}, each a step such as an allocation or a free. This page replays them through strex's allocator.</p></header>
-{sections}
-{about}
+{body}
 </main>
 </body>
 </html>
 "#,
         css = include_str!("../page/style.css"),
-        events = counted(trace.events().len(), "event"),
-        sections = sections.unwrap_or_default(),
-        about = about(trace),
     )
 }
 
