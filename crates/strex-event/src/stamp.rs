@@ -42,6 +42,11 @@ impl Stamp {
         self.timeline() == other.timeline() && self.0 >= other.0
     }
 
+    /// Whether this is the number that its timeline gave right after `other`.
+    pub fn is_next_after(self, other: Self) -> bool {
+        self.bits() - 1 == other.bits()
+    }
+
     /// The [`id`](crate::Timeline::id) of its timeline.
     #[inline]
     pub fn timeline(self) -> u16 {

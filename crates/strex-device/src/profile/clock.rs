@@ -42,6 +42,11 @@ impl Clock {
         nanos(clock.map_or_else(|| self.start.elapsed(), |clock| clock.now()))
     }
 
+    /// How long work can take to start when nothing holds it up.
+    pub(super) fn start_latency(&self) -> Nanos {
+        if self.is_virtual() { 0 } else { 50_000 }
+    }
+
     fn new_event(&self) -> Result<EventHandle> {
         self.hub.call(|executor| executor.create_event(EventKind::Timing))
     }

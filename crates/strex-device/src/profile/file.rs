@@ -87,6 +87,8 @@ pub(super) struct TraceFile {
     /// The length of the file without its ending.
     written: u64,
     waiting: Vec<u8>,
+    /// Why the profile has stopped, until that is logged.
+    failure: Option<String>,
     /// The last number that a process or a row got.
     rows: u32,
     arrows: u64,
@@ -106,7 +108,15 @@ impl TraceFile {
             r#"[{{"ph":"M","name":"strex_profile","pid":{HOST},"args":{{"version":{VERSION}}}}}"#
         );
         let waiting = first.into_bytes();
-        let mut this = Self { file: Some(file), path, written: 0, waiting, rows: HOST, arrows: 0 };
+        let mut this = Self {
+            file: Some(file),
+            path,
+            written: 0,
+            waiting,
+            failure: None,
+            rows: HOST,
+            arrows: 0,
+        };
         this.name("process_name", Row { pid: HOST, tid: 0 }, json!({ "name": "Host" }));
         this.write().map(|()| this)
     }
@@ -170,7 +180,7 @@ impl TraceFile {
         }
     }
 
-    /// Writes the waiting events. A failure is logged, and ends the profile with the events before.
+    /// Writes the waiting events. A failure ends the profile with the events before.
     pub(super) fn flush(&mut self) {
         if !self.waiting.is_empty()
             && let Err(error) = self.write()
@@ -180,8 +190,12 @@ impl TraceFile {
             let _ = self.write().and_then(|()| self.cut());
             self.file = None;
             self.waiting = Vec::new();
-            tracing::warn!("stopped profiling to {}: {error}", self.path.display());
+            self.failure = Some(format!("stopped profiling to {}: {error}", self.path.display()));
         }
+    }
+
+    pub(super) fn take_failure(&mut self) -> Option<String> {
+        self.failure.take()
     }
 
     fn write(&mut self) -> io::Result<()> {

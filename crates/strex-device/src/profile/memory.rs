@@ -27,14 +27,25 @@ pub(super) struct Counters {
     window: Option<Window>,
     /// Two threads can bring their changes out of order, and virtual time differs between threads.
     latest: Nanos,
+    /// The allocations and frees in the newest figures so far.
+    changes: u64,
+    /// The allocator's own peak in those figures.
+    peak: u64,
 }
 
 impl Counters {
     pub(super) fn new(pid: u32) -> Self {
-        Self { pid, window: None, latest: 0 }
+        Self { pid, window: None, latest: 0, changes: 0, peak: 0 }
     }
 
     pub(super) fn note(&mut self, file: &mut TraceFile, now: Nanos, stats: &MemoryStats) {
+        if stats.allocations + stats.frees < self.changes {
+            return;
+        }
+        // Another thread may have freed a block before these figures were read. A new peak still shows.
+        let is_new_peak = stats.peak_in_use_bytes > self.peak;
+        let in_use = if is_new_peak { stats.peak_in_use_bytes } else { stats.in_use_bytes };
+        (self.changes, self.peak) = (stats.allocations + stats.frees, stats.peak_in_use_bytes);
         self.latest = self.latest.max(now);
         let bytes = Bytes { in_use: stats.in_use_bytes, reserved: stats.reserved_bytes };
         let sample = (self.latest, bytes);
@@ -43,8 +54,8 @@ impl Counters {
         }
         let first = Window { start: self.latest, highest: sample, last: sample };
         let Window { highest: (when, most), last, .. } = self.window.get_or_insert(first);
-        if bytes.in_use > most.in_use {
-            (*when, most.in_use) = (self.latest, bytes.in_use);
+        if in_use > most.in_use {
+            (*when, most.in_use) = (self.latest, in_use);
         }
         (most.reserved, *last) = (most.reserved.max(bytes.reserved), sample);
     }

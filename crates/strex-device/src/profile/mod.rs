@@ -6,8 +6,8 @@
 //!
 //! Invariants:
 //! - All the devices that write one file share one lock. It is held while events are queried and while
-//!   the file is written, but never across a call that can wait for a device. No other lock of strex's
-//!   is taken under it.
+//!   the file is written, but never across a call that can wait for a device. No lock of a buffer, a
+//!   pool or a timeline is taken under it.
 //! - A failure here never fails the user's call. The work is then written without a time.
 //! - In virtual time, only the program's own threads call the backend, so a seed still fixes the run.
 
@@ -18,6 +18,7 @@ mod memory;
 mod session;
 mod task;
 mod tracks;
+mod work;
 
 use std::sync::Arc;
 
@@ -122,7 +123,7 @@ impl Drop for Profiler {
             state.collect_all(Ask::Finally, |pid| pid == self.pid);
             state.flush();
             let closed = state.remove_device(self.pid);
-            drop(state);
+            session::unlock(state);
             drop(closed);
             Ok(())
         });

@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use strex_platform::{Result, process};
 
 use super::clock::Stopwatch;
@@ -18,8 +18,8 @@ use crate::setup::Config;
 /// How often finished work is written while no thread blocks.
 const INTERVAL: Duration = Duration::from_millis(100);
 
-/// How long the exit waits for a thread that is writing.
-const EXIT_GRACE: Duration = Duration::from_secs(1);
+/// How long the exit waits for the last work to be written.
+const EXIT_GRACE: Duration = Duration::from_secs(2);
 
 static SESSIONS: Mutex<BTreeMap<PathBuf, &'static Session>> = Mutex::new(BTreeMap::new());
 
@@ -83,8 +83,10 @@ impl Session {
                 device.memory.write(file);
             }
             file.flush();
-            state.has_timer = !state.devices.is_empty();
-            Ok(state.has_timer)
+            let goes_on = !state.devices.is_empty();
+            state.has_timer = goes_on;
+            unlock(state);
+            Ok(goes_on)
         };
         process::delay_exit(write).unwrap_or(false)
     }
@@ -106,12 +108,32 @@ impl State {
     }
 }
 
+/// Unlocks a profile, and then logs a failed write. A subscriber may take locks of its own.
+pub(super) fn unlock(mut state: MutexGuard<'_, State>) {
+    let failure = state.file.take_failure();
+    drop(state);
+    failure.inspect(|failure| tracing::warn!("{failure}"));
+}
+
 /// Writes the work of the devices that are still open when the process exits.
+///
+/// That has a thread of its own, because the simulator answers no call while a kernel runs, and because
+/// the exiting thread's locals are gone.
 fn finish_all() {
-    for session in SESSIONS.try_lock_for(EXIT_GRACE).iter().flat_map(|all| all.values()) {
-        if let Some(mut state) = session.state.try_lock_for(EXIT_GRACE) {
+    let write = || {
+        for session in SESSIONS.lock().values() {
+            let mut state = session.state.lock();
             state.collect_all(Ask::Finally, |_| true);
             state.flush();
+            unlock(state);
         }
+        Ok(())
+    };
+    let Ok(writer) = process::spawn("strex-profile", move || process::delay_exit(write)) else {
+        return;
+    };
+    let start = Instant::now();
+    while !writer.is_finished() && start.elapsed() < EXIT_GRACE {
+        std::thread::sleep(Duration::from_micros(200));
     }
 }

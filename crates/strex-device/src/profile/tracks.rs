@@ -3,17 +3,16 @@
 //! An arrow needs the times of both its ends, so work is written after all the work that it waited for.
 
 use std::collections::VecDeque;
-use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use serde::Serialize;
 use serde_json::json;
 use strex_event::Stamp;
 
 use super::Started;
 use super::clock::Nanos;
-use super::file::{Row, Text, TraceFile};
+use super::file::Row;
 use super::session::State;
+use super::work::{Pending, Source, Wait};
 use crate::Stream;
 
 /// A stream's finished work is looked for after this many operations.
@@ -33,34 +32,10 @@ pub(super) enum Ask {
     Finally,
 }
 
-/// A piece of work, as an arrow can start from it.
-struct Source {
-    row: Row,
-    stream: u64,
-    stamp: Stamp,
-    name: Arc<str>,
-    /// Set when it is written: to `None` if it has no time.
-    time: OnceLock<Option<Range<Nanos>>>,
-}
-
-struct Wait {
-    /// The buffer that needed it, or another reason.
-    cause: String,
-    /// `None` for foreign work, and on a device with no profile.
-    source: Option<Arc<Source>>,
-    /// Whether the event was recorded behind later work than the buffer needed.
-    is_late: bool,
-}
-
-struct Pending {
-    work: Started,
-    own: Arc<Source>,
-    waits: Vec<Wait>,
-}
-
 pub(super) struct Track {
     pub(super) row: Row,
     stream: u64,
+    is_adopted: bool,
     pending: VecDeque<Pending>,
     /// The work that a later wait could be for, oldest first.
     sources: VecDeque<Arc<Source>>,
@@ -92,9 +67,18 @@ impl State {
                 json!({ "name": format!("stream {}", stream.index), "handle": stream.handle().0 });
             let (row, (pending, sources, waits)) =
                 (self.file.add_row(pid, facts), Default::default());
-            let stream = stream.index;
-            let track =
-                Track { row, stream, pending, sources, kept: 0, waits, operations: 0, end: 0 };
+            let (is_adopted, stream) = (stream.timeline.is_adopted(), stream.index);
+            let track = Track {
+                row,
+                stream,
+                is_adopted,
+                pending,
+                sources,
+                kept: 0,
+                waits,
+                operations: 0,
+                end: 0,
+            };
             self.tracks.insert(id, track);
         }
         self.tracks.get_mut(&id).expect("it has just been added")
@@ -138,9 +122,13 @@ impl State {
         cause: String,
     ) {
         let producer = self.tracks.get(&awaited.timeline());
-        // Work that is known to be complete is not what the wait is for.
-        let source = producer.and_then(|track| track.source(awaited));
-        let source = source.filter(|source| !source.stamp.is_complete()).cloned();
+        let source = producer.and_then(|track| track.source(awaited)).filter(|source| {
+            // An operation's buffers get the number after its source's. A later one stands for foreign work.
+            let is_for_own_work = source.stamp.covers(needed) || needed.is_next_after(source.stamp);
+            !source.stamp.is_complete()
+                && (is_for_own_work || producer.is_some_and(|it| !it.is_adopted))
+        });
+        let source = source.cloned();
         let is_late = source.as_ref().is_some_and(|source| !needed.covers(source.stamp));
         let waits = &mut self.track(pid, stream).waits;
         // A stream can wait again and again with no work in between.
@@ -200,87 +188,8 @@ impl State {
             None => Err("the driver refused a timing event".to_owned()),
         };
         let pending = track.pending.pop_front().expect("it has just been read");
-        track.end = pending.write(&mut self.file, track.end, time);
+        track.end =
+            pending.write(&mut self.file, (track.end, stopwatch.clock.start_latency()), time);
         true
-    }
-}
-
-#[derive(Serialize)]
-struct WorkFacts<'a> {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    label: Option<Text<'a>>,
-    bytes: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    blocks: Option<[u32; 3]>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    threads: Option<[u32; 3]>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    waits: Vec<WaitFacts<'a>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    untimed: Option<&'a str>,
-}
-
-#[derive(Serialize)]
-struct WaitFacts<'a> {
-    cause: &'a str,
-    work: Option<Text<'a>>,
-    stream: Option<u64>,
-    late: bool,
-}
-
-impl Wait {
-    fn time(&self) -> Option<(Row, &Range<Nanos>)> {
-        let source = self.source.as_ref()?;
-        Some((source.row, source.time.get()?.as_ref()?))
-    }
-
-    fn facts(&self) -> WaitFacts<'_> {
-        let (work, stream) =
-            self.source.as_ref().map(|from| (Text(&from.name), from.stream)).unzip();
-        WaitFacts { cause: &self.cause, work, stream, late: self.is_late }
-    }
-}
-
-impl Pending {
-    /// Writes the work, which follows work that ended at `before`, and gives its own end.
-    fn write(
-        self,
-        file: &mut TraceFile,
-        before: Nanos,
-        time: Result<Range<Nanos>, String>,
-    ) -> Nanos {
-        let Self { work: Started { task, queued, .. }, own, waits } = self;
-        let (row, title, ready) = (own.row, (task.category, &*task.name), before.max(queued));
-        let facts = WorkFacts {
-            label: task.label.as_deref().map(Text),
-            bytes: task.bytes,
-            blocks: task.grid.map(|grid| grid.blocks),
-            threads: task.grid.map(|grid| grid.threads),
-            waits: waits.iter().map(Wait::facts).collect(),
-            untimed: time.as_ref().err().map(String::as_str),
-        };
-        let Ok(measured) = &time else {
-            file.instant(title, row, ready, facts);
-            own.time.get_or_init(|| None);
-            return before;
-        };
-        // Clocks are corrected as they drift, and threads can share a stream, so the measured times can
-        // contradict the order of the work by a little. The order wins.
-        let ends = |wait: &Wait| wait.time().map(|(_, time)| time.end);
-        let start = waits.iter().filter_map(ends).fold(measured.start.max(before), Nanos::max);
-        let end = measured.end.max(start.saturating_add(1));
-
-        let last = waits.iter().max_by_key(|wait| ends(wait).unwrap_or(start));
-        if let Some(wait) = last.filter(|wait| ends(wait).unwrap_or(start) > ready) {
-            let name = format!("wait for {}", wait.cause);
-            file.slice(("wait", &name), row, ready..start, wait.facts());
-        }
-        file.slice(title, row, start..end, facts);
-        let middle = |time: &Range<Nanos>| time.start.midpoint(time.end);
-        for (wait, (from, time)) in waits.iter().filter_map(|wait| Some((wait, wait.time()?))) {
-            file.arrow(&wait.cause, (from, middle(time)), (row, middle(&(start..end))));
-        }
-        own.time.get_or_init(|| Some(start..end));
-        end
     }
 }

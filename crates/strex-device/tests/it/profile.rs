@@ -100,6 +100,35 @@ fn a_wait_names_its_buffer_and_the_work_that_it_was_for() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn a_wait_for_foreign_work_has_no_arrow_and_is_blamed_only_for_its_own_time() -> Result<()> {
+    for (foreign_bytes, blamed) in [(64 * MIB, "foreign"), (4, "own")] {
+        let profile = Profile::new();
+        let rig = rig_with(profile.options());
+        let (main, side) = rig.streams();
+        let executor = rig.sim.platform().open(0)?;
+        let owner = rig.device.new_stream()?;
+        // SAFETY: `owner` keeps the stream alive.
+        let adopted = unsafe { rig.device.adopt_stream(owner.handle()) }?;
+        let named = |label, len| rig.device.with_label(label, || main.alloc::<u32>(len));
+        let (mut foreign, mut own) = (named("foreign", 16 << 20)?, named("own", 1)?);
+        adopted.fill(&mut foreign.view_mut(..1)?, 0)?;
+        // SAFETY: the range is the buffer's, and the work is declared below.
+        unsafe { executor.fill(owner.handle(), foreign.address(), &[1], foreign_bytes) }?;
+        adopted.record_use(&foreign)?;
+        rig.mix.run(&side, own.shared_mut(), &own)?;
+        rig.mix.run(&main, &mut own, &foreign)?;
+        main.synchronize()?;
+
+        let events = profile.events();
+        let stalls = slices(&events, "wait");
+        assert_eq!((stalls.len(), arrows(&events).len()), (1, 1));
+        assert!(stalls[0]["args"]["cause"].as_str().unwrap().starts_with(blamed), "{stalls:?}");
+        assert_eq!(stalls[0]["args"]["work"].is_null(), blamed == "foreign");
+    }
+    Ok(())
+}
+
 /// Random work on three streams of each of two cards.
 fn random_job(seed: u64, options: Options) -> Result<Sim> {
     let sim = Sim::builder().card(Card::h100()).card(Card::h100()).seed(seed).build();
@@ -316,6 +345,19 @@ fn the_exit_writes_what_is_finished_and_names_what_is_not() {
     assert_eq!(slices(&events, "fill").len(), 1);
     let last = events.iter().find(|event| event["name"] == "forever").unwrap();
     assert_eq!(last["args"]["untimed"], "it had not finished");
+}
+
+#[test]
+fn the_exit_does_not_wait_for_a_simulated_kernel() {
+    let path = shared_path("stuck");
+    in_own_process(|| {
+        let device = rig_with(Options::new().profile(&path)).device;
+        let exits = device.rust_kernel("exits", |_, ()| std::process::exit(0))?;
+        // SAFETY: the kernel takes nothing and touches nothing.
+        unsafe { device.stream().launch(&exits, Grid::linear(1), ())? };
+        device.synchronize()
+    });
+    assert_eq!(take(&path)[0]["name"], "strex_profile");
 }
 
 #[test]

@@ -91,7 +91,9 @@ impl DeviceSums {
     pub(crate) fn unfinished(&self) -> Option<String> {
         self.untimed.as_ref().map(|(count, first)| match count {
             1 => format!("One operation has no time: {first}."),
-            _ => format!("{count} operations have no time, and the first is {first}."),
+            _ => format!(
+                "{count} operations have no time, starting with {first}. Some may have finished."
+            ),
         })
     }
 
