@@ -13,7 +13,7 @@
 //! ```
 //!
 //! Older releases write `Chunk at 0x…` for a chunk in use, and give neither regions nor the request's
-//! exact size.
+//! exact size. Newer ones round the last two figures, as in `3.5KiB`.
 
 use std::io::{BufRead, BufReader, Read};
 
@@ -33,9 +33,37 @@ pub(super) struct Dump {
     pub(super) request: Option<Request>,
     pub(super) chunks: Vec<Chunk>,
     /// The sum of the sizes of the regions, if the log gives them.
-    pub(super) region_bytes: Option<u128>,
-    pub(super) limit: Option<u64>,
-    pub(super) in_use: Option<u64>,
+    pub(super) region_bytes: Option<u64>,
+    pub(super) limit: Option<Figure>,
+    pub(super) in_use: Option<Figure>,
+}
+
+/// A size that the log may have rounded.
+#[derive(Clone, Copy)]
+pub(super) struct Figure {
+    pub(super) bytes: u64,
+    /// The most that the true size can differ by.
+    error: u64,
+}
+
+impl Figure {
+    pub(super) fn exact(bytes: u64) -> Self {
+        Self { bytes, error: 0 }
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let ByteSize(bytes) = text.parse().ok()?;
+        let Some((_, rest)) = text.split_once('.') else { return Some(Self::exact(bytes)) };
+        // The error is half of the last decimal place, which for `1.25MiB` is `0.005MiB`.
+        let unit = rest.trim_start_matches(|c: char| c.is_ascii_digit());
+        let zeros = "0".repeat(rest.len() - unit.len());
+        let ByteSize(error) = format!("0.{zeros}5{unit}").parse().ok()?;
+        Some(Self { bytes, error: error + 1 })
+    }
+
+    pub(super) fn may_be(self, bytes: u64) -> bool {
+        self.bytes.abs_diff(bytes) <= self.error
+    }
 }
 
 pub(super) struct Request {
@@ -101,7 +129,6 @@ struct Search {
 impl Search {
     fn line(&mut self, line: &str) -> Result<(), String> {
         let words: Vec<&str> = line.split_whitespace().collect();
-        let has_chunks = !self.dump.chunks.is_empty();
         if let Some(rest) =
             after(&words, &["ran", "out", "of", "memory", "trying", "to", "allocate"])
         {
@@ -113,7 +140,8 @@ impl Search {
             }
         } else if let Some([size, ..]) = after(&words, &["next", "region", "of", "size"]) {
             self.end_complete_dump();
-            *self.dump.region_bytes.get_or_insert(0) += u128::from(number(size)?);
+            let earlier = self.dump.region_bytes.unwrap_or(0);
+            self.dump.region_bytes = Some(earlier.saturating_add(number(size)?));
             self.in_new_region = true;
         } else if let Some(mut chunk) = chunk(&words)? {
             self.end_complete_dump();
@@ -122,10 +150,10 @@ impl Search {
             }
             chunk.starts_region = std::mem::take(&mut self.in_new_region);
             self.dump.chunks.push(chunk);
-        } else if let (Some([size]), true) = (after(&words, &["limit:"]), has_chunks) {
-            self.dump.limit = self.dump.limit.or(size.parse().ok());
-        } else if let (Some([size]), true) = (after(&words, &["inuse:"]), has_chunks) {
-            self.dump.in_use = self.dump.in_use.or(size.parse().ok());
+        } else if !self.dump.chunks.is_empty() && self.dump.in_use.is_none() {
+            let figure = |key| Figure::parse(after(&words, &[key])?.first()?);
+            self.dump.limit = figure("limit:").or(self.dump.limit);
+            self.dump.in_use = figure("inuse:");
         }
         Ok(())
     }

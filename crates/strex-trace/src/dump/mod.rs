@@ -12,7 +12,7 @@ use std::ops::ControlFlow;
 use strex_bfc::MAX_BYTES;
 use strex_desc::ByteSize;
 
-use self::log::{Chunk, Dump};
+use self::log::{Chunk, Dump, Figure};
 use crate::UNIT;
 use crate::history::Block;
 use crate::read::ReadError;
@@ -64,7 +64,7 @@ pub(crate) fn parse(input: impl Read, wanted: Option<u32>) -> Result<Trace, Read
 pub(crate) fn answer(replay: &Replay<'_>) -> Option<String> {
     let failure = replay.keeps_layout.then(|| replay.run())?.err()?;
     let (asked, stats) = (failure.report().requested_bytes(), failure.report().stats());
-    let left = replay.limit? - stats.in_use_bytes;
+    let left = replay.limit?.saturating_sub(stats.in_use_bytes);
     let cause = match asked.checked_sub(left) {
         Some(lack @ 1..) => format!("even without fragmentation it was {} short", ByteSize(lack)),
         _ => format!(
@@ -98,11 +98,11 @@ fn check_chunks(dump: &Dump) -> Result<u64, String> {
     let in_use =
         dump.chunks.iter().filter(|chunk| chunk.in_use).map(|chunk| chunk.bytes).sum::<u64>();
     let totals = [
-        ("in regions", dump.region_bytes, reserved),
-        ("in use", dump.in_use.map(u128::from), in_use),
+        ("in regions", dump.region_bytes.map(Figure::exact), reserved),
+        ("in use", dump.in_use, in_use),
     ];
     for (what, stated, listed) in totals {
-        if let Some(stated) = stated.filter(|&stated| stated != u128::from(listed)) {
+        if let Some(Figure { bytes: stated, .. }) = stated.filter(|own| !own.may_be(listed)) {
             return Err(format!(
                 "the log lacks some lines: TensorFlow had {stated} bytes {what}, but the chunks \
                  that it lists add up to {listed}"
@@ -122,7 +122,13 @@ fn describe(dump: &Dump, reserved: u64, count: usize, trace: &mut Trace) {
     if count > 1 {
         trace.notes.push(format!("The log has {count} dumps; this is the first of its device."));
     }
-    let mut limit = dump.limit.unwrap_or(reserved).max(reserved);
+    if dump.limit.is_none() {
+        trace
+            .notes
+            .push("The log lacks TensorFlow's limit, so what it held counts as that.".into());
+    }
+    let stated = dump.limit.filter(|limit| !limit.may_be(reserved));
+    let mut limit = stated.map_or(reserved, |limit| limit.bytes.max(reserved));
     match &dump.request {
         Some(request) if request.bytes <= limit - reserved => {
             trace.notes.push(format!(

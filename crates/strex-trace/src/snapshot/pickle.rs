@@ -2,8 +2,9 @@
 //!
 //! Values are indices into one flat table. So a memo entry is a reference, which sees what is
 //! appended to its container later and costs four bytes however large the container is, and nothing
-//! recurses, neither here nor when the graph is dropped. The evaluators of that library and of
-//! `serde-pickle` copy shared values and recurse, which lets a small file exhaust memory or stack.
+//! recurses, neither here nor when the graph is dropped. That library's own evaluator copies shared
+//! values and recurses, which lets a small file exhaust memory or stack. `serde-pickle`, `pickled`
+//! and `pickler` overflow the stack on a deeply nested list, and none gives out its opcodes.
 //! Opcodes that name or build an object are refused.
 //!
 //! Sharing also lets a small file describe a vast walk, so every look at the graph is charged to a

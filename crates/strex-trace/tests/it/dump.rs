@@ -95,6 +95,19 @@ fn an_old_log_lists_its_holes_last_and_rounds_the_request() {
 }
 
 #[test]
+fn a_new_log_rounds_its_closing_figures() {
+    // A limit that may be exactly what the regions hold, 12 KiB, is taken to be that.
+    for (stated, limit) in [("12.5KiB", "12800"), ("0.01MiB", "12288"), ("0.012MiB", "12288")] {
+        let log = LOG.replace("12800", stated).replace("8704", "0.01MiB");
+        let trace = read(format!("{log}Limit: 5\nInUse at 100 of size 256 tag lower next 1\n"));
+        assert_eq!(outline(&trace), outline(&read(LOG)));
+        assert!(trace.facts().any(|fact| fact == ("limit", limit)), "{stated}");
+        assert!(has_note(&trace, "has 2 dumps"));
+    }
+    assert!(error(LOG.replace("8704", "8.6KiB")).contains("lacks some lines"));
+}
+
+#[test]
 fn of_several_dumps_the_first_of_the_device_is_read() {
     let log = format!("{LOG}{}{LOG}", LOG.replace("GPU_0", "GPU_1").replace("2560", "3072"));
     let request = |reader: Reader| reader.read(log.as_bytes()).map(|t| t.requests()[3].bytes());
