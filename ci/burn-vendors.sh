@@ -21,7 +21,7 @@ first_loss() {
 for fusion in "" burn-digits/fusion; do
   echo "With the features: ${fusion:-none}"
   # As the tests built it, so that nothing is compiled again.
-  cargo test "${burn[@]}" --features "$fusion" --test digits --no-run
+  with_clippy cargo test "${burn[@]}" --features "$fusion" --test digits --no-run
   STREX_CUBECL_SOURCES=$scratch STREX_PLATFORM=host "$digits"
 
   STREX_RECORD=$scratch/job.trace STREX_PLATFORM=sim "$digits" --threads 4 --in-turn --steps 2 >/dev/null

@@ -39,3 +39,9 @@ system_package() {
   "${root[@]}" apt-get update -qq >&2
   "${root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$2" >&2
 }
+
+# with_clippy COMMAND...: Cargo compiles the workspace's own crates with clippy, and fails on a warning.
+# Where the dependencies take minutes, that saves the second pass over them that `cargo clippy` makes.
+with_clippy() {
+  RUSTC_WORKSPACE_WRAPPER=clippy-driver CLIPPY_ARGS=--deny=warnings "$@"
+}

@@ -188,9 +188,10 @@ impl Stream {
             let transfer =
                 Transfer::new(Direction::DeviceToDevice, address + filled, address, next);
             let task = || Task::new("fill", "fill", next);
-            // SAFETY: both sides lie in the view, and apart.
-            operation
-                .queue(task, |executor, stream| unsafe { executor.copy(stream, &transfer) })?;
+            operation.queue(task, |executor, stream| {
+                // SAFETY: both sides lie in the view, and apart.
+                unsafe { executor.copy(stream, &transfer) }
+            })?;
             filled += next;
         }
         Ok(())

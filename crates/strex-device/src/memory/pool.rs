@@ -242,7 +242,7 @@ impl<S: DriverSource> Pool<S> {
 
     #[cold]
     fn report_to(&self, profiler: &Profiler) {
-        let stats = self.books.lock().heap.running().clone();
+        let stats = *self.books.lock().heap.running();
         profiler.note_memory(&stats);
     }
 
