@@ -68,6 +68,10 @@ impl fmt::Display for ByteSize {
                 (number, unit) = (number / 1024.0, larger);
             }
         }
+        // Printing a float with fixed decimals is slow, and a profile prints a size for each wait.
+        if number.fract() == 0.0 {
+            return f.pad(&format!("{} {unit}", number as u64));
+        }
         let number = format!("{number:.2}");
         f.pad(&format!("{} {unit}", number.trim_end_matches('0').trim_end_matches('.')))
     }

@@ -78,3 +78,8 @@ pub(crate) fn set_label(label: &str) -> Set<Arc<str>> {
 pub(crate) fn label() -> Option<Arc<str>> {
     LABEL.with(|label| label.borrow().clone())
 }
+
+#[inline]
+pub(crate) fn has_label() -> bool {
+    LABEL.with(|label| label.borrow().is_some())
+}

@@ -210,6 +210,10 @@ pub trait Occupancy {
 pub trait VirtualClock {
     /// The calling thread's time, on the scale of [`Events::elapsed`](crate::Events::elapsed).
     fn now(&self) -> Duration;
+
+    /// The last time until which the stream's work was held back by something that no event shows. A
+    /// simulator does that where a real thread could not have queued the work any sooner.
+    fn held_until(&self, stream: StreamHandle) -> Duration;
 }
 
 /// Named ranges of a thread's time, for a vendor's profiler that is attached to the process.

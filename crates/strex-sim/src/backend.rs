@@ -173,6 +173,11 @@ impl VirtualClock for SimDevice {
     fn now(&self) -> Duration {
         Duration::from_nanos(self.machine.lock().time.peek())
     }
+
+    fn held_until(&self, stream: StreamHandle) -> Duration {
+        let machine = self.machine.lock();
+        Duration::from_nanos(machine.queues.streams.get(&stream).map_or(0, |it| it.held_until))
+    }
 }
 
 impl Memory for SimDevice {

@@ -45,6 +45,8 @@ pub(crate) struct Stream {
     follows: Frontier,
     /// When its last operation ends.
     pub(crate) time: Nanos,
+    /// The last start that was put off for an access which the host, and not the stream, had waited for.
+    pub(crate) held_until: Nanos,
     pub(crate) is_held: bool,
     is_candidate: bool,
     pub(crate) is_destroyed: bool,

@@ -149,7 +149,8 @@ impl State {
         origin: &Origin,
         spans: impl Iterator<Item = (&'a Name, &'a Span)>,
     ) -> Option<Nanos> {
-        let mut start = self.queues.streams[&origin.stream].time.max(*self.time.host());
+        let free = self.queues.streams[&origin.stream].time.max(*self.time.host());
+        let mut start = free;
         for (name, Span { range, writes, .. }) in spans {
             let follows = |earlier| self.queues.follows(origin.stream, earlier);
             match self.shadow.check(range, *writes, follows) {
@@ -165,6 +166,9 @@ impl State {
                     return None;
                 }
             }
+        }
+        if start > free {
+            self.queues.streams.entry(origin.stream).and_modify(|stream| stream.held_until = start);
         }
         Some(start)
     }

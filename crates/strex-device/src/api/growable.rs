@@ -46,8 +46,7 @@ impl Stream {
         let reach = private.as_ref().map_or(most, |range| most.min(range.size() as usize));
         let (backing, address, inherited) = match private {
             Some(range) => {
-                let (address, is_watched) =
-                    (range.address(), device.is_watching() && device.watches_next());
+                let (address, is_watched) = (range.address(), device.watches_next());
                 if is_watched {
                     device.watch(address, reach);
                 }

@@ -23,9 +23,9 @@ impl Device {
     }
 
     /// Whether the backend has a use for the buffer that this thread allocates next.
-    #[cold]
+    #[inline]
     pub(crate) fn watches_next(&self) -> bool {
-        self.is_sanitized() || scope::label().is_some()
+        self.is_watching() && (self.is_sanitized() || scope::has_label())
     }
 
     /// The bytes to leave after a buffer, if they fit.

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytemuck::Pod;
+use strex_bfc::Request;
 use strex_event::{Stamp, Stamps, Timeline};
 use strex_platform::{ErrorKind, Priority, Result, StreamHandle, process};
 
@@ -99,18 +100,36 @@ impl Stream {
         {
             return temporary.cast();
         }
-        let (backing, address, inherited) = self.alloc_block(bytes)?;
-        let storage = Storage::new(&self.device, backing, inherited.into());
+        let (storage, address) = self.alloc_storage(bytes)?;
         Ok(Buffer::new(storage, Span { address, bytes }))
     }
 
+    /// The usual case is apart from the rest, so that its block stays in registers. Handing the block on
+    /// through memory makes an allocation a third slower.
+    fn alloc_storage(&self, bytes: usize) -> Result<(Arc<Storage>, u64)> {
+        if !self.device.watches_next()
+            && let Ok(request) = Request::new(bytes as u64)
+            && let Some((block, address, inherited)) =
+                self.device.pool().take_ready(Client::Stream(self), request)
+        {
+            let backing = Backing::Pool { block, home: self.timeline.id(), is_watched: false };
+            return Ok((Storage::new(&self.device, backing, inherited.into()), address));
+        }
+        self.alloc_any_storage(bytes)
+    }
+
+    #[cold]
+    fn alloc_any_storage(&self, bytes: usize) -> Result<(Arc<Storage>, u64)> {
+        let (backing, address, inherited) = self.alloc_block(bytes)?;
+        Ok((Storage::new(&self.device, backing, inherited.into()), address))
+    }
+
     /// Memory from the pool, its address, and the work that its first use must follow.
-    #[inline]
     pub(super) fn alloc_block(&self, bytes: usize) -> Result<(Backing, u64, Stamps)> {
         if bytes == 0 {
             return Ok((Backing::None, 0, Stamps::new()));
         }
-        let is_watched = self.device.is_watching() && self.device.watches_next();
+        let is_watched = self.device.watches_next();
         let mut gap = if is_watched { self.device.gap_after(bytes as u64) } else { 0 };
         let (block, address, inherited) = loop {
             let padded = (bytes as u64).saturating_add(gap);

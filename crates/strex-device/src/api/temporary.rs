@@ -18,7 +18,7 @@ impl Stream {
         if !(1..=MAX_BYTES).contains(&(bytes as u64)) {
             return Ok(None);
         }
-        let is_watched = device.is_watching() && device.watches_next();
+        let is_watched = device.watches_next();
         let gap = if is_watched { device.gap_after(bytes as u64) } else { 0 };
         let (storage, blocks, address, mut loan) = match self.find_place(bytes as u64 + gap)? {
             Place::Shared(storage, address, loan) => (Some(storage), Vec::new(), address, loan),

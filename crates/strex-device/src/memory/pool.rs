@@ -90,23 +90,27 @@ impl<S: DriverSource> Pool<S> {
     }
 
     /// A block of at least one byte.
-    #[inline]
     pub(crate) fn allocate(&self, client: Client<'_>, bytes: u64) -> Result<Grant> {
         let request = Request::new(bytes).map_err(invalid)?;
+        if let Some(grant) = self.take_ready(client, request) {
+            return Ok(grant);
+        }
+        Ladder::new(self, client, request).climb().inspect(|_| self.report_change())
+    }
+
+    /// A block, if one needs no wait and no call to the driver.
+    #[inline(always)]
+    pub(crate) fn take_ready(&self, client: Client<'_>, request: Request) -> Option<Grant> {
         let mut books = self.books.lock();
-        let hit = books.heap.take(request, client.lane());
-        let hit = hit.map(|found| self.grant(&books, client, request, found));
+        let found = books.heap.take(request, client.lane())?;
+        let grant = self.grant(&books, client, request, found);
         drop(books);
-        let grant = match hit {
-            Some(grant) => grant,
-            None => Ladder::new(self, client, request).climb()?,
-        };
         self.report_change();
-        Ok(grant)
+        Some(grant)
     }
 
     /// Records a block that has just come out of the heap, which is still locked, and finds its address.
-    #[inline]
+    #[inline(always)]
     pub(super) fn grant(
         &self,
         books: &Books,
@@ -127,7 +131,7 @@ impl<S: DriverSource> Pool<S> {
     ///
     /// `home` is the id of the timeline that the block was allocated for. If any other has work
     /// pending on it, the block waits in a queue. Otherwise it merges with its free neighbours at once.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn free(&self, block: Block, home: Option<u16>, mut stamps: Stamps) {
         let merges = |stamps: &Stamps| home.map_or(stamps.is_empty(), |id| stamps.is_within(id));
         if !merges(&stamps) {

@@ -21,6 +21,7 @@ use crate::{ByteSize, Device, Stream, scope};
 
 /// Where memory goes when its last buffer is dropped.
 #[derive(Debug)]
+#[repr(u64)] // With a shorter tag it is copied at odd offsets, which stalls the processor.
 pub(crate) enum Backing {
     /// Nowhere: there is none.
     None,
@@ -75,19 +76,21 @@ pub(crate) struct Storage {
 }
 
 impl Storage {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(device: &Device, backing: Backing, access: Access) -> Arc<Self> {
         static SERIALS: AtomicU64 = AtomicU64::new(0);
         let serial = SERIALS.fetch_add(1, Relaxed);
         let is_pinned = matches!(backing, Backing::Pinned(_));
-        Arc::new(Self {
-            serial,
-            device: device.clone(),
-            access: Mutex::new(access),
-            is_pinned,
-            backing,
-            label: device.profiler().and_then(|_| scope::label()),
-        })
+        let (label, device) = (device.profiler().and_then(|_| scope::label()), device.clone());
+        // `Arc::new` would build it on the stack and copy it, which stalls the processor.
+        let storage = Arc::<Self>::new_uninit();
+        let access = Mutex::new(access);
+        // SAFETY: nobody else has the new `Arc`, and this writes the whole of its value.
+        unsafe {
+            let place = Arc::as_ptr(&storage).cast_mut().cast::<Self>();
+            place.write(Self { serial, device, access, is_pinned, backing, label });
+            storage.assume_init()
+        }
     }
 
     /// Fails if the contents went with a lost card: it held them, or was to write them.
@@ -128,13 +131,16 @@ impl Drop for Storage {
             return;
         }
         let stamps = self.access.get_mut().take();
+        // The usual case reads the block where it is. Moving the backing out first is much slower.
+        if let Backing::Pool { block, home, is_watched: false } = self.backing {
+            return self.device.pool().free(block, Some(home), stamps);
+        }
         std::mem::replace(&mut self.backing, Backing::None).release(&self.device, stamps);
     }
 }
 
 impl Backing {
     /// Gives the memory back, for any use that follows `stamps`.
-    #[inline]
     fn release(self, device: &Device, stamps: Stamps) {
         match self {
             Self::None => {}

@@ -176,6 +176,9 @@ impl<'a> Operation<'a> {
                 self.locked.push((access, Touch::Parts));
             }
         }
+        if needed.is_empty() {
+            return Ok(());
+        }
         let check_data = || {
             let mut locked = buffers().zip(&self.locked);
             locked.try_for_each(|(same, (access, _))| same[0].storage.check_intact(access))

@@ -42,6 +42,11 @@ impl Clock {
         nanos(clock.map_or_else(|| self.start.elapsed(), |clock| clock.now()))
     }
 
+    /// When the work on a stream could first have been queued, if that is later than the host's clock says.
+    pub(super) fn held_until(&self, stream: StreamHandle) -> Nanos {
+        self.hub.executor().virtual_clock().map_or(0, |clock| nanos(clock.held_until(stream)))
+    }
+
     /// How long work can take to start when nothing holds it up.
     pub(super) fn start_latency(&self) -> Nanos {
         if self.is_virtual() { 0 } else { 50_000 }
@@ -130,7 +135,8 @@ impl Stopwatch {
         } else {
             self.clock.destroy(&pair)
         }
-        Ok(Some(start..start.saturating_add(length)))
+        let end = start.saturating_add(length);
+        Ok(Some(start.max(queued).min(end)..end))
     }
 
     /// The first event's time, and the time from it to the second.

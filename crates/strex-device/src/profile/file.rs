@@ -53,30 +53,6 @@ fn micros(time: Nanos) -> f64 {
     if nearest * 1e3 < time as f64 { nearest.next_up() } else { nearest }
 }
 
-#[derive(Serialize)]
-struct Event<'a, A> {
-    ph: &'static str,
-    cat: &'static str,
-    name: Text<'a>,
-    pid: u32,
-    tid: u32,
-    ts: f64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    dur: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    id: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    bp: Option<&'static str>,
-    args: A,
-}
-
-impl<'a, A> Event<'a, A> {
-    fn new(ph: &'static str, (cat, name): Title<'a>, row: Row, time: Nanos, args: A) -> Self {
-        let (Row { pid, tid }, name) = (row, Text(name));
-        Self { ph, cat, name, pid, tid, ts: micros(time), dur: None, id: None, bp: None, args }
-    }
-}
-
 /// An event's category and name.
 pub(super) type Title<'a> = (&'static str, &'a str);
 
@@ -137,7 +113,7 @@ impl TraceFile {
     }
 
     fn name(&mut self, key: &str, row: Row, facts: impl Serialize) {
-        self.add(Event::new("M", ("", key), row, 0, facts));
+        self.begin("M", ("", key), row, 0).field(r#","args":"#, facts).end();
     }
 
     pub(super) fn slice(
@@ -147,34 +123,54 @@ impl TraceFile {
         time: Range<Nanos>,
         args: impl Serialize,
     ) {
-        let dur = Some(micros(time.end - time.start));
-        self.add(Event { dur, ..Event::new("X", title, row, time.start, args) });
+        self.begin("X", title, row, time.start).field(r#","dur":"#, micros(time.end - time.start));
+        self.field(r#","args":"#, args).end();
     }
 
     pub(super) fn instant(&mut self, title: Title, row: Row, time: Nanos, args: impl Serialize) {
-        self.add(Event::new("i", title, row, time, args));
+        self.begin("i", title, row, time).field(r#","args":"#, args).end();
     }
 
     pub(super) fn counter(&mut self, name: &str, pid: u32, time: Nanos, values: impl Serialize) {
-        self.add(Event::new("C", ("memory", name), Row { pid, tid: 0 }, time, values));
+        self.begin("C", ("memory", name), Row { pid, tid: 0 }, time);
+        self.field(r#","args":"#, values).end();
     }
 
     /// An arrow between the two slices that those moments lie in.
     pub(super) fn arrow(&mut self, name: &str, from: (Row, Nanos), to: (Row, Nanos)) {
-        #[derive(Serialize)]
-        struct Nothing {}
         self.arrows += 1;
-        let id = Some(self.arrows);
-        for (ph, bp, (row, time)) in [("s", None, from), ("f", Some("e"), to)] {
-            self.add(Event { id, bp, ..Event::new(ph, ("wait", name), row, time, Nothing {}) });
-        }
+        let id = self.arrows;
+        self.begin("s", ("wait", name), from.0, from.1).field(r#","id":"#, id).end();
+        self.begin("f", ("wait", name), to.0, to.1).field(r#","bp":"e","id":"#, id).end();
     }
 
-    fn add(&mut self, event: impl Serialize) {
-        if self.file.is_some() {
-            self.waiting.extend(b",\n");
-            serde_json::to_writer(&mut self.waiting, &event).expect("events have text for keys");
+    /// Starts an event. The fixed text is written as it is, because escaping it would take much of the
+    /// profiler's time.
+    fn begin(
+        &mut self,
+        phase: &'static str,
+        (category, name): Title,
+        row: Row,
+        time: Nanos,
+    ) -> &mut Self {
+        for text in [",\n{\"ph\":\"", phase, r#"","cat":""#, category] {
+            self.waiting.extend_from_slice(text.as_bytes());
         }
+        self.field(r#"","name":"#, Text(name))
+            .field(r#","pid":"#, row.pid)
+            .field(r#","tid":"#, row.tid);
+        self.field(r#","ts":"#, micros(time))
+    }
+
+    #[inline]
+    fn field(&mut self, key: &'static str, value: impl Serialize) -> &mut Self {
+        self.waiting.extend_from_slice(key.as_bytes());
+        serde_json::to_writer(&mut self.waiting, &value).expect("every map has text for keys");
+        self
+    }
+
+    fn end(&mut self) {
+        self.waiting.push(b'}');
         if self.waiting.len() >= MOST_WAITING {
             self.flush();
         }
@@ -189,7 +185,6 @@ impl TraceFile {
             // If this fails too, readers drop the half line.
             let _ = self.write().and_then(|()| self.cut());
             self.file = None;
-            self.waiting = Vec::new();
             self.failure = Some(format!("stopped profiling to {}: {error}", self.path.display()));
         }
     }
@@ -199,7 +194,10 @@ impl TraceFile {
     }
 
     fn write(&mut self) -> io::Result<()> {
-        let Some(file) = &mut self.file else { return Ok(()) };
+        let Some(file) = &mut self.file else {
+            self.waiting.clear();
+            return Ok(());
+        };
         let length = self.waiting.len() as u64;
         self.waiting.extend(ENDING);
         file.seek(SeekFrom::Start(self.written))?;

@@ -90,7 +90,9 @@ impl Profiler {
         if process::check().is_err() {
             return;
         }
-        let (queueing, mut state) = (started.queued..self.clock.now(), self.state());
+        let queueing = started.queued..self.clock.now();
+        started.queued = started.queued.max(self.clock.held_until(stream.handle()));
+        let mut state = self.state();
         host::note_queueing(&mut state, &started.task, queueing);
         if state.push(self.pid, stream, started) {
             // The timeline's lock can be held while a queue is full, so it is taken apart from ours.

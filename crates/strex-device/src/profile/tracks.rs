@@ -51,6 +51,9 @@ pub(super) struct Track {
 impl Track {
     /// The last work that is within a stamp.
     fn source(&self, stamp: Stamp) -> Option<&Arc<Source>> {
+        if let Some(last) = self.sources.back().filter(|last| stamp.covers(last.stamp)) {
+            return Some(last);
+        }
         let within = self.sources.partition_point(|source| stamp.covers(source.stamp));
         self.sources.get(within.checked_sub(1)?)
     }

@@ -191,6 +191,22 @@ fn a_wait_for_work_that_was_written_long_ago_still_has_its_arrow() -> Result<()>
 }
 
 #[test]
+fn a_simulated_copy_does_not_include_the_time_until_the_host_could_queue_it() -> Result<()> {
+    let profile = Profile::new();
+    let sim = Sim::builder().card(Card::h100()).schedule(Schedule::Eager).build();
+    let device = Device::open_with(sim.platform(), 0, profile.options())?;
+    let (first, second) = (device.stream(), device.new_stream()?);
+    let mut buffer = first.alloc::<u32>(25)?;
+    Mix::new(&device)?.run(&first, buffer.shared_mut(), &buffer)?;
+    // One query that succeeds tells the host of the kernel's end, and leaves the host's clock at zero.
+    assert!(first.mark()?.is_complete()?);
+    second.upload_into(&mut buffer, &[1; 25])?;
+    device.synchronize()?;
+    assert_eq!(time(slices(&profile.events(), "copy")[0]), 10_000..10_002);
+    Ok(())
+}
+
+#[test]
 fn the_counters_keep_the_peak_and_the_last_figure() -> Result<()> {
     let profile = Profile::new();
     let rig = rig_with(profile.options());

@@ -30,6 +30,8 @@ fn the_digits_uploads_overlap_compute_and_each_wait_is_an_arrow_that_names_its_b
     let events = read(&path);
     let (uploads, kernels) = (slices(&events, "copy"), slices(&events, "kernel"));
     assert_eq!((uploads.len(), kernels.len()), (2 * 45, 2 + 7 * 45));
+    // The link moves 50 bytes a nanosecond. Waiting for memory to come free is no part of an upload.
+    assert!(uploads.iter().all(|it| it["dur"].as_f64().unwrap() < 0.05), "{uploads:?}");
     for upload in uploads.into_iter().map(time) {
         let mut running = kernels.iter().map(|kernel| time(kernel));
         assert!(running.any(|kernel| kernel.start < upload.end && upload.start < kernel.end));
