@@ -1,4 +1,4 @@
-//! From a simulated device's recording to the commands.
+//! From a simulated device's recording, or its profile, to the commands.
 
 use std::collections::HashMap;
 
@@ -50,4 +50,34 @@ fn a_devices_recording_replays_to_its_placements_and_explains_its_failure() {
             assert!(answer.contains("out of memory under a limit"), "{answer}");
         }
     }
+}
+
+#[test]
+fn a_devices_profile_is_summed_up_by_report_and_refused_by_replay() -> strex::Result<()> {
+    let (folder, sim) = (tempfile::tempdir().unwrap(), Sim::builder().build());
+    let options = Options::new().profile(folder.path().join("job.json"));
+    {
+        let device = Device::open_with(sim.platform(), 0, options)?;
+        let (copy, compute) = (device.new_stream()?, device.stream());
+        let kernel = device.rust_kernel("layer", |_, (_,): (*const u8,)| {})?;
+        // Each upload takes 20 µs and each kernel 10, so only the first kernel overlaps one.
+        let upload = || device.with_label("batch", || copy.upload(&vec![0u8; 1_000_000]));
+        for batch in [upload()?, upload()?] {
+            // SAFETY: the kernel takes one buffer, and touches nothing.
+            unsafe { compute.launch(&kernel, strex::Grid::linear(1), (&batch,)) }?;
+        }
+    }
+    let wanted = "was busy for 100% of 50.0 µs of virtual time. Costliest kernels: `layer` 20.0 µs (100%). \
+        Of 40.0 µs of copying, 25% overlapped other work. Longest stalls: 20.0 µs as stream 0 waited for \
+        batch (976.56 KiB), behind `upload` on stream 1.\nWrote report.html.\n";
+    let report = strex(&folder, "report job.json");
+    assert!(report.out.ends_with(wanted), "{}{}", report.out, report.err);
+    assert!(std::fs::read_to_string(folder.path().join("report.html")).unwrap().contains("layer"));
+    for (refused, cause) in
+        [("replay job.json", "STREX_RECORD"), ("report job.json --gc off", "flags")]
+    {
+        let output = strex(&folder, refused);
+        assert!(output.status == 2 && output.err.contains(cause), "{}", output.err);
+    }
+    Ok(())
 }

@@ -9,7 +9,7 @@ use strex_platform::process;
 
 use super::clock::Nanos;
 use super::file::{HOST, Row, Text};
-use super::session::State;
+use super::shared::State;
 use super::tracks::Ask;
 use super::{Profiler, Task};
 use crate::{Device, scope};

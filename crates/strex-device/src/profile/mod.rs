@@ -15,7 +15,7 @@ mod clock;
 mod file;
 mod host;
 mod memory;
-mod session;
+mod shared;
 mod task;
 mod tracks;
 mod work;
@@ -29,14 +29,14 @@ use strex_platform::{EventHandle, Result, StreamHandle, process};
 pub(crate) use task::Task;
 
 use self::clock::{Clock, Nanos, Stopwatch};
-use self::session::{Session, State};
+use self::shared::{Profile, State};
 use self::tracks::Ask;
 use crate::setup::Config;
 use crate::{MemoryStats, Stream, invalid};
 
 /// One device's part in a profile. Dropping it writes what is left of the device's work.
 pub(crate) struct Profiler {
-    session: &'static Session,
+    profile: &'static Profile,
     /// The device's number in the file.
     pid: u32,
     clock: Clock,
@@ -58,17 +58,17 @@ impl Profiler {
         idle: StreamHandle,
     ) -> Result<Option<Arc<Self>>> {
         let Some(path) = &config.profile else { return Ok(None) };
-        let session = Session::of(path).map_err(|error| {
+        let profile = Profile::of(path).map_err(|error| {
             invalid(format_args!("cannot write a profile to {}: {error}", path.display()))
         })?;
-        let clock = Clock::new(hub, session.start);
+        let clock = Clock::new(hub, profile.start);
         let stopwatch = Stopwatch::start(clock.clone(), idle)?;
-        let pid = session.add_device(config, stopwatch)?;
-        Ok(Some(Arc::new(Self { session, pid, clock })))
+        let pid = profile.add_device(config, stopwatch)?;
+        Ok(Some(Arc::new(Self { profile, pid, clock })))
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.session.state.lock()
+        self.profile.state.lock()
     }
 
     /// Call this just before the work is queued, and [`finish`](Self::finish) just after.
@@ -125,7 +125,7 @@ impl Drop for Profiler {
             state.collect_all(Ask::Finally, |pid| pid == self.pid);
             state.flush();
             let closed = state.remove_device(self.pid);
-            session::unlock(state);
+            shared::unlock(state);
             drop(closed);
             Ok(())
         });

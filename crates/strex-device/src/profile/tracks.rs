@@ -11,7 +11,7 @@ use strex_event::Stamp;
 use super::Started;
 use super::clock::Nanos;
 use super::file::Row;
-use super::session::State;
+use super::shared::State;
 use super::work::{Pending, Source, Wait};
 use crate::Stream;
 

@@ -1,4 +1,4 @@
-//! One file and the devices that write it. A session lasts as long as the process, so a device that is
+//! One file and the devices that write it. A profile lasts as long as the process, so a device that is
 //! opened later joins the same timeline.
 
 use std::collections::BTreeMap;
@@ -21,9 +21,9 @@ const INTERVAL: Duration = Duration::from_millis(100);
 /// How long the exit waits for the last work to be written.
 const EXIT_GRACE: Duration = Duration::from_secs(2);
 
-static SESSIONS: Mutex<BTreeMap<PathBuf, &'static Session>> = Mutex::new(BTreeMap::new());
+static PROFILES: Mutex<BTreeMap<PathBuf, &'static Profile>> = Mutex::new(BTreeMap::new());
 
-pub(super) struct Session {
+pub(super) struct Profile {
     pub(super) start: Instant,
     pub(super) state: Mutex<State>,
 }
@@ -42,19 +42,19 @@ pub(super) struct DeviceState {
     pub(super) memory: Counters,
 }
 
-impl Session {
+impl Profile {
     pub(super) fn of(path: &Path) -> io::Result<&'static Self> {
-        let (path, mut sessions) = (std::path::absolute(path)?, SESSIONS.lock());
+        let (path, mut profiles) = (std::path::absolute(path)?, PROFILES.lock());
         // A test may have removed the folder of an earlier profile, and made it again.
-        if let Some(session) = sessions.get(&path).filter(|_| path.exists()) {
-            return Ok(session);
+        if let Some(profile) = profiles.get(&path).filter(|_| path.exists()) {
+            return Ok(profile);
         }
         let (file, (devices, tracks)) = (TraceFile::create(&path)?, Default::default());
         let state = Mutex::new(State { file, devices, tracks, has_timer: false });
-        let session = Box::leak(Box::new(Self { start: Instant::now(), state }));
-        sessions.insert(path, session);
+        let profile = Box::leak(Box::new(Self { start: Instant::now(), state }));
+        profiles.insert(path, profile);
         process::before_exit(finish_all);
-        Ok(session)
+        Ok(profile)
     }
 
     /// Gives the device's number in the file.
@@ -121,8 +121,8 @@ pub(super) fn unlock(mut state: MutexGuard<'_, State>) {
 /// the exiting thread's locals are gone.
 fn finish_all() {
     let write = || {
-        for session in SESSIONS.lock().values() {
-            let mut state = session.state.lock();
+        for profile in PROFILES.lock().values() {
+            let mut state = profile.state.lock();
             state.collect_all(Ask::Finally, |_| true);
             state.flush();
             unlock(state);
