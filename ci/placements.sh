@@ -2,7 +2,7 @@
 # Checks that the `tensorflow` policy puts every block where the real TensorFlow does.
 . "$(dirname "$0")/lib.sh"
 
-STREX_TF_REPLAY="$(ci/tensorflow-peer.sh)"
+STREX_TF_REPLAY="$(ci/peer.sh tensorflow)"
 export STREX_TF_REPLAY
 work="$(mktemp -d)"
 trap 'rm -rf "$work"' EXIT

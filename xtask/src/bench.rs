@@ -1,6 +1,5 @@
 //! `cargo xtask bench`.
 
-use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
@@ -33,35 +32,29 @@ pub(crate) fn run(args: Args) -> Result<()> {
         "the benchmarks take different arguments, so name one: cargo xtask bench NAME -- ARGUMENTS"
     );
     for name in args.name.map_or(vec![Name::Allocator, Name::Runtime], |name| vec![name]) {
-        let mut cargo = shell::cargo(&["run", "--release", "--package"]);
+        let mut cargo = shell::cargo(&["run", "--release", "--package", "benchmarks", "--"]);
         match name {
-            Name::Allocator => cargo.arg("bench-allocator"),
+            Name::Allocator => add_peers(cargo.arg("--allocator")),
             Name::Runtime => {
-                let folder = Standins::at(standins::build(true)?).folder()?;
-                cargo.arg("bench-runtime").env("STANDIN_FOLDER", folder)
+                _ = cargo.env("STANDIN_FOLDER", Standins::at(standins::build(true)?).folder()?)
             }
-        };
-        add_tensorflow(&mut cargo)?;
-        shell::run(cargo.arg("--").args(&args.arguments))?;
+        }
+        shell::run(cargo.args(&args.arguments))?;
     }
     Ok(())
 }
 
-/// Names the tool that runs TensorFlow's own allocator, if the shared folder has its source.
-fn add_tensorflow(cargo: &mut Command) -> Result<()> {
-    let named = std::env::var_os("STREX_SHARED_DIR").filter(|folder| !folder.is_empty());
-    let shared = std::path::absolute(named.map_or(shell::root().join("../shared"), PathBuf::from))?;
-    if !shared.is_dir() {
-        eprintln!("TensorFlow is left out: there is no {} (STREX_SHARED_DIR)", shared.display());
-        return Ok(());
-    }
-    cargo.env("STREX_SHARED_DIR", &shared);
-    if std::env::var_os("STREX_TF_REPLAY").is_none() {
-        let mut script = Command::new(shell::root().join("ci/tensorflow-peer.sh"));
-        match shell::read(script.env("STREX_SHARED_DIR", &shared)) {
-            Ok(tool) => _ = cargo.env("STREX_TF_REPLAY", tool.trim_end()),
-            Err(error) => eprintln!("TensorFlow is left out: {error:#}"),
+/// Builds the tools that run the peers' own allocators, unless the environment names them already.
+fn add_peers(cargo: &mut Command) {
+    let peers = [
+        ("tensorflow", "STREX_TF_REPLAY"),
+        ("pytorch", "STREX_TORCH_REPLAY"),
+        ("rmm", "STREX_RMM_REPLAY"),
+    ];
+    for (peer, variable) in peers.into_iter().filter(|peer| std::env::var_os(peer.1).is_none()) {
+        match shell::read(Command::new(shell::root().join("ci/peer.sh")).arg(peer)) {
+            Ok(tool) => _ = cargo.env(variable, tool.trim_end()),
+            Err(error) => eprintln!("{peer} is left out: {error:#}"),
         }
     }
-    Ok(())
 }

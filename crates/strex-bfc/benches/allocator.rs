@@ -1,4 +1,4 @@
-//! Micro-benchmarks for tuning. `bench-allocator` measures real traces against the peers.
+//! Micro-benchmarks for tuning. `cargo xtask bench allocator` measures real traces against the peers.
 
 use std::hint::black_box;
 

@@ -19,9 +19,16 @@ use crate::private::PrivateRange;
 use crate::supply::{Holder, Outcome, Terms, counted};
 use crate::{MAX_BYTES, Request, Source, Tag, round_down, round_up};
 
-/// A mapping is at most this part of the pool. Drivers charge by the call, which favours large
-/// mappings, but unmap only whole ones, so one live byte pins all of its mapping.
+/// Drivers charge by the call, which favours large mappings. But they unmap only whole ones, so one live
+/// byte pins all of its mapping. That matters only near the limit, so a mapping may be this part of the
+/// limit, or of the pool if that is larger.
 const MAPPING_DIVISOR: u64 = 1024;
+
+/// A higher limit, or none, counts as this one in the size of a mapping.
+const LARGE_LIMIT: u64 = 80 << 30;
+
+/// While the pool is small, a mapping is also at most this part of it, so that trimming gives most back.
+const SMALL_POOL_DIVISOR: u64 = 16;
 
 /// A range is this many times the limit: the slack lets a request go where nothing is in its way.
 const RANGE_FACTOR: u64 = 4;
@@ -218,7 +225,13 @@ impl Pages {
             return Ok(false);
         }
         self.unmap_all(holder, victims)?;
-        let most = self.mapping_size(holder.heap().stats.reserved_bytes + cost);
+        let pool = holder.heap().stats.reserved_bytes + cost;
+        let scale = holder
+            .heap()
+            .ceiling
+            .min(LARGE_LIMIT)
+            .min(pool * (MAPPING_DIVISOR / SMALL_POOL_DIVISOR));
+        let most = self.mapping_size(scale.max(pool));
         while let Some((gap, stretch)) = self.gaps.first(holder.heap(), pages) {
             let size = most.min(stretch.end - stretch.start);
             if let Some(mapped) = self.map(terms, holder, gap, stretch.start, size)? {
@@ -254,7 +267,7 @@ impl Pages {
         Ok(())
     }
 
-    /// The most to map in one call, for a pool of `bytes`.
+    /// The most to map in one call, on a scale of `bytes`.
     pub(crate) fn mapping_size(&self, bytes: u64) -> u64 {
         round_down(bytes / MAPPING_DIVISOR, self.page).max(self.page)
     }

@@ -21,7 +21,7 @@ const MOST_BYTES: u64 = 40 << 20;
 const CONTENTS: [(&str, &str); 4] = [
     ("strex-cli", "strex"),
     ("strex", "digits"),
-    ("bench-runtime", "bench-runtime"),
+    ("benchmarks", "benchmarks"),
     ("strex-capi", "libstrex_capi.so"),
 ];
 

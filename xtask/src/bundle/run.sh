@@ -88,7 +88,7 @@ if step devices 20 "$here/strex" devices; then
   step check 120 "$here/strex" check --time-limit 20 && note "" "$(tail -n 1 "$report")"
   step whole-card 60 "$here/strex" check --time-limit 25 whole-card && note "" "$(tail -n 1 "$report")"
   step digits 60 "$here/digits" && note "" "$(tail -n 1 "$report")"
-  step benchmarks 150 "$here/bench-runtime" driver --sample-ms "$sample_ms"
+  step benchmarks 150 "$here/benchmarks" driver --sample-ms "$sample_ms"
   if [ -n "$no_pytorch" ]; then
     note pytorch "did not run: $no_pytorch"
   else

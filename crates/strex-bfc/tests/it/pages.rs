@@ -45,6 +45,20 @@ fn a_large_block_takes_few_calls() {
 }
 
 #[test]
+fn mappings_are_large_far_from_the_limit_and_small_near_it_or_in_a_small_pool() {
+    for (limit, bytes, mappings) in [
+        (80 * GIB, 4000 * MIB, 50),
+        (u64::MAX, 4000 * MIB, 50),
+        (4 * GIB, 4000 * MIB, 1000),
+        (80 * GIB, 64 * MIB, 16),
+    ] {
+        let mut allocator = allocator(Options::new().limit(limit));
+        allocator.allocate(bytes).unwrap();
+        assert_eq!(allocator.stats().source_calls, 1 + mappings, "{limit} {bytes}");
+    }
+}
+
+#[test]
 fn a_source_with_only_short_ranges_gives_several() {
     let driver = Driver::new(GIB);
     driver.0.borrow_mut().longest_range = 64 * KIB;

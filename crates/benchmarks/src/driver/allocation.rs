@@ -9,7 +9,7 @@ use super::raw::{Pools, RELEASE_THRESHOLD, Raw, checked};
 use super::{Bench, is_standin};
 use crate::table::{Figure, Table, Target};
 use crate::timing::each;
-use crate::traces::{self, Workload};
+use crate::workload::{self, Workload};
 
 /// Plain allocation can take a millisecond, so it gets only the start of each trace. So does a
 /// stand-in.
@@ -68,12 +68,12 @@ pub(super) fn compare(table: &mut Table, bench: &Bench) -> Result<()> {
     let pool = pool(raw, device.ordinal()).inspect_err(|error| table.skip(pooled, error)).ok();
     device.trim()?;
     let room = device.memory_info()?.free.min(device.memory_limit());
-    let whole = traces::load(if is_standin(device) { SHORT } else { usize::MAX })?;
-    for (whole, short) in whole.iter().zip(&traces::load(SHORT)?) {
+    let whole = workload::load(if is_standin(device) { SHORT } else { usize::MAX })?;
+    for (whole, short) in whole.iter().zip(&workload::load(SHORT)?) {
         // Half as much again is for the peers' fragmentation.
         let needed = whole.peak_live_bytes / 2 * 3;
         if needed > room {
-            table.skip(whole.name, format_args!("it needs {} free", ByteSize(needed)));
+            table.skip(&whole.name, format_args!("it needs {} free", ByteSize(needed)));
             continue;
         }
         let measure = format!("Allocate and free, {}", whole.name);

@@ -1,21 +1,23 @@
-//! Measures the runtime against its targets, each beside its peer from the same run.
+//! Measures strex against its targets, each beside its peer from the same run.
 //!
-//! `docs/performance.md` has the method and the current figures.
+//! `docs/performance.md` and `docs/allocator.md` have the methods and the current figures.
 
-mod allocation;
+mod allocator;
 mod blas;
 mod driver;
 mod graphs;
 mod host;
 mod latency;
 mod poller;
+mod recording;
 mod sanitizer;
 mod scaling;
 mod simulator;
 mod table;
 mod timing;
-mod traces;
+mod workload;
 
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
@@ -42,6 +44,9 @@ struct Args {
     /// Milliseconds to sample each comparison for.
     #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u32).range(..=60_000))]
     sample_ms: u32,
+    /// Only compare allocators, on these traces or else on seven of real models.
+    #[arg(long, value_name = "TRACE", num_args = 0.., conflicts_with = "parts")]
+    allocator: Option<Vec<PathBuf>>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -50,7 +55,7 @@ enum Part {
     Saxpy,
     /// Matrix products on the host backend, against `matrixmultiply` and OpenBLAS.
     Blas,
-    /// Allocating and dropping, against the TensorFlow tool that STREX_TF_REPLAY names.
+    /// Allocating and dropping with a trace being recorded, against the same with none.
     Allocate,
     /// Completion to callback on the host backend, against a poller.
     Callbacks,
@@ -100,7 +105,7 @@ fn launch_over_standins(sample_ms: u32) -> Result<()> {
 }
 
 fn main() -> Result<()> {
-    let Args { mut parts, sample_ms } = Args::parse();
+    let Args { mut parts, sample_ms, allocator } = Args::parse();
     if parts.is_empty() {
         parts = vec![
             Part::Saxpy,
@@ -118,11 +123,14 @@ fn main() -> Result<()> {
     if cfg!(debug_assertions) {
         println!("This is a debug build, so its times mean nothing.\n");
     }
+    if let Some(paths) = allocator {
+        return allocator::run(&workload::open(&paths)?);
+    }
     let budget = Budget(Duration::from_millis(sample_ms.into()));
     parts.into_iter().try_for_each(|part| match part {
         Part::Saxpy => host::saxpy(budget),
         Part::Blas => blas::run(budget),
-        Part::Allocate => allocation::run(budget),
+        Part::Allocate => recording::run(budget),
         Part::Callbacks => host::callbacks(budget),
         Part::Waiting => host::waiting(),
         Part::Simulator => simulator::run(),

@@ -9,6 +9,8 @@ pub(crate) enum Figure {
     Count(f64),
     Bytes(f64),
     PercentOfCore(f64),
+    /// Over the peak of live bytes.
+    OverPeak(f64),
 }
 
 impl Figure {
@@ -16,17 +18,19 @@ impl Figure {
         let (Self::Nanoseconds(value)
         | Self::Count(value)
         | Self::Bytes(value)
+        | Self::OverPeak(value)
         | Self::PercentOfCore(value)) = self;
         value
     }
 
-    fn text(self) -> String {
+    pub(crate) fn text(self) -> String {
         match self {
             Self::Nanoseconds(time) if time < 1e3 => format!("{time:.0} ns"),
             Self::Nanoseconds(time) if time < 1e6 => format!("{:.2} µs", time / 1e3),
             Self::Nanoseconds(time) => format!("{:.2} ms", time / 1e6),
             Self::Count(count) => count.to_string(),
             Self::Bytes(bytes) => format!("{:.1} MiB", bytes / f64::from(1 << 20)),
+            Self::OverPeak(ratio) => format!("{ratio:.3}"),
             Self::PercentOfCore(percent) => format!("{percent:.2}%"),
         }
     }
@@ -39,6 +43,8 @@ pub(crate) enum Target {
     None,
     /// At most this multiple of the peer's.
     Ratio(f64),
+    /// At least this many times as fast as the peer.
+    Faster(f64),
     /// Less than the peer's.
     Ahead,
     /// At most this many nanoseconds more than the peer's.
@@ -54,6 +60,7 @@ impl Target {
         Some(match self {
             Self::None => return None,
             Self::Ratio(most) => (format!("ratio ≤ {most:.2}"), value <= most * theirs),
+            Self::Faster(least) => (format!("{least}× as fast"), least * value <= theirs),
             Self::Ahead => ("ratio < 1".into(), value < theirs),
             Self::Added(most) => (format!("adds ≤ {most} ns"), value - theirs <= most),
             Self::AtMost(most) => (format!("≤ {}", most.text()), value <= most.value()),
@@ -131,22 +138,25 @@ impl Table {
         println!("### {}\n", self.title);
         let outcome = fill(&mut self);
         if !self.rows.is_empty() {
-            let mut lines = self.rows;
-            lines.insert(0, HEADER.map(String::from));
-            let widths: [usize; 7] = std::array::from_fn(|column| {
-                lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0)
-            });
-            lines.insert(1, widths.map(|width| "-".repeat(width)));
-            for line in lines {
-                let cells =
-                    line.iter().zip(widths).map(|(cell, width)| format!("| {cell:width$} "));
-                println!("{}|", cells.collect::<String>());
-            }
-            println!();
+            print_grid(HEADER, self.rows);
         }
         self.notes.iter().for_each(|note| println!("{note}\n"));
         outcome
     }
+}
+
+/// Prints a table of any columns.
+pub(crate) fn print_grid<const N: usize>(header: [&str; N], mut lines: Vec<[String; N]>) {
+    lines.insert(0, header.map(String::from));
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0)
+    });
+    lines.insert(1, widths.map(|width| "-".repeat(width)));
+    for line in lines {
+        let cells = line.iter().zip(widths).map(|(cell, width)| format!("| {cell:width$} "));
+        println!("{}|", cells.collect::<String>());
+    }
+    println!();
 }
 
 #[cfg(test)]
@@ -162,6 +172,7 @@ mod tests {
     fn each_target_is_met_up_to_its_limit_and_missed_beyond() {
         for (target, most) in [
             (Target::Ratio(1.5), 300.0),
+            (Target::Faster(8.0), 25.0),
             (Target::Ahead, 199.0),
             (Target::Added(100.0), 300.0),
             (Target::AtMost(Figure::Nanoseconds(7.0)), 7.0),

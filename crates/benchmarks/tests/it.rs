@@ -7,9 +7,9 @@ use std::process::Command;
 use standin_kit::{Standins, Vendor};
 
 fn bench(parts: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_bench-runtime"));
+    let mut command = Command::new(env!("CARGO_BIN_EXE_benchmarks"));
     command.args(parts.split(' ')).args(["--sample-ms", "0"]);
-    command.env_remove("STANDIN_FOLDER").env_remove("STREX_TF_REPLAY").env_remove("STREX_PLATFORM");
+    command.env_remove("STANDIN_FOLDER").env_remove("STREX_PLATFORM");
     command
 }
 
@@ -61,7 +61,7 @@ fn launches_run_over_both_idle_stand_ins() {
 
 #[test]
 fn a_missing_peer_is_reported_as_skipped() {
-    let texts = ["STANDIN_FOLDER is not set", "not CUDA or ROCm", "STREX_TF_REPLAY is not set"];
+    let texts = ["STANDIN_FOLDER is not set", "not CUDA or ROCm", "recording off"];
     prints(bench("launch driver allocate").env("STREX_PLATFORM", "host"), &texts);
 }
 
@@ -92,4 +92,19 @@ fn products_on_the_host_agree_with_their_peers() {
 fn graphs_are_weighed_alone_and_in_a_pool() {
     let printed = prints(&mut bench("graphs"), &["capture_in", "35 graphs"]);
     assert_eq!(printed.matches("live peak").count(), 6, "{printed}");
+}
+
+#[test]
+fn allocators_are_compared_on_a_users_trace_and_missing_peers_are_named() {
+    let trace = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&trace, "a 1 4194304\na 2 4194304\nf 1\na 3 8388608\n").unwrap();
+    let mut command = bench("--allocator");
+    command
+        .arg(trace.path())
+        .envs(["TF", "TORCH", "RMM"].map(|peer| (format!("STREX_{peer}_REPLAY"), "")));
+    let printed = prints(&mut command, &["Skipped RMM's pool: STREX_RMM_REPLAY is not set"]);
+    // The hole is too small for the third block, but its pages can move. Eight pages take 25 calls.
+    let strex = printed.lines().find(|line| line.starts_with("| strex ")).unwrap();
+    let cells = Vec::from_iter(strex.split('|').map(str::trim));
+    assert_eq!(cells[4..7], ["1.333 (1.333)", "1.000 (1.000)", "25"]);
 }

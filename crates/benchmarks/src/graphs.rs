@@ -5,7 +5,7 @@ use strex::sim::{Card, Sim};
 use strex::{Device, Graph, GraphPool, Options};
 
 use crate::table::{Figure, Table, Target};
-use crate::traces::{self, Workload};
+use crate::workload::{self, Workload};
 
 /// How many allocations and frees of a trace make one graph.
 const EVENTS: usize = 4000;
@@ -43,7 +43,7 @@ fn of_batches(device: &Device, sizes: impl Iterator<Item = usize>) -> Result<Vec
 
 pub(crate) fn run() -> Result<()> {
     Table::new("Simulator: the memory of graphs").print(|table| {
-        for trace in traces::load(usize::MAX)?.iter().map(|trace| trace.middle(EVENTS)) {
+        for trace in workload::load(usize::MAX)?.iter().map(|trace| trace.middle(EVENTS)) {
             let peak = ("live peak", Figure::Bytes(trace.peak_live_bytes as f64));
             let alone = held(|device| of_trace(device, &trace, None))?;
             let pooled = held(|device| of_trace(device, &trace, Some(&GraphPool::new(device))))?;
