@@ -2,7 +2,7 @@
 # Tests and lints the workspace in crates/burn.
 . "$(dirname "$0")/lib.sh"
 
-cargo fmt --manifest-path crates/burn/Cargo.toml --check
+(cd crates/burn && cargo fmt --check)
 cargo build --quiet --package xtask
 # Started by itself, so that only Burn's workspace is built this way.
 with_clippy "${CARGO_TARGET_DIR:-target}/debug/xtask" test-burn
