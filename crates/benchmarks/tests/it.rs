@@ -98,10 +98,8 @@ fn graphs_are_weighed_alone_and_in_a_pool() {
 fn allocators_are_compared_on_a_users_trace_and_missing_peers_are_named() {
     let trace = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&trace, "a 1 4194304\na 2 4194304\nf 1\na 3 8388608\n").unwrap();
-    let mut command = bench("--allocator");
-    command
-        .arg(trace.path())
-        .envs(["TF", "TORCH", "RMM"].map(|peer| (format!("STREX_{peer}_REPLAY"), "")));
+    let mut command = bench(&format!("--allocator {}", trace.path().display()));
+    command.envs(["TF", "TORCH", "RMM"].map(|peer| (format!("STREX_{peer}_REPLAY"), "")));
     let printed = prints(&mut command, &["Skipped RMM's pool: STREX_RMM_REPLAY is not set"]);
     // The hole is too small for the third block, but its pages can move. Eight pages take 25 calls.
     let strex = printed.lines().find(|line| line.starts_with("| strex ")).unwrap();
