@@ -2,8 +2,10 @@
 //!
 //! NVTX has no library of its own. A profiler names its library in `NVTX_INJECTION64_PATH`. Each user of
 //! NVTX in the process loads that, and hands it tables of empty slots, which it fills with its functions.
+//! It may do that at any time, as CUPTI leaves them empty at first. So each call reads its slot anew.
 
-use std::ffi::{c_int, c_uint, c_void};
+use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::mem::transmute;
 use std::ptr::{null, null_mut};
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::SeqCst;
@@ -95,16 +97,33 @@ pub(crate) fn attach() -> Option<Ranges> {
 
 fn start(path: &str) -> Result<Ranges> {
     type Start = unsafe extern "C" fn(extern "C" fn(u32) -> *const c_void) -> c_int;
-    // SAFETY: the variable names a profiler's library for NVTX, which has this function. The library is
-    // never unloaded, and it puts in each slot a function of the type that NVTX gives that slot.
+    // SAFETY: the variable names a profiler's library for NVTX, which has this function and is never
+    // unloaded. `push` and `pop` call that profiler's functions, or do nothing.
     unsafe {
-        let start = Library::find(&[path], &[])?.symbol::<Start>("InitializeInjectionNvtx2")?;
-        let has_started = start(export_table) != 0;
-        let [push, pop] = [PUSH, POP].map(|slot| SLOTS[0][slot].load(SeqCst));
-        if !has_started || push.is_null() || pop.is_null() {
-            return Err(Error::new(ErrorKind::Unsupported, "the profiler takes no ranges"));
+        match Library::find(&[path], &[])?.symbol::<Start>("InitializeInjectionNvtx2")?(
+            export_table,
+        ) {
+            0 => Err(Error::new(ErrorKind::Unsupported, "the profiler did not start")),
+            _ => Ok(Ranges::new(push, pop)),
         }
-        let push = std::mem::transmute::<*mut c_void, PushRange>(push);
-        Ok(Ranges::new(push, std::mem::transmute::<*mut c_void, PopRange>(pop)))
+    }
+}
+
+/// # Safety
+///
+/// The name ends in a NUL.
+unsafe extern "C" fn push(name: *const c_char) -> c_int {
+    // SAFETY: the slot is null, or has a function of the type that NVTX gives it.
+    unsafe {
+        transmute::<*mut c_void, Option<PushRange>>(SLOTS[0][PUSH].load(SeqCst))
+            .map_or(0, |push| push(name))
+    }
+}
+
+extern "C" fn pop() -> c_int {
+    // SAFETY: as in `push`.
+    unsafe {
+        transmute::<*mut c_void, Option<PopRange>>(SLOTS[0][POP].load(SeqCst))
+            .map_or(0, |pop| pop())
     }
 }
