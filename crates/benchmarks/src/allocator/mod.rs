@@ -82,7 +82,7 @@ fn race(allocators: &[&dyn Allocator], workload: &Workload) -> Result<Vec<Run>> 
     eprintln!("measuring {}", workload.name);
     let round = || allocators.iter().map(|allocator| allocator.run(workload));
     let mut best = round().collect::<Result<Vec<_>>>()?;
-    for _ in 0..ROUNDS - 1 {
+    for _ in (0..ROUNDS).skip(1) {
         for (best, run) in best.iter_mut().zip(round()) {
             best.nanoseconds = best.nanoseconds.min(run?.nanoseconds);
         }
