@@ -37,12 +37,14 @@ impl Stamp {
     }
 
     /// Whether this is `other`, or a later operation of the same timeline.
+    #[doc(hidden)] // For the profiler of `strex-device`.
     #[inline]
     pub fn covers(self, other: Self) -> bool {
         self.timeline() == other.timeline() && self.0 >= other.0
     }
 
     /// Whether this is the number that its timeline gave right after `other`.
+    #[doc(hidden)] // For the profiler of `strex-device`.
     pub fn is_next_after(self, other: Self) -> bool {
         self.bits() - 1 == other.bits()
     }

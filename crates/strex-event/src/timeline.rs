@@ -136,6 +136,7 @@ impl Timeline {
 
     /// As [`follow`](Self::follow), and tells `note` of each wait that it queues: the stamp that needed
     /// the wait, and the stamp that the awaited event stands for, which may be a later one.
+    #[doc(hidden)] // For the profiler of `strex-device`.
     #[inline]
     pub fn follow_noting(&self, stamps: &Stamps, note: &dyn Fn(Stamp, Stamp)) -> Result<bool> {
         if stamps.is_within(self.id) { Ok(false) } else { self.follow_others(stamps, note) }
@@ -177,6 +178,7 @@ impl Timeline {
     }
 
     /// The stamps, oldest first, of the events that a later wait could use.
+    #[doc(hidden)] // For the profiler of `strex-device`.
     pub fn marked(&self) -> Vec<Stamp> {
         self.state.lock().marks.iter().map(|mark| mark.stamp).collect()
     }

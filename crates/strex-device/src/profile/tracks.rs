@@ -21,6 +21,9 @@ const OPERATIONS_PER_LOOK: u64 = 64;
 /// With fewer possible sources of arrows than this, none is forgotten.
 const FEW_SOURCES: usize = 1024;
 
+/// A stream can wait again and again with no work in between. Only this many such waits are kept.
+const MOST_WAITS: usize = 1024;
+
 /// How hard to try to write pending work.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Ask {
@@ -134,8 +137,7 @@ impl State {
         let source = source.cloned();
         let is_late = source.as_ref().is_some_and(|source| !needed.covers(source.stamp));
         let waits = &mut self.track(pid, stream).waits;
-        // A stream can wait again and again with no work in between.
-        if waits.len() < FEW_SOURCES {
+        if waits.len() < MOST_WAITS {
             waits.push(Wait { cause, source, is_late });
         }
     }
