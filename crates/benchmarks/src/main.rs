@@ -7,6 +7,7 @@ mod blas;
 mod driver;
 mod graphs;
 mod host;
+mod kernels;
 mod latency;
 mod poller;
 mod recording;
@@ -53,6 +54,8 @@ struct Args {
 enum Part {
     /// A large saxpy on the host backend, against a plain Rust loop.
     Saxpy,
+    /// Kernels shaped for a GPU on the host backend, against the PoCL that STREX_POCL names.
+    Kernels,
     /// Matrix products on the host backend, against `matrixmultiply` and OpenBLAS.
     Blas,
     /// Allocating and dropping with a trace being recorded, against the same with none.
@@ -76,6 +79,9 @@ enum Part {
     /// The child of `launch`.
     #[value(hide = true)]
     IdleLaunch,
+    /// The child of `kernels`.
+    #[value(hide = true)]
+    UncachedKernels,
 }
 
 /// The executor under a device.
@@ -109,6 +115,7 @@ fn main() -> Result<()> {
     if parts.is_empty() {
         parts = vec![
             Part::Saxpy,
+            Part::Kernels,
             Part::Blas,
             Part::Allocate,
             Part::Callbacks,
@@ -129,6 +136,7 @@ fn main() -> Result<()> {
     let budget = Budget(Duration::from_millis(sample_ms.into()));
     parts.into_iter().try_for_each(|part| match part {
         Part::Saxpy => host::saxpy(budget),
+        Part::Kernels => kernels::run(sample_ms),
         Part::Blas => blas::run(budget),
         Part::Allocate => recording::run(budget),
         Part::Callbacks => host::callbacks(budget),
@@ -140,5 +148,6 @@ fn main() -> Result<()> {
         Part::Launch => launch_over_standins(sample_ms),
         Part::Driver => driver::run(budget),
         Part::IdleLaunch => driver::run_idle_launches(budget),
+        Part::UncachedKernels => kernels::measure(budget),
     })
 }

@@ -89,6 +89,20 @@ fn products_on_the_host_agree_with_their_peers() {
 }
 
 #[test]
+fn gpu_shaped_kernels_run_without_pocl_and_the_skip_names_its_remedy() {
+    let texts = ["tiles", "a row", "Softmax", "stride", "shuffles", "Cold", "ci/peer.sh pocl"];
+    let printed = prints(bench("kernels").env_remove("STREX_POCL"), &texts);
+    assert!(!printed.contains("| met") && !printed.contains("MISSED"), "{printed}");
+}
+
+#[test]
+#[ignore = "needs STREX_POCL, from `ci/peer.sh pocl`"]
+fn gpu_shaped_kernels_agree_with_pocl() {
+    let printed = prints(&mut bench("kernels"), &["ratio ≤ 1.00"]);
+    assert_eq!(printed.matches("| PoCL ").count(), 7, "{printed}");
+}
+
+#[test]
 fn graphs_are_weighed_alone_and_in_a_pool() {
     let printed = prints(&mut bench("graphs"), &["capture_in", "35 graphs"]);
     assert_eq!(printed.matches("live peak").count(), 6, "{printed}");
