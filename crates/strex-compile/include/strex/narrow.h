@@ -33,19 +33,9 @@ struct Binary16 {
   STREX_INLINE float widen(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
   STREX_INLINE unsigned short nearest(float x) { return __builtin_bit_cast(unsigned short, _Float16(x)); }
 #else
-  STREX_INLINE float widen(unsigned short bits) {
-    unsigned size = (bits & 0x7fff) << 13;
-    float x = size >= 0x0f800000 ? __uint_as_float(size | 0x7f800000) : __uint_as_float(size) * 0x1p112f;
-    return __uint_as_float(__float_as_uint(x) | unsigned(bits & 0x8000) << 16);
-  }
-  STREX_INLINE unsigned short nearest(float x) {
-    if (x != x) return 0x7fff;
-    unsigned sign = __float_as_uint(x) >> 16 & 0x8000;
-    float size = fabsf(x);
-    if (size >= 65520.0f) return sign | infinity;
-    if (size < 0x1p-14f) return sign | unsigned(rintf(size * 0x1p24f));
-    return sign | drop_bits(__float_as_uint(size * 0x1p-112f), 13);
-  }
+  // The CPU's runtime has these, in strex-host's binary16.h.
+  STREX_INLINE float widen(unsigned short bits) { return from_half(bits); }
+  STREX_INLINE unsigned short nearest(float x) { return to_half(x); }
 #endif
 };
 

@@ -9,14 +9,24 @@ use strex_compile::{debug, prelude};
 use strex_platform::{Error, ErrorKind, Result, Source};
 
 use super::compiler::Compiler;
+use super::level::Level;
 use super::options::{debug_flags, is_for_preprocessor, translate_options};
-use super::{MAX_SHARED_BYTES, checked, clang, coroutine, image, native, source};
+use super::{MAX_SHARED_BYTES, checked, clang, coroutine, native, source};
 
-const HEADERS: [(&str, &str); 4] = [
+/// What runs a launch.
+const RUNTIME: [(&str, &str); 4] = [
     ("strex_runtime.h", include_str!("include/runtime.h")),
+    ("strex_switch.h", include_str!("include/switch.h")),
+    ("strex_block.h", include_str!("include/block.h")),
+    ("strex_entry.h", include_str!("include/entry.h")),
+];
+
+/// What a kernel can call.
+const BUILT_INS: [(&str, &str); 4] = [
     ("strex_vectors.h", strex_compile::VECTORS),
     ("strex_device.h", include_str!("include/device.h")),
     ("strex_math.h", include_str!("include/math.h")),
+    ("strex_binary16.h", include_str!("include/binary16.h")),
 ];
 
 /// What a source may include if it compiles only without the dialect. The empty ones name what is always there.
@@ -30,7 +40,7 @@ const INCLUDABLE: [(&str, &str); 6] = [
 ];
 
 /// No flag changes a result: nothing is contracted or reassociated, on any CPU.
-const FLAGS: [&str; 13] = [
+const FLAGS: [&str; 15] = [
     "-std=c++17",
     "-O3",
     "-ffp-contract=off",
@@ -43,7 +53,23 @@ const FLAGS: [&str; 13] = [
     "-fno-builtin-printf",
     "-fvisibility=hidden",
     "-fPIC",
+    "-fno-plt",
+    "-ftls-model=local-dynamic",
     "-pipe",
+];
+
+const GCC_FLAGS: &[&str] = &[
+    // This analysis ignores the "memory" clobber of a switch between threads. It would conclude that a
+    // call to a function with a barrier cannot change a `__shared__` variable.
+    "-fno-ipa-reference",
+    // By default GCC calls `__tls_get_addr` again after each barrier.
+    #[cfg(target_arch = "x86_64")]
+    "-mtls-dialect=gnu2",
+    // These passes add to the time of a compilation, and make none of the benchmarks faster.
+    #[cfg(target_arch = "x86_64")]
+    "-fno-schedule-insns2",
+    "-fno-gcse-after-reload",
+    "-fno-split-paths",
 ];
 
 /// Without start files a library has no initialiser of its own, so any that it has is the source's.
@@ -51,18 +77,15 @@ const LINK_FLAGS: [&str; 5] =
     ["-shared", "-nostartfiles", "-Wl,-z,defs", "-Wl,-Bsymbolic", "-Wl,--as-needed"];
 
 fn headers(is_checked: bool) -> impl Iterator<Item = (&'static str, &'static str)> {
-    let [runtime, rest @ ..] = HEADERS;
-    let checked = |header| is_checked.then_some(header);
-    [checked(checked::EVENTS), Some(runtime), checked(checked::HOOKS)]
-        .into_iter()
-        .flatten()
-        .chain(rest)
+    let checked = |header| is_checked.then_some(header).into_iter();
+    checked(checked::EVENTS).chain(RUNTIME).chain(checked(checked::HOOKS)).chain(BUILT_INS)
 }
 
 /// One source on its way to a library.
 pub(super) struct Build<'a> {
     compiler: &'a Compiler,
     source: &'a Source,
+    level: Level,
     wave_width: u32,
     is_checked: bool,
     /// Where a debugger finds the source, if the options ask for one.
@@ -73,19 +96,25 @@ impl<'a> Build<'a> {
     pub(super) fn new(
         compiler: &'a Compiler,
         source: &'a Source,
+        level: Level,
         wave_width: u32,
         is_checked: bool,
     ) -> Self {
         let wants_debugger = source.options().iter().any(|option| debug_flags(option).is_some());
         let kept_sources = wants_debugger.then(|| debug::keep_sources(source)).flatten();
-        Self { compiler, source, wave_width, is_checked, kept_sources }
+        Self { compiler, source, level, wave_width, is_checked, kept_sources }
     }
 
     /// The code that shapes the library. It is part of the cache's key, so that no change to it can
     /// meet a stale entry.
     pub(super) fn recipe(&self) -> String {
-        let code =
-            [include_str!("build.rs"), include_str!("options.rs"), include_str!("source/mod.rs")];
+        let code = [
+            include_str!("build.rs"),
+            include_str!("level.rs"),
+            include_str!("options.rs"),
+            include_str!("source/mod.rs"),
+            include_str!("source/waits.rs"),
+        ];
         let checking =
             [include_str!("checked.rs"), include_str!("clang.rs"), include_str!("source/marks.rs")];
         let checking = checking.into_iter().filter(|_| self.is_checked);
@@ -168,13 +197,16 @@ impl<'a> Build<'a> {
     }
 
     fn flags(&self, unit: &Unit, folder: &Path) -> Result<Vec<String>> {
-        let mut flags = Vec::from_iter(FLAGS.iter().chain(image::cpu_flags()).map(|&f| f.into()));
+        let mut flags = Vec::from_iter(FLAGS.iter().chain(self.level.flags).map(|&f| f.into()));
         flags.push(format!("-Wframe-larger-than={}", coroutine::STACK_BYTES / 2));
         flags.extend(translate_options(&Vec::from_iter(unit.options.iter().map(String::as_str)))?);
         if self.is_checked {
             let lines_only = self.kept_sources.is_none().then_some("-g1");
             let checking = checked::flags(self.compiler.is_clang());
             flags.extend(checking.chain(lines_only).map(String::from));
+        }
+        if !self.compiler.is_clang() {
+            flags.extend(GCC_FLAGS.iter().map(|&flag| flag.into()));
         }
         if self.kept_sources.is_some() && !self.compiler.is_clang() {
             // Otherwise some lines of an optimised kernel can have no breakpoint.

@@ -24,7 +24,7 @@ pub(super) const INDICES: [&str; 4] = ["threadIdx", "blockIdx", "blockDim", "gri
 
 /// How the symbols of the others start. The last two say whether a variable has been initialised.
 const OWN_VARIABLES: [&str; 4] =
-    ["_ZN7__strexL5blockE", "_ZN7__strexL11cooperativeE", "__tls_guard", "_ZGV"];
+    ["_ZN7__strexL5blockE", "_ZN7__strexL7runningE", "__tls_guard", "_ZGV"];
 
 /// The section that `source/mod.rs` gives to an `extern __shared__` pointer outside any function.
 pub(super) const POINTER_SECTION: &str = ".tbss.strex_pointers";

@@ -9,6 +9,7 @@ use strex_compile::precompiled;
 use strex_platform::{Error, ErrorKind, Result, Source};
 
 use super::build::Build;
+use super::level::Level;
 use super::{coroutine, image};
 
 /// Compiles CUDA C++ to an image for [`Program::load`](super::Program::load), through the cache.
@@ -21,11 +22,20 @@ pub fn compile(source: &str, options: &[&str], wave_width: u32) -> Result<Vec<u8
 
 /// As [`compile`], for a source with headers in memory or template kernels.
 pub fn compile_source(source: &Source, wave_width: u32) -> Result<Vec<u8>> {
-    compile_as(source, wave_width, false)
+    compile_as(source, Level::portable(), wave_width, false)
 }
 
-/// As [`compile_source`], and with `is_checked` for the sanitizer.
-pub(crate) fn compile_as(source: &Source, wave_width: u32, is_checked: bool) -> Result<Vec<u8>> {
+/// As [`compile_source`], with the sanitizer's checks.
+pub(crate) fn compile_checked(source: &Source, wave_width: u32) -> Result<Vec<u8>> {
+    compile_as(source, Level::portable(), wave_width, true)
+}
+
+pub(super) fn compile_as(
+    source: &Source,
+    level: Level,
+    wave_width: u32,
+    is_checked: bool,
+) -> Result<Vec<u8>> {
     if !coroutine::IS_SUPPORTED {
         let message = "the CPU runs C++ kernels only on Linux, on x86-64 and AArch64";
         return Err(Error::new(ErrorKind::Unsupported, message));
@@ -35,29 +45,33 @@ pub(crate) fn compile_as(source: &Source, wave_width: u32, is_checked: bool) -> 
         return Err(Error::new(ErrorKind::InvalidArgument, message));
     }
     let compiler = Compiler::system()?;
-    let build = Build::new(compiler, source, wave_width, is_checked);
+    let build = Build::new(compiler, source, level, wave_width, is_checked);
     let target = Target {
         backend: Backend::Host,
         compiler: &format!("{compiler:?}{}", build.recipe()),
-        name: &image::header(),
+        name: &image::header(level),
         wave_width,
         toolkit: &[],
         settings: &compiler.arguments,
     };
-    pipeline::compile(source, &target, |unit| image::wrap(&build.run(unit)?))
+    pipeline::compile(source, &target, |unit| image::wrap(&build.run(unit)?, level))
 }
 
-/// As [`compile_source`], or with no compiler the image in `STREX_PRECOMPILED_DIR`.
+/// Compiles for all that this processor has. With no compiler, looks in `STREX_PRECOMPILED_DIR`.
 pub(crate) fn compile_for_device(source: &Source, wave_width: u32) -> Result<Vec<u8>> {
-    compile_source(source, wave_width).or_else(|error| match error.kind() {
-        ErrorKind::Unsupported => precompiled::instead(&error, source, &image::targets(wave_width)),
+    compile_as(source, Level::best(), wave_width, false).or_else(|error| match error.kind() {
+        ErrorKind::Unsupported => {
+            let levels = Level::supported().into_iter().filter(|level| level.is_portable);
+            let targets = Vec::from_iter(levels.map(|level| image::target(level, wave_width)));
+            precompiled::instead(&error, source, &targets)
+        }
         _ => Err(error),
     })
 }
 
 /// The target under which an image for this CPU is stored in a folder of precompiled kernels.
 pub fn target(wave_width: u32) -> String {
-    image::targets(wave_width).swap_remove(0)
+    image::target(Level::portable(), wave_width)
 }
 
 #[derive(Debug)]

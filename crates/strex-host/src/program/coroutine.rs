@@ -1,4 +1,7 @@
-//! The stacks that a block's threads run on, and the two functions that switch between them.
+//! The stacks that a block's threads run on, and the two functions that enter and leave them.
+//!
+//! Threads switch among themselves with `include/switch.h`. Precompiled images from release 0.1 use
+//! these two functions for that as well.
 //!
 //! A context is a stack pointer, with the callee-saved registers and the return address behind it.
 //! Only C++ frames are on a stack when it is left, so it can be abandoned at any switch.
@@ -36,8 +39,9 @@ impl Stacks {
         Mapping::stacks(Self::bytes(count), GUARD_BYTES).map(Self).map_err(explain)
     }
 
+    /// The scheduler of `include/block.h` has one more stack, below the threads'.
     fn bytes(count: usize) -> usize {
-        (count * STRIDE + TOP_BYTES).next_multiple_of(GUARD_BYTES) + GUARD_BYTES
+        ((count + 1) * STRIDE + TOP_BYTES).next_multiple_of(GUARD_BYTES) + GUARD_BYTES
     }
 
     /// Makes these the calling thread's stacks. A thread that is ending just unmaps them.

@@ -50,7 +50,7 @@ pub(crate) struct Frame {
 }
 
 /// For each place in the code, the start and size of memory that it may read with no event. A place
-/// has the entry `offset / 4 % 64`. This mirrors `Block::trusted` in `include/runtime.h`.
+/// has the entry `offset / 4 % 64`. This mirrors `Block::trusted` in `include/block.h`.
 pub(crate) type Trusted = [[u64; 2]; 64];
 
 pub(crate) trait Listener {

@@ -12,6 +12,7 @@ mod events;
 mod head;
 mod image;
 mod layout;
+mod level;
 mod native;
 mod options;
 mod source;
@@ -23,7 +24,7 @@ use std::sync::{Arc, OnceLock};
 
 pub(crate) use checked::GAP;
 pub use compiler::{compile, compile_source, target};
-pub(crate) use compiler::{compile_as, compile_for_device};
+pub(crate) use compiler::{compile_checked, compile_for_device};
 pub(crate) use coroutine::Stacks;
 pub(crate) use events::{Event, Frame, Listener, Listening, Trusted};
 pub(crate) use head::Head;

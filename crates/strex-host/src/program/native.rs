@@ -1,4 +1,4 @@
-//! Loading a compiled library, and calling into the runtime that it carries (`include/runtime.h`).
+//! Loading a compiled library, and calling into the runtime that it carries (`include/entry.h`).
 
 use std::collections::HashMap;
 use std::ffi::{CStr, c_char, c_void};

@@ -42,7 +42,7 @@ const MOST_STATIC_SHARED_BYTES: u32 = 48 << 10;
 /// Compiles a source whose kernels a [`Plan`] can run.
 pub fn compile(source: &Source, wave_width: u32) -> Result<Vec<u8>> {
     // An ordinary build has the clearer log, and shows whether the fault is the source's.
-    program::compile_as(source, wave_width, true).map_err(|error| {
+    program::compile_checked(source, wave_width).map_err(|error| {
         let plain = program::compile_source(source, wave_width);
         plain
             .err()

@@ -31,7 +31,7 @@ template <class To, class From> STREX_FN To bit_cast(From from) {
 template <class T, class Source> STREX_FN T shuffle(Bits mask, T value, int width, Source source) {
   static_assert(sizeof(T) <= 8, "a shuffle moves at most eight bytes");
   Block& b = exchange(mask, bit_cast<Bits>(value));
-  int lane = b.running % warpSize, first = lane & -width;
+  int lane = running_lane(), first = lane & -width;
   unsigned from = source(lane, first);
   if (from < unsigned(first + width) && from < warpSize) STREX_TELL(shuffle_from, from);
   bool is_present = from < unsigned(first + width) && from < warpSize && b.released >> from & 1;
@@ -47,7 +47,7 @@ STREX_OUTLINED Bits lanes_with(const Block& b, Bits wanted) {
 
 template <class T, class Step> STREX_FN T reduce(Bits mask, T value, Step step) {
   Block& b = exchange(mask, value);
-  for (Bits lanes = b.released & ~bit(b.running); lanes; lanes &= lanes - 1)
+  for (Bits lanes = b.released & ~bit(running_lane()); lanes; lanes &= lanes - 1)
     value = step(value, T(b.result[__builtin_ctzll(lanes)]));
   return value;
 }
@@ -82,10 +82,10 @@ typedef Bits Mask;
 
 }  // namespace __strex
 
-STREX_FN void __syncthreads() { STREX_TELL(barrier), __strex::barrier(false, false); }
-STREX_FN int __syncthreads_count(int vote) { return STREX_TELL(barrier), __strex::barrier(vote, !vote).last_ayes; }
+STREX_FN void __syncthreads() { STREX_TELL(barrier), __strex::barrier(); }
+STREX_FN int __syncthreads_count(int vote) { return STREX_TELL(barrier), __strex::vote_at_barrier(vote).last_ayes; }
 STREX_FN int __syncthreads_or(int vote) { return __syncthreads_count(vote) != 0; }
-STREX_FN int __syncthreads_and(int vote) { return STREX_TELL(barrier), !__strex::barrier(vote, !vote).last_noes; }
+STREX_FN int __syncthreads_and(int vote) { return STREX_TELL(barrier), !__strex::vote_at_barrier(vote).last_noes; }
 STREX_FN void __threadfence_block() { STREX_TELL(fence, false), __strex::block_fence(); }
 STREX_FN void __threadfence() { STREX_TELL(fence, true), __strex::fence(); }
 STREX_FN void __threadfence_system() { __threadfence(); }

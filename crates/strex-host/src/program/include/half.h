@@ -3,27 +3,6 @@
 
 namespace __strex {
 
-STREX_FN float from_half(unsigned short bits) {
-  unsigned magnitude = (bits & 0x7fff) << 13;
-  float value = magnitude >= 0x0f800000 ? __uint_as_float(magnitude | 0x7f800000)
-                                        : __uint_as_float(magnitude) * 0x1p112f;
-  return __uint_as_float(__float_as_uint(value) | unsigned(bits & 0x8000) << 16);
-}
-
-// Drops the low bits, rounding to the nearest and to even on a tie.
-STREX_FN unsigned round_off(unsigned bits, int dropped) {
-  return (bits + (1u << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped;
-}
-
-STREX_FN unsigned short to_half(float x) {
-  if (x != x) return 0x7fff;
-  unsigned sign = __float_as_uint(x) >> 16 & 0x8000;
-  float size = fabsf(x);
-  if (size >= 65520.0f) return sign | 0x7c00;
-  if (size < 0x1p-14f) return sign | unsigned(rintf(size * 0x1p24f));
-  return sign | round_off(__float_as_uint(size * 0x1p-112f), 13);
-}
-
 STREX_FN float from_bfloat16(unsigned short bits) { return __uint_as_float(unsigned(bits) << 16); }
 STREX_FN unsigned short to_bfloat16(float x) { return x != x ? 0x7fff : round_off(__float_as_uint(x), 16); }
 

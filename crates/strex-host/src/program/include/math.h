@@ -46,14 +46,14 @@ template <class T, class... None> STREX_FN bool isfinite(T x, None...) { return 
 template <class T, class... None> STREX_FN bool signbit(T x, None...) { return __builtin_signbit(+x * 1.0f); }
 template <class T, class... None> STREX_FN T abs(T x, None...) { return x <= 0 ? 0 - x : x; }
 
-// As in CUDA, a NaN loses to a number.
+// As in CUDA, a NaN loses to a number. The first choice is one instruction, with no branch to mispredict.
 template <class A, class B, class... None> STREX_FN auto min(A a, B b, None...) -> decltype(a + b) {
-  decltype(a + b) x = a, y = b;
-  return y < x || x != x ? y : x;
+  decltype(a + b) x = a, y = b, least = y < x ? y : x;
+  return x != x ? y : least;
 }
 template <class A, class B, class... None> STREX_FN auto max(A a, B b, None...) -> decltype(a + b) {
-  decltype(a + b) x = a, y = b;
-  return y > x || x != x ? y : x;
+  decltype(a + b) x = a, y = b, most = y > x ? y : x;
+  return x != x ? y : most;
 }
 
 // The C library's are calls, which would keep a ReLU from being vectorised.

@@ -5,6 +5,7 @@
 //! for the compiler to reject.
 
 mod marks;
+mod waits;
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt::Write;
@@ -24,9 +25,6 @@ const BOUNDS: &str = "__launch_bounds__";
 
 /// Identifiers whose parentheses are not a parameter list.
 const SPECIFIERS: [&str; 5] = ["__attribute__", "__attribute", "alignas", "decltype", BOUNDS];
-
-/// A kernel that names one of these never gains from an inlined loop over its threads.
-const COOPERATIVE: [&str; 5] = ["__sync", "__shfl", "__strex_shfl", "strex_shfl", "strex_wave"];
 
 /// What follows a source to instantiate kernels by their names, in which macros are still expanded.
 pub(super) fn instantiate(kernels: &[String]) -> String {
@@ -60,7 +58,9 @@ pub(super) fn translate(
     let (rest, mut entries) = (&source[copied..], pass.entries);
     for (index, name) in instances.iter().enumerate() {
         let address = format!("__strex_instance{index}");
-        entries.push(Entry { address, by_row: true, name: names::canonical(name) });
+        let template = name.split('<').next().unwrap_or_default().rsplit(':').next();
+        let by_row = !pass.waiters.are_called_in(&[template.unwrap_or_default().trim(), "("]);
+        entries.push(Entry { address, by_row, name: names::canonical(name) });
     }
     let cpp = pass.cpp_entries.into_values().filter(|_| with_cpp);
     entries.extend(cpp.flatten());
@@ -84,7 +84,8 @@ pub(super) fn translate(
 /// A row of the table of kernels.
 struct Entry {
     address: String,
-    /// Whether it gets a loop over a row of its threads, which the compiler can vectorise.
+    /// Whether it gets a loop over a row of its threads, which the compiler can vectorise. A kernel
+    /// that waits for other threads gains nothing from that.
     by_row: bool,
     name: String,
 }
@@ -145,6 +146,7 @@ struct Pass<'a> {
     source: &'a str,
     is_checked: bool,
     marks: marks::Marks<'a>,
+    waiters: waits::Waiters<'a>,
     tokens: Vec<&'a str>,
     scopes: Vec<Scope>,
     /// The first token of the declaration or statement that is being read.
@@ -165,7 +167,10 @@ impl<'a> Pass<'a> {
                     self.edits.push((index, specifier.into()));
                 }
                 "__shared__" => self.shared(index),
-                "{" => self.scopes.push(self.scope(index)),
+                "{" => {
+                    self.note_function(index);
+                    self.scopes.push(self.scope(index));
+                }
                 "}" => {
                     self.scopes.pop();
                     self.marks.leave(self.scopes.len());
@@ -213,13 +218,31 @@ impl<'a> Pass<'a> {
         }
     }
 
+    /// The `(` of the first parameter list at or after `from`.
+    fn parameter_list(&self, from: usize) -> Option<usize> {
+        let mut open = self.find(from, &["("])?;
+        while SPECIFIERS.contains(&self.at(open.checked_sub(1)?)) {
+            open = self.find(self.after_group(open)?, &["("])?;
+        }
+        Some(open)
+    }
+
+    /// If the brace opens the body of a function that is outside any class, notes whether it waits.
+    fn note_function(&mut self, brace: usize) -> Option<()> {
+        if self.at(brace.checked_sub(1)?) != ")" || matches!(self.scopes.last(), Some(Scope::Other))
+        {
+            return None;
+        }
+        let name = self.at(self.parameter_list(self.start)? - 1);
+        let end = self.after_group(brace)?;
+        self.waiters.define(name, &self.tokens[brace..end]);
+        Some(())
+    }
+
     /// Adds the kernel to the table if this is its definition. For an `extern "C"` one, it then gives
     /// the specifier that keeps the compiler from emitting a copy that nothing calls.
     fn kernel(&mut self, marker: usize) -> Option<&'static str> {
-        let mut open = self.find(marker, &["("])?;
-        while SPECIFIERS.contains(&self.at(open - 1)) {
-            open = self.find(self.after_group(open)?, &["("])?;
-        }
+        let open = self.parameter_list(marker)?;
         let (name, head) = (self.at(open - 1), self.tokens[self.start..open].to_vec());
         let (mut path, mut is_c) = (String::new(), false);
         for scope in &self.scopes {
@@ -242,9 +265,7 @@ impl<'a> Pass<'a> {
         if self.at(body) != "{" {
             return None;
         }
-        let cooperates = |token: &&str| COOPERATIVE.iter().any(|start| token.starts_with(start));
-        let end = self.after_group(body)?;
-        let by_row = !self.tokens[body..end].iter().any(cooperates);
+        let by_row = !self.waiters.are_called_in(&self.tokens[body..self.after_group(body)?]);
         let entry = |name: &str| Entry { address: format!("&{path}"), by_row, name: name.into() };
         if self.is_checked {
             let begin = self.begin_kernel(open, &path)?;
