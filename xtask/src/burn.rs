@@ -99,6 +99,9 @@ fn run_test(program: &Path, name: &str) -> Result<Outcome> {
     let sources = tempfile::tempdir()?;
     let mut test = Command::new(program);
     test.args(["--exact", name, "--nocapture"]).env("STREX_CUBECL_SOURCES", sources.path());
+    if name.starts_with("timed::") {
+        test.env("STREX_PLATFORM", "sim");
+    }
     let output = test.output().with_context(|| format!("cannot start {}", program.display()))?;
     let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).replace(name, "");
     let says_so = |line: &&str| {
