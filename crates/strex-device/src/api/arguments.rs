@@ -13,7 +13,8 @@ use crate::api::view::Span;
 use crate::memory::{Use, UseList};
 use crate::{Buffer, PinnedBuffer, View, ViewMut, invalid};
 
-/// A launch's values, which point into the caller's arguments, and its buffers.
+/// The arguments of one launch, and the buffers among them. Each argument points into the caller's
+/// tuple.
 #[derive(Default)]
 pub(crate) struct ArgumentList<'a> {
     pub(crate) arguments: SmallVec<[Argument; 12]>,
@@ -52,7 +53,8 @@ impl<'a> ArgumentList<'a> {
 }
 
 pub(crate) mod sealed {
-    //! Only the sanitizer calls `describe`, so what it needs costs other launches nothing.
+    //! The methods behind the public traits. Only the sanitizer calls `describe`, so other launches
+    //! pay nothing for it.
 
     use super::{ArgumentList, Declarations, UseList};
 
@@ -72,7 +74,7 @@ pub(crate) mod sealed {
     }
 }
 
-/// One argument of a kernel.
+/// One argument of a kernel. See [`Stream::launch`](crate::Stream::launch) for an example.
 ///
 /// | Rust | Kernel |
 /// |---|---|
@@ -98,10 +100,32 @@ pub trait KernelArgument: sealed::Argument {}
     message = "`{Self}` is not a tuple of kernel arguments",
     note = "a single argument is written `(x,)`, and a `Vec<&dyn KernelArgument>` as `&list[..]`"
 )]
+///
+/// # Examples
+///
+/// Launch a generated kernel, whose number of inputs is not known until run time:
+///
+/// ```
+/// use strex_device::{Grid, KernelArgument};
+/// # let device = strex_device::Device::open(strex_host::platform()?, 0)?;
+/// # let fused = device.rust_kernel("fused", |_, _: (*mut f32, *const f32, *const f32)| {})?;
+/// # let stream = device.stream();
+/// # let (mut sum, buffers) = (stream.zeros::<f32>(4)?, [stream.zeros::<f32>(4)?, stream.zeros(4)?]);
+///
+/// let (output, inputs) = (&mut sum, Vec::from_iter(&buffers));
+/// let mut arguments: Vec<&dyn KernelArgument> = vec![&output];
+/// arguments.extend(inputs.iter().map(|input| input as &dyn KernelArgument));
+/// // SAFETY: the kernel was generated for one output and these inputs.
+/// unsafe { stream.launch(&fused, Grid::linear(4), &arguments[..]) }?;
+/// # Ok::<(), strex_device::Error>(())
+/// ```
 pub trait KernelArguments: sealed::Arguments {}
 
-/// Buffers that work declares: `&Buffer` or a [`View`] to read, `&mut Buffer` or a [`ViewMut`] to
-/// write, or a tuple, `Vec` or `Option` of those.
+/// The buffers that some work reads and writes, for [`Stream::raw`](crate::Stream::raw) and
+/// [`Indirect`].
+///
+/// Give `&Buffer` or a [`View`] to read, `&mut Buffer` or a [`ViewMut`] to write, or a tuple, `Vec`
+/// or `Option` of those.
 pub trait Uses: sealed::Uses {
     /// Their device pointers, in the same shape.
     type Pointers;
@@ -138,8 +162,28 @@ pub struct Nullable<B>(pub Option<B>);
 #[derive(Clone, Copy, Debug)]
 pub struct ByValue<'a>(pub &'a [u8]);
 
-/// Among a kernel's arguments, declares buffers that it reaches through a table of addresses or a
-/// struct. It is no parameter itself.
+/// Declares buffers that a kernel reaches through a table of addresses or a struct, so that strex
+/// can order their uses. It goes among the arguments, but the kernel has no parameter for it.
+///
+/// # Examples
+///
+/// Clear several gradients in one launch:
+///
+/// ```
+/// use strex_device::{Grid, Indirect};
+/// # let device = strex_device::Device::open(strex_host::platform()?, 0)?;
+/// # let clear = device.rust_kernel("clear", |block, (table, n): (*const u64, usize)| {
+/// #     block.range(n).for_each(|i| unsafe { *(*table.add(i) as *mut f32) = 0.0 })
+/// # })?;
+/// # let stream = device.stream();
+///
+/// let (mut a, mut b) = (stream.upload(&[1.0f32])?, stream.upload(&[2.0f32])?);
+/// let table = stream.upload(&[a.address(), b.address()])?;
+/// // SAFETY: the kernel is `clear(float* const* table, size_t n)`, and writes one element of each.
+/// unsafe { stream.launch(&clear, Grid::linear(2), (&table, 2usize, Indirect((&mut a, &mut b)))) }?;
+/// assert_eq!(stream.download(&b)?, [0.0]);
+/// # Ok::<(), strex_device::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Indirect<U>(pub U);
 

@@ -13,13 +13,31 @@ use crate::capture::Loan;
 use crate::memory::{Backing, Storage};
 use crate::{Device, View, ViewMut, invalid};
 
-/// An array in a device's memory.
+/// An array in a device's memory, which is freed when it is dropped.
 ///
-/// Use it on any stream of its card, from any thread, and drop it at any time. An operation that
-/// takes `&Buffer` reads it, one that takes `&mut Buffer` writes it, and each waits on the device
-/// for the earlier ones that it conflicts with. A new buffer is aligned to 256 bytes.
+/// Get one from [`Stream::alloc`](crate::Stream::alloc), [`zeros`](crate::Stream::zeros) or
+/// [`upload`](crate::Stream::upload). A new buffer is aligned to 256 bytes.
+///
+/// Use it on any stream of its card and from any thread. An operation that takes `&Buffer` reads
+/// it, and one that takes `&mut Buffer` writes it. On the device, a read waits for earlier writes,
+/// and a write waits for earlier reads and writes. Drop the buffer at any time: the next owner of
+/// its memory waits for the work that is still in flight.
+///
+/// # Examples
+///
+/// Clear one row of a matrix, and read another:
+///
+/// ```
+/// # let stream = strex_device::Device::open(strex_host::platform()?, 0)?.stream();
+/// let mut matrix = stream.upload(&[1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0])?;
+/// stream.fill(matrix.view_mut(..3)?, 0.0)?;
+/// assert_eq!(stream.download(matrix.view(3..)?)?, [4.0, 5.0, 6.0]);
+/// assert_eq!(stream.download(&matrix)?, [0.0, 0.0, 0.0, 4.0, 5.0, 6.0]);
+/// # Ok::<(), strex_device::Error>(())
+/// ```
 pub struct Buffer<T> {
-    /// Present if it is a temporary in a graph pool, whose one storage it shares with the others.
+    /// Set if the buffer is a temporary in a graph pool. All such buffers share the pool's one
+    /// storage.
     pub(crate) loan: Option<Loan>,
     pub(crate) storage: Arc<Storage>,
     pub(crate) span: Span,
@@ -63,11 +81,16 @@ impl<T: Pod> Buffer<T> {
     }
 
     /// A range of elements to read.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the range is not within the
+    /// buffer.
     pub fn view(&self, range: impl RangeBounds<usize>) -> Result<View<'_, T>> {
         View::from(self).view(range)
     }
 
-    /// A range of elements to write.
+    /// A range of elements to write. It fails as [`view`](Self::view) does.
     pub fn view_mut(&mut self, range: impl RangeBounds<usize>) -> Result<ViewMut<'_, T>> {
         self.shared_mut().view_mut(range)
     }
@@ -79,18 +102,48 @@ impl<T: Pod> Buffer<T> {
         ViewMut::new(&self.storage, self.span)
     }
 
-    /// The same memory with another element type, whose size and alignment must fit.
+    /// The same memory with another element type.
     ///
-    /// To keep the buffer when they may not, cast a view of it.
+    /// # Examples
+    ///
+    /// Read a file's bytes as floats:
+    ///
+    /// ```
+    /// # let stream = strex_device::Device::open(strex_host::platform()?, 0)?.stream();
+    /// let bytes = stream.upload(&1.5f32.to_ne_bytes())?;
+    /// assert_eq!(stream.download(&bytes.cast::<f32>()?)?, [1.5]);
+    /// # Ok::<(), strex_device::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the memory is not a whole number
+    /// of aligned `U`s. The buffer is then dropped. To keep it, cast a [view](View::cast) instead.
     pub fn cast<U: Pod>(self) -> Result<Buffer<U>> {
         let span = self.span.cast::<U>()?;
         Ok(Buffer { storage: self.storage, span, loan: self.loan, element: PhantomData })
     }
 
-    /// Splits the elements from `at` on into a buffer of their own.
+    /// Splits the elements from `at` on into a buffer of their own, without copying them.
     ///
-    /// Each half can then have its own owner. The memory is freed when both are dropped. A buffer that
-    /// is growable, or that a [`Graph`](crate::Graph) uses, cannot be split.
+    /// Each part can then have its own owner. The memory is freed when both are dropped.
+    ///
+    /// # Examples
+    ///
+    /// Upload a layer in one piece, and then separate its weights from its bias:
+    ///
+    /// ```
+    /// # let stream = strex_device::Device::open(strex_host::platform()?, 0)?.stream();
+    /// let mut weights = stream.upload(&[1.0f32, 2.0, 3.0, 0.5])?;
+    /// let bias = weights.split_off(3)?;
+    /// assert_eq!((weights.len(), stream.download(&bias)?), (3, vec![0.5]));
+    /// # Ok::<(), strex_device::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `at` is above the length, if the
+    /// buffer is growable, or if a [`Graph`](crate::Graph) uses it.
     pub fn split_off(&mut self, at: usize) -> Result<Self> {
         let (head, tail) = (self.span.slice::<T>(..at)?, self.span.slice::<T>(at..)?);
         if self.storage.growable().is_some() {

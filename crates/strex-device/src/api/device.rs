@@ -12,10 +12,44 @@ use crate::profile::Profiler;
 use crate::setup::Config;
 use crate::{MemoryStats, Settings, capture, invalid, scope};
 
-/// An open device. Clones are handles to the same one.
+/// An open GPU, or the CPU or a simulated card in its place. Streams, buffers and kernels start
+/// here.
+///
+/// A device does the job of a CUDA context, and has an allocator of its own. You never make it
+/// current: every call works from any thread. Clones are handles to the same device. Get one from
+/// `strex::open`, a [`Runtime`](crate::Runtime) or [`Device::open`].
 ///
 /// Its streams, buffers and kernels each keep it open. Dropping the last of them waits for the work
-/// that is still queued, and gives all memory back.
+/// that is still queued, and returns all memory to the driver.
+///
+/// # Examples
+///
+/// Size a cache to the memory that the model leaves:
+///
+/// ```
+/// # let device = strex_device::Device::open(strex_sim::Sim::builder().build().platform(), 0)?;
+/// let stream = device.stream();
+/// let weights = stream.alloc::<f32>(1 << 20)?;
+/// let spare = device.memory_limit() - device.memory_stats().in_use_bytes;
+/// let cache = stream.alloc::<u8>((spare / 100) as usize)?;
+/// println!("{device} has a cache of {} bytes", cache.len());
+/// # Ok::<(), strex_device::Error>(())
+/// ```
+///
+/// # Errors
+///
+/// Any call that uses a device can give these errors. Each method lists only the errors that it
+/// adds.
+///
+/// | [`ErrorKind`](crate::ErrorKind) | When | Afterwards |
+/// |---|---|---|
+/// | `Driver` | A driver call failed, or the system refused a thread | The device is usable |
+/// | `OutOfMemory` | The driver has no memory for an object of its own, such as an event | The device is usable |
+/// | `DeviceLost` | Earlier work faulted, such as a kernel that used a bad address | Every call on the device fails |
+/// | `Aborted` | A collective on the device failed | Every call on the device fails |
+/// | `ProcessGone` | The process is a child of `fork`, or is exiting | Every call to strex fails |
+///
+/// Work runs after the call that queues it has returned, so its fault is reported by a later call.
 #[derive(Clone)]
 pub struct Device(Arc<Shared>);
 
@@ -33,13 +67,14 @@ impl WeakDevice {
     }
 }
 
-/// The fields drop in this order, so work ends before its memory goes.
+/// What all handles to a device share. `work` is dropped first, so queued work ends before its
+/// memory is freed.
 struct Shared {
     work: Work,
     pool: Arc<DevicePool>,
     pinned: Arc<PinnedPool>,
     profiler: Option<Arc<Profiler>>,
-    /// Whether anything shows the labels of `with_label`.
+    /// Whether a trace, a profile or the sanitizer would show the labels that `with_label` sets.
     wants_labels: bool,
     hub: Arc<Hub>,
     card: Arc<Card>,
@@ -68,7 +103,7 @@ impl Device {
         })))
     }
 
-    /// `/device:GPU:N`, under any prefix.
+    /// Its name, such as `/device:GPU:0`, after any [prefix](crate::Options::name_prefix).
     pub fn name(&self) -> &str {
         &self.0.config.name
     }
@@ -99,25 +134,28 @@ impl Device {
         &self.0.config.settings
     }
 
-    /// The most bytes that the allocator holds.
+    /// The most bytes that its allocator will take from the driver.
     pub fn memory_limit(&self) -> u64 {
         self.0.config.limit
     }
 
-    /// The card's free and total memory, as the driver sees it now.
+    /// The card's free and total memory, as the driver sees it now. Compare `cuMemGetInfo`.
+    ///
+    /// Memory that the allocator keeps for reuse does not count as free.
     pub fn memory_info(&self) -> Result<MemoryInfo> {
         self.hub().call(|executor| executor.memory_info())
     }
 
-    /// The allocator's figures. This asks no driver.
+    /// How much memory the allocator has reserved and handed out. This makes no driver call.
     ///
-    /// A dropped buffer is *pending* until its work is known to be complete. The pending bytes include
-    /// any idle memory that such a block has merged with.
+    /// A dropped buffer's memory is *pending* until the work that used it is known to be complete.
+    /// The pending bytes include any idle memory that such a block has merged with.
     pub fn memory_stats(&self) -> MemoryStats {
         process::check().map_or_else(|_| MemoryStats::default(), |()| self.pool().stats())
     }
 
-    /// The figures of the pinned pool, which the platform's devices on this NUMA node share.
+    /// The same figures for pinned host memory. The platform's devices on one NUMA node share that
+    /// pool.
     pub fn pinned_stats(&self) -> MemoryStats {
         process::check()
             .map_or_else(|_| MemoryStats::default(), |()| self.pinned_pool().pool.stats())
@@ -130,9 +168,24 @@ impl Device {
         }
     }
 
-    /// Gives free memory back to the driver, and says how many bytes of device memory that was.
+    /// Returns unused memory to the driver, so that other libraries and processes can have it.
+    /// Compare PyTorch's `empty_cache`.
     ///
-    /// It first waits for the work on dropped buffers.
+    /// It first waits for the work that still uses dropped buffers. The result counts the bytes of
+    /// device memory, though unused pinned memory is returned too.
+    ///
+    /// # Examples
+    ///
+    /// Make room for another process once a job is done:
+    ///
+    /// ```
+    /// # let device = strex_device::Device::open(strex_sim::Sim::builder().build().platform(), 0)?;
+    /// let activations = device.stream().alloc::<u8>(64 << 20)?;
+    /// drop(activations); // The allocator keeps this memory for later buffers.
+    /// assert!(device.trim()? >= 64 << 20);
+    /// assert_eq!(device.memory_stats().reserved_bytes, 0);
+    /// # Ok::<(), strex_device::Error>(())
+    /// ```
     pub fn trim(&self) -> Result<u64> {
         self.hub().check()?;
         let _blocked = self.blocked("giving memory back to the driver");
@@ -146,6 +199,13 @@ impl Device {
 
     /// Blocks until the work queued so far on every stream is complete, as
     /// [`Stream::synchronize`](crate::Stream::synchronize) does for one.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) inside a [raw
+    /// scope](crate::Stream::raw), or while this thread captures work on several of the device's
+    /// streams. The fault of any work that it waits for is
+    /// [`DeviceLost`](crate::ErrorKind::DeviceLost).
     pub fn synchronize(&self) -> Result<()> {
         self.hub().check()?;
         scope::forbid_raw()?;
@@ -169,7 +229,7 @@ impl Device {
         self.0.profiler.as_deref()
     }
 
-    /// Whether the backend's sanitizer wants to hear of new buffers.
+    /// Whether the backend's sanitizer must be told about each new buffer.
     #[inline]
     pub(crate) fn is_watching(&self) -> bool {
         self.0.config.is_watching
@@ -211,7 +271,9 @@ impl Device {
 impl Drop for Device {
     #[inline]
     fn drop(&mut self) {
-        // Each live block has one handle. If there is no other, dropped kernels may own them all.
+        // A dropped Rust kernel can own buffers, and each buffer holds one handle to the device. If
+        // buffers hold all the handles that are left, such kernels may be all that keeps the device
+        // open.
         if self.work().is_watched()
             && process::check().is_ok()
             && Arc::strong_count(&self.0) as u64 - 1 <= self.pool().live_blocks()

@@ -18,37 +18,39 @@ use crate::profile::Task;
 use crate::setup::Notice;
 use crate::{Device, KernelArguments, Stream, capture, invalid};
 
-/// Code in the driver, which is unloaded when nothing holds it.
+/// The driver's handle to a module. Dropping this unloads the module.
 #[derive(Debug)]
-struct Loaded {
+struct DriverModule {
     handle: ModuleHandle,
     hub: Arc<Hub>,
 }
 
-impl Drop for Loaded {
+impl Drop for DriverModule {
     fn drop(&mut self) {
         // SAFETY: a module's drop, and every graph's, hold this until their work is complete.
         release("unloading a module", || unsafe { self.hub.executor().unload_module(self.handle) });
     }
 }
 
+/// What a [`Module`], its kernels and its variables share.
 #[derive(Debug)]
-pub(super) struct Code {
-    loaded: Arc<Loaded>,
+pub(super) struct LoadedModule {
+    loaded: Arc<DriverModule>,
     pub(super) device: Device,
     pub(super) variables: Variables,
     /// Whether it was compiled for the sanitizer.
     is_checked: bool,
 }
 
-impl Code {
+impl LoadedModule {
     pub(super) fn handle(&self) -> ModuleHandle {
         self.loaded.handle
     }
 
-    /// Fails unless work on `stream` can use the module. A capture there keeps the module.
+    /// Fails unless the module is on the stream's device. If the stream is being captured, the
+    /// graph keeps the module loaded.
     #[inline]
-    pub(super) fn admit(&self, stream: &Stream) -> Result<()> {
+    pub(super) fn prepare_use_on(&self, stream: &Stream) -> Result<()> {
         if self.device != stream.device {
             let (there, here) = (self.device.name(), stream.device.name());
             return Err(invalid(format_args!(
@@ -59,40 +61,79 @@ impl Code {
         Ok(())
     }
 
-    pub(super) fn lacks(&self, what: &str) -> Error {
+    pub(super) fn cannot_look_up(&self, what: &str) -> Error {
         let platform = self.device.platform_name();
         Error::new(ErrorKind::Unsupported, format!("{platform} cannot look up {what}"))
     }
 }
 
-impl Drop for Code {
+impl Drop for LoadedModule {
     fn drop(&mut self) {
-        // Launches do not stamp their module. It waits for all of the device's work instead.
+        // Nothing records which work uses a module, so it is unloaded once all the work that is now
+        // queued on the device is complete.
         if process::check().is_ok() {
             self.device.retire(self.device.work().all(), self.loaded.clone());
         }
     }
 }
 
-/// Kernels that are loaded on one device. It may be dropped while they run.
+/// Compiled code that is loaded on one device, like a `CUmodule`.
+///
+/// Get one from [`Device::compile`] or [`Device::load`], and look up its [kernels](Self::kernel)
+/// and [variables](Self::variable) by name. It may be dropped while its kernels run.
 #[derive(Clone, Debug)]
-pub struct Module(pub(super) Arc<Code>);
+pub struct Module(pub(super) Arc<LoadedModule>);
 
-/// A kernel, ready for [`Stream::launch`] on its device. It keeps its module loaded.
+/// A function that runs on a device, like a `CUfunction`. Pass it to [`Stream::launch`].
+///
+/// Get one from [`Module::kernel`] or [`Device::rust_kernel`]. It keeps its module loaded, and
+/// clones are cheap.
 #[derive(Clone)]
-pub struct Kernel(Arc<Entry>);
+pub struct Kernel(Arc<LoadedKernel>);
 
-struct Entry {
+struct LoadedKernel {
     name: Arc<str>,
     function: Function,
-    code: Arc<Code>,
+    code: Arc<LoadedModule>,
 }
 
 impl Device {
-    /// Compiles and loads CUDA C++: by NVRTC, by hipRTC, or on the CPU by
-    /// the system's C++ compiler. The result is cached on disk.
+    /// Compiles CUDA C++ and loads it. The result is cached on disk.
     ///
-    /// A compile error carries the compiler's log.
+    /// The compiler is NVRTC or hipRTC on a GPU, and the system's C++ compiler on the CPU and the
+    /// simulator.
+    ///
+    /// # Examples
+    ///
+    /// Compile a kernel that scales a vector, and run it:
+    ///
+    /// ```
+    /// use strex_device::Grid;
+    /// # let device = strex_device::Device::open(strex_host::platform()?, 0)?;
+    ///
+    /// let module = device.compile(
+    ///     r#"extern "C" __global__ void scale(float* x, float a, size_t n) {
+    ///         size_t i = blockIdx.x * (size_t)blockDim.x + threadIdx.x;
+    ///         if (i < n) x[i] *= a;
+    ///     }"#,
+    /// )?;
+    /// let (scale, stream) = (module.kernel("scale")?, device.stream());
+    /// let mut x = stream.upload(&[1.0f32, 2.0])?;
+    /// let n = x.len();
+    /// // SAFETY: the arguments match the kernel, which stays within `n` elements.
+    /// unsafe { stream.launch(&scale, Grid::linear(n), (&mut x, 3.0f32, n)) }?;
+    /// assert_eq!(stream.download(&x)?, [3.0, 6.0]);
+    /// # assert_eq!(module.kernel("shift").unwrap_err().kind(), strex_device::ErrorKind::NotFound);
+    /// # Ok::<(), strex_device::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// - [`ErrorKind::Compile`] if the source does not compile. The message holds the compiler's
+    ///   log.
+    /// - [`ErrorKind::Unsupported`] if no compiler is installed and there is no precompiled copy,
+    ///   or if the compiler does not know this card.
+    /// - [`ErrorKind::BrokenDriver`] if the compiler is installed but cannot be used.
     pub fn compile(&self, source: &str) -> Result<Module> {
         self.compile_with(source, &[])
     }
@@ -103,6 +144,11 @@ impl Device {
     }
 
     /// As [`compile`](Self::compile), for a source with headers in memory or template kernels.
+    ///
+    /// # Errors
+    ///
+    /// As for `compile`. Also [`ErrorKind::InvalidArgument`] if a header or a kernel has a
+    /// malformed name.
     pub fn compile_source(&self, source: &Source) -> Result<Module> {
         let _blocked = self.blocked("compiling kernels");
         let image = self.hub().call(|executor| match (self.sanitizer(), executor.compiler()) {
@@ -119,6 +165,11 @@ impl Device {
     }
 
     /// Loads precompiled code: PTX, a cubin, a fatbin or an AMD code object.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidArgument`] if the driver rejects the image, such as one for another
+    /// architecture.
     ///
     /// # Safety
     ///
@@ -139,6 +190,32 @@ impl Device {
     ///
     /// The function runs once for each block, with a tuple of the launch's arguments, in which a
     /// buffer is a raw pointer. It must not call strex. A panic in it is a device fault.
+    ///
+    /// # Examples
+    ///
+    /// Stand in for a GPU kernel in a test, with no C++ compiler:
+    ///
+    /// ```
+    /// use strex_device::Grid;
+    /// # let device = strex_device::Device::open(strex_host::platform()?, 0)?;
+    ///
+    /// let relu = device.rust_kernel("relu", |block, (x, n): (*mut f32, usize)| {
+    ///     for i in block.range(n) {
+    ///         // SAFETY: `x` has `n` elements, and each block has a range of its own.
+    ///         unsafe { *x.add(i) = (*x.add(i)).max(0.0) };
+    ///     }
+    /// })?;
+    /// let stream = device.stream();
+    /// let mut x = stream.upload(&[-1.0f32, 2.0])?;
+    /// // SAFETY: the arguments match the kernel.
+    /// unsafe { stream.launch(&relu, Grid::linear(2), (&mut x, 2usize)) }?;
+    /// assert_eq!(stream.download(&x)?, [0.0, 2.0]);
+    /// # Ok::<(), strex_device::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Unsupported`] on a real GPU.
     pub fn rust_kernel<P: RustParameters>(
         &self,
         name: &str,
@@ -154,8 +231,8 @@ impl Device {
 
     fn module(&self, handle: ModuleHandle, is_checked: bool) -> Module {
         self.work().reap();
-        Module(Arc::new(Code {
-            loaded: Arc::new(Loaded { handle, hub: self.hub().clone() }),
+        Module(Arc::new(LoadedModule {
+            loaded: Arc::new(DriverModule { handle, hub: self.hub().clone() }),
             device: self.clone(),
             variables: Variables::new(self),
             is_checked,
@@ -172,12 +249,16 @@ impl Module {
     ///
     /// A C++ kernel is named with its namespaces, as in `ops::scale`. A template's instance must
     /// have been asked for with [`Source::with_kernel`].
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::NotFound`] if the module has no such kernel.
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
-        let Code { loaded, device, .. } = &*self.0;
+        let LoadedModule { loaded, device, .. } = &*self.0;
         // SAFETY: `loaded` keeps the module.
         let function =
             device.hub().call(|executor| unsafe { executor.function(loaded.handle, name) })?;
-        Ok(Kernel(Arc::new(Entry { name: name.into(), function, code: self.0.clone() })))
+        Ok(Kernel(Arc::new(LoadedKernel { name: name.into(), function, code: self.0.clone() })))
     }
 }
 
@@ -187,16 +268,25 @@ impl Kernel {
         &self.0.name
     }
 
-    /// The largest block that it can be launched with, and what its compiler gave it.
+    /// The largest block that it can be launched with, and the registers and memory that it uses.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Unsupported`] if the backend cannot tell.
     pub fn limits(&self) -> Result<KernelLimits> {
         // SAFETY: the kernel keeps its module.
-        self.ask(|occupancy, function| unsafe { occupancy.limits(function) })
+        self.query_occupancy(|occupancy, function| unsafe { occupancy.limits(function) })
     }
 
     /// Its occupancy: how many of its blocks one multiprocessor runs at once, if each has that many
     /// threads and bytes of dynamic shared memory.
     ///
-    /// The answer is zero for a block that cannot be launched.
+    /// The answer is zero for a block that cannot be launched. The call fails as
+    /// [`limits`](Self::limits) does.
+    ///
+    /// # Examples
+    ///
+    /// Choose a grid that just fills the device:
     ///
     /// ```
     /// # let device = strex_device::Device::open(strex_host::platform()?, 0)?;
@@ -215,18 +305,19 @@ impl Kernel {
             return Ok(0);
         }
         // SAFETY: the kernel keeps its module, and the block is within its limits.
-        self.ask(|occupancy, function| unsafe {
+        self.query_occupancy(|occupancy, function| unsafe {
             occupancy.blocks_per_multiprocessor(function, threads, shared_bytes)
         })
     }
 
-    fn ask<T>(
+    fn query_occupancy<T>(
         &self,
         question: impl FnOnce(&dyn Occupancy, FunctionHandle) -> Result<T>,
     ) -> Result<T> {
-        let Entry { function, code, .. } = &*self.0;
+        let LoadedKernel { function, code, .. } = &*self.0;
         code.device.hub().call(|executor| {
-            let occupancy = executor.occupancy().ok_or_else(|| code.lacks("kernels' limits"))?;
+            let occupancy =
+                executor.occupancy().ok_or_else(|| code.cannot_look_up("kernels' limits"))?;
             question(occupancy, function.handle)
         })
     }
@@ -244,7 +335,8 @@ impl Kernel {
         arguments: &[Argument],
         describe: &dyn Fn(&mut Declarations),
     ) -> Result<()> {
-        let (Code { device, is_checked, .. }, function) = (&*self.0.code, self.0.function.handle);
+        let (LoadedModule { device, is_checked, .. }, function) =
+            (&*self.0.code, self.0.function.handle);
         // SAFETY: the caller's promise is the same, and `describe` gives the buffers of the launch.
         unsafe {
             let Some(sanitizer) = device.sanitizer().filter(|_| *is_checked) else {
@@ -257,10 +349,10 @@ impl Kernel {
         }
     }
 
-    /// Its function, for work on `stream`. A capture there keeps the module.
+    /// The driver's function, once [`LoadedModule::prepare_use_on`] has accepted the stream.
     #[inline]
     pub(crate) fn function_for(&self, stream: &Stream) -> Result<&Function> {
-        self.0.code.admit(stream).map(|()| &self.0.function)
+        self.0.code.prepare_use_on(stream).map(|()| &self.0.function)
     }
 }
 
@@ -271,11 +363,47 @@ impl fmt::Debug for Kernel {
 }
 
 impl Stream {
-    /// Queues a kernel, behind the work that its buffers wait for.
+    /// Queues a kernel. It runs after the earlier work on its buffers, whichever stream has that
+    /// work.
     ///
     /// `arguments` is a tuple of plain values, buffers to read (`&x`), buffers to write (`&mut y`)
-    /// and views; see [`KernelArgument`](crate::KernelArgument). A wrong count or size is an error
-    /// wherever the driver tells the kernel's signature. A grid without blocks does nothing.
+    /// and views. [`KernelArgument`](crate::KernelArgument) lists them all. A grid without blocks
+    /// does nothing.
+    ///
+    /// # Examples
+    ///
+    /// Add one vector to another:
+    ///
+    /// ```
+    /// use strex_device::{ErrorKind, Grid};
+    /// # let device = strex_device::Device::open(strex_host::platform()?, 0)?;
+    /// # let add = device.rust_kernel("add", |block, (y, x, n): (*mut f32, *const f32, usize)| {
+    /// #     block.range(n).for_each(|i| unsafe { *y.add(i) += *x.add(i) })
+    /// # })?;
+    /// # let stream = device.stream();
+    ///
+    /// let (x, mut y) = (stream.upload(&[1.0f32, 2.0])?, stream.upload(&[10.0f32, 20.0])?);
+    /// let grid = Grid::linear(x.len());
+    /// // SAFETY: the kernel is `add(float* y, const float* x, size_t n)`, and stays within `n`.
+    /// unsafe { stream.launch(&add, grid, (&mut y, &x, x.len())) }?;
+    /// assert_eq!(stream.download(&y)?, [11.0, 22.0]);
+    ///
+    /// // SAFETY: this backend knows the signature, so it refuses an `i32` for a `size_t`.
+    /// let refused = unsafe { stream.launch(&add, grid, (&mut y, &x, 2i32)) };
+    /// assert_eq!(refused.unwrap_err().kind(), ErrorKind::InvalidArgument);
+    /// # Ok::<(), strex_device::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidArgument`] in [the cases that all work shares](Stream#errors), and if:
+    ///
+    /// - the kernel was loaded on another device;
+    /// - the arguments have the wrong count or sizes, wherever the driver tells the kernel's
+    ///   signature;
+    /// - a block has no threads, or the grid exceeds the limits of the device or the kernel.
+    ///
+    /// A fault in the kernel is [`ErrorKind::DeviceLost`], from a later call.
     ///
     /// # Safety
     ///

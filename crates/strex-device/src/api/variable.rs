@@ -4,8 +4,9 @@
 //! counts as reading it and every access from the host as writing it. So an access is ordered against
 //! the module's kernels, and kernels on different streams still overlap.
 //!
-//! Launches leave the storage alone until a variable is looked up, since its lock is shared by every
-//! thread that launches from the module. A captured launch always declares it, for the replays to come.
+//! The storage's lock is shared by every thread that launches from the module. So launches do not
+//! declare the storage until a variable is first looked up. A captured launch always declares it,
+//! since a variable may be looked up before a later replay.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -18,17 +19,17 @@ use bytemuck::Pod;
 use parking_lot::MutexGuard;
 use strex_platform::Result;
 
-use crate::api::kernel::Code;
+use crate::api::kernel::LoadedModule;
 use crate::api::staging::zeroed_host_vec;
 use crate::api::view::Span;
 use crate::memory::{Access, Backing, Storage, Use};
 use crate::order::Kind;
 use crate::{Device, Module, Stream, View, ViewMut, invalid, scope};
 
-/// Far longer than a launch holds the lock.
+/// How long a lookup in a raw scope waits for the storage's lock. A launch holds it for far less.
 const PATIENCE: Duration = Duration::from_secs(1);
 
-/// What orders the variables of one module.
+/// The storage that orders the uses of one module's variables.
 #[derive(Debug)]
 pub(super) struct Variables {
     storage: Arc<Storage>,
@@ -51,16 +52,18 @@ impl Variables {
         Use::token(&self.storage, false)
     }
 
-    /// As `catch_up`. A thread that holds other buffers' locks gives up on this one's, since a replay
-    /// on another thread may hold it while it waits for those.
+    /// As `catch_up`, but in a raw scope it fails if it cannot get the lock in time. The scope
+    /// holds other buffers' locks, and a replay on another thread may hold this lock while it waits
+    /// for those.
     fn start_tracking(&self) -> Result<()> {
         let held = scope::forbid_raw().map(|()| self.storage.access.lock());
         held.or_else(|error| self.storage.access.try_lock_for(PATIENCE).ok_or(error))
             .map(|access| self.track(access))
     }
 
-    /// Has launches declare the variables from now on, and makes later uses follow the launches that
-    /// did not. A launch that was under way meanwhile calls this again.
+    /// Makes launches declare the variables from now on, and makes later uses follow the launches
+    /// that did not. A launch that began before tracking started, and ended after, calls this
+    /// again.
     #[cold]
     pub(super) fn catch_up(&self) {
         self.track(self.storage.access.lock());
@@ -84,15 +87,18 @@ impl Variables {
 pub struct Variable<T> {
     name: Arc<str>,
     span: Span,
-    code: Arc<Code>,
+    code: Arc<LoadedModule>,
     element: PhantomData<fn() -> T>,
 }
 
 impl Module {
     /// The `__device__` or `__constant__` variable of that name, such as `table` or `ops::table`.
     ///
-    /// The variable is neither `static` nor `const`. Its size must be a whole number of `T`s, and
-    /// nothing else about its type is checked.
+    /// The variable must be neither `static` nor `const`. Only its size is checked against `T`.
+    ///
+    /// # Examples
+    ///
+    /// Change a filter's weights without compiling again:
     ///
     /// ```
     /// # let device = strex_device::Device::open(strex_host::platform()?, 0)?;
@@ -102,10 +108,18 @@ impl Module {
     /// assert_eq!(stream.read_variable(&weights)?, [0.5, 2.0, 3.0]);
     /// # Ok::<(), strex_device::Error>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// - [`NotFound`](crate::ErrorKind::NotFound) if the module has no such variable.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the variable is not a whole
+    ///   number of aligned `T`s.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) if the backend cannot look up variables.
     pub fn variable<T: Pod>(&self, name: &str) -> Result<Variable<T>> {
         let code = &self.0;
         let range = code.device.hub().call(|executor| {
-            let variables = executor.variables().ok_or_else(|| code.lacks("modules' variables"))?;
+            let variables =
+                executor.variables().ok_or_else(|| code.cannot_look_up("modules' variables"))?;
             // SAFETY: `code` keeps the module.
             unsafe { variables.variable(code.handle(), name) }
         })?;
@@ -132,7 +146,9 @@ impl<T: Pod> Variable<T> {
     /// Its memory, for work on `stream`. The view must not reach the user, since it does not keep the
     /// module for another stream's work.
     fn view_for(&self, stream: &Stream) -> Result<View<'_, T>> {
-        self.code.admit(stream).map_err(|error| error.context(format_args!("`{}`", self.name)))?;
+        self.code
+            .prepare_use_on(stream)
+            .map_err(|error| error.context(format_args!("`{}`", self.name)))?;
         Ok(View::new(&self.code.variables.storage, self.span))
     }
 }
@@ -148,6 +164,11 @@ impl Stream {
     /// Queues copying `data` to the start of a variable. `data` is free again at once.
     ///
     /// In a capture, every replay writes the data as it is now.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `data` is longer than the
+    /// variable, or the variable is on another device.
     pub fn write_variable<T: Pod>(&self, variable: &Variable<T>, data: &[T]) -> Result<()> {
         let start = variable.view_for(self)?.view(..data.len()).map_err(|_| {
             let (given, name, len) = (data.len(), &variable.name, variable.len());
@@ -157,6 +178,11 @@ impl Stream {
     }
 
     /// Copies a variable to the host, and blocks until it is there.
+    ///
+    /// # Errors
+    ///
+    /// As for [`download`](Self::download). Also
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the variable is on another device.
     pub fn read_variable<T: Pod>(&self, variable: &Variable<T>) -> Result<Vec<T>> {
         self.outside_capture(|| self.read_variable_now(variable))
     }
