@@ -9,7 +9,9 @@ use crate::order::Kind;
 use crate::profile::Task;
 use crate::{Buffer, Stream, View, ViewMut, invalid};
 
-/// The shape of a pitched copy, in elements.
+/// The shape of a two-dimensional copy, in elements. See [`Stream::copy_rows`].
+///
+/// A *pitch* is the distance from the start of one row to the start of the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rows {
     count: usize,
@@ -24,19 +26,19 @@ impl Rows {
         Self { count, width, destination_pitch: width, source_pitch: width }
     }
 
-    /// Sets the elements from the start of one written row to the next.
+    /// Sets the pitch of the rows that are written.
     #[must_use]
     pub fn destination_pitch(self, destination_pitch: usize) -> Self {
         Self { destination_pitch, ..self }
     }
 
-    /// Sets the elements from the start of one read row to the next.
+    /// Sets the pitch of the rows that are read.
     #[must_use]
     pub fn source_pitch(self, source_pitch: usize) -> Self {
         Self { source_pitch, ..self }
     }
 
-    /// The part of `side` that the rows lie in. There is at least one.
+    /// The part of `side` that the rows lie in. There must be at least one row.
     fn within<'a, T: Pod>(
         self,
         side: View<'a, T>,
@@ -58,6 +60,30 @@ impl Stream {
     ///
     /// Either side may be pinned host memory, or on any other device. Between cards without peer
     /// access the data goes through pinned memory; between platforms the call blocks.
+    ///
+    /// # Examples
+    ///
+    /// Move a layer's output to the next card:
+    ///
+    /// ```
+    /// # use strex_device::Device;
+    /// # use strex_sim::{Card, Sim};
+    /// # let sim = Sim::builder().card(Card::h100()).card(Card::h100()).build();
+    /// # let (first, second) = (Device::open(sim.platform(), 0)?, Device::open(sim.platform(), 1)?);
+    /// let output = first.stream().upload(&[1.0f32, 2.0])?;
+    /// let stream = second.stream();
+    /// let mut input = stream.alloc(output.len())?;
+    /// stream.copy(&mut input, &output)?;
+    /// assert_eq!(stream.download(&input)?, [1.0, 2.0]);
+    /// # Ok::<(), strex_device::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the lengths differ or the two
+    ///   sides overlap, or for a copy between cards in a capture.
+    /// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the data must go through the host, and
+    ///   there is no memory for that.
     pub fn copy<'a, T: Pod>(
         &self,
         destination: impl Into<ViewMut<'a, T>>,
@@ -83,7 +109,28 @@ impl Stream {
         }
     }
 
-    /// Queues a copy of rows that need not be packed, within this card or to or from pinned memory.
+    /// Queues a copy of rows that need not be packed. Compare `cudaMemcpy2DAsync`.
+    ///
+    /// # Examples
+    ///
+    /// Take the last two columns of a matrix that has three:
+    ///
+    /// ```
+    /// use strex_device::Rows;
+    /// # let stream = strex_device::Device::open(strex_host::platform()?, 0)?.stream();
+    ///
+    /// let matrix = stream.upload(&[1u32, 2, 3, 4, 5, 6])?;
+    /// let mut columns = stream.alloc(4)?;
+    /// stream.copy_rows(&mut columns, matrix.view(1..)?, Rows::new(2, 2).source_pitch(3))?;
+    /// assert_eq!(stream.download(&columns)?, [2, 3, 5, 6]);
+    /// # Ok::<(), strex_device::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if a pitch is less than the width,
+    /// the rows do not fit a side, or the sides overlap. Also unless the copy is within this card,
+    /// or between it and pinned memory.
     pub fn copy_rows<'a, T: Pod>(
         &self,
         destination: impl Into<ViewMut<'a, T>>,
@@ -154,6 +201,11 @@ impl Stream {
     }
 
     /// Queues setting every element to `value`.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the destination is pinned memory.
+    /// Use [`PinnedBuffer::write`](crate::PinnedBuffer::write) for that.
     pub fn fill<'a, T: Pod>(&self, destination: impl Into<ViewMut<'a, T>>, value: T) -> Result<()> {
         self.fill_bytes(destination.into().0.bytes(), bytemuck::bytes_of(&value))
     }
@@ -197,7 +249,8 @@ impl Stream {
         Ok(())
     }
 
-    /// Allocates a buffer, and queues filling it with zeros.
+    /// Allocates a buffer, and queues filling it with zeros. It fails as [`alloc`](Self::alloc)
+    /// does.
     pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         let mut buffer = self.alloc(len)?;
         self.fill(&mut buffer, T::zeroed())?;

@@ -13,13 +13,17 @@ use crate::order::Kind;
 use crate::profile::Task;
 use crate::{Stream, invalid};
 
-/// Captured work, for [`Stream::replay`]. It may be dropped while it runs.
+/// Work that was recorded once and can be queued many times: a CUDA or HIP graph.
 ///
-/// It keeps every buffer that it uses, and the memory that was allocated while it was captured, so
-/// their addresses stay valid.
+/// Replaying a graph costs the host far less than launching its kernels one by one. Get one from
+/// [`Stream::capture`], which has an example, and queue it with [`Stream::replay`].
+///
+/// A graph keeps every buffer that it uses, and the memory that was allocated while it was
+/// captured, so their addresses stay valid. It may be dropped while it runs.
 pub struct Graph {
     executable: Arc<Executable>,
-    /// Holds no memory. Every replay writes it, which orders them and dates the last.
+    /// A storage without memory, which every replay writes. That makes the replays run in order,
+    /// and its stamp is that of the last replay.
     replays: Arc<Storage>,
     uses: Vec<HeldUse>,
 }
@@ -33,6 +37,37 @@ impl Stream {
     ///
     /// What it queues on the device's other streams is recorded too, as branches that may overlap. Only
     /// this thread's work is recorded: other threads go on using the streams.
+    ///
+    /// # Examples
+    ///
+    /// Record a model's step once, and replay it for each token:
+    ///
+    /// ```
+    /// # let stream = strex_device::Device::open(strex_host::platform()?, 0)?.stream();
+    /// let mut input = stream.alloc::<u32>(1)?;
+    /// let (step, output) = stream.capture(|| {
+    ///     let mut output = stream.alloc(1)?;
+    ///     stream.copy(&mut output, &input)?; // A model would launch its kernels here.
+    ///     Ok(output)
+    /// })?;
+    /// for token in [7, 8, 9] {
+    ///     stream.upload_into(&mut input, &[token])?;
+    ///     stream.replay(&step)?;
+    ///     assert_eq!(stream.download(&output)?, [token]);
+    /// }
+    ///
+    /// // Recorded work has not run, so the host cannot wait for it.
+    /// let refused = stream.capture(|| stream.download(&input));
+    /// assert_eq!(refused.unwrap_err().kind(), strex_device::ErrorKind::InvalidArgument);
+    /// # Ok::<(), strex_device::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// - The error that `body` returns. The recorded work is then discarded.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if this thread is capturing
+    ///   already.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) if the backend has no graphs.
     pub fn capture<R>(&self, body: impl FnOnce() -> Result<R>) -> Result<(Graph, R)> {
         self.try_capture(body)
     }
@@ -74,7 +109,8 @@ impl Stream {
         capture::of(self, |_| ()).is_some()
     }
 
-    /// Runs `body` as if this thread were not capturing another stream, so that its work runs once, now.
+    /// Runs `body` outside this thread's capture of another stream, so that its work runs once,
+    /// now.
     ///
     /// Use it for what a captured function sets up on the way, such as weights that it loads on first use.
     ///
@@ -88,8 +124,9 @@ impl Stream {
     ///
     /// # Errors
     ///
-    /// If this is the captured stream, or one whose work has been recorded. Work in `body` fails if it
-    /// conflicts with recorded work on the same memory.
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if this is the captured stream, or
+    /// one whose work has been recorded. Work in `body` gives the same error if it conflicts with
+    /// recorded work on the same memory.
     pub fn outside_capture<R>(&self, body: impl FnOnce() -> Result<R>) -> Result<R> {
         self.check_live()?;
         capture::paused(body)
@@ -98,6 +135,16 @@ impl Stream {
     /// Queues a graph, as one operation on all of its buffers. Any stream of its device will do.
     ///
     /// Inside a capture, the new graph gets all of this one's work.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the graph was captured on another
+    /// device. Inside a capture, there are two more:
+    ///
+    /// - `InvalidArgument` if graphs would be more than 32 deep, or if both graphs use one
+    ///   [`GraphPool`](crate::GraphPool).
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) if the backend cannot put one graph inside
+    ///   another.
     pub fn replay(&self, graph: &Graph) -> Result<()> {
         self.device.hub().check()?;
         if graph.replays.device != self.device {

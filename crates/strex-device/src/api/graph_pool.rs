@@ -7,15 +7,20 @@ use strex_desc::ByteSize;
 use strex_event::Stamps;
 use strex_platform::{Error, Result, process};
 
-use crate::capture::{Shared, Temporaries};
+use crate::capture::{PoolMemory, Temporaries};
 use crate::memory::{Backing, Client, Storage};
 use crate::{Device, Graph, Stream, invalid};
 
 /// Memory for the temporaries of several graphs, such as one for each batch size.
 ///
-/// The pool is as large as its largest graph needs, and not as all of them together. Replays of its
-/// graphs therefore take turns, on any streams and in any order. What a capture returns has memory of its
-/// own, so no replay of another graph changes it.
+/// A *temporary* is a buffer that a capture both allocates and drops. The pool is only as large as
+/// its largest graph needs, so replays of its graphs take turns. They may be queued on any streams
+/// and in any order. What a capture returns has memory of its own, so no replay of another graph
+/// changes it.
+///
+/// # Examples
+///
+/// Capture a model at two batch sizes:
 ///
 /// ```
 /// # let device = strex_device::Device::open(strex_host::platform()?, 0)?;
@@ -40,7 +45,7 @@ use crate::{Device, Graph, Stream, invalid};
 /// not in pages it cannot grow in place, so capture the largest graph first there.
 pub struct GraphPool {
     device: Device,
-    memory: Mutex<Option<Shared>>,
+    memory: Mutex<Option<PoolMemory>>,
 }
 
 impl GraphPool {
@@ -51,17 +56,17 @@ impl GraphPool {
 
     /// The bytes that the temporaries of its largest graph need.
     pub fn bytes(&self) -> u64 {
-        self.memory().ok().flatten().map_or(0, |Shared { range, .. }| range.end - range.start)
+        self.memory().ok().flatten().map_or(0, |PoolMemory { range, .. }| range.end - range.start)
     }
 
-    fn memory(&self) -> Result<Option<Shared>> {
+    fn memory(&self) -> Result<Option<PoolMemory>> {
         process::check().map(|()| self.memory.lock().clone())
     }
 
-    /// Its memory, once that has at least `bytes`.
-    fn grow(&self, stream: &Stream, bytes: u64) -> Result<Option<Shared>> {
+    /// Makes the pool's memory at least `bytes` long, and returns it.
+    fn grow(&self, stream: &Stream, bytes: u64) -> Result<Option<PoolMemory>> {
         let (pool, mut memory) = (self.device.pool(), self.memory.lock());
-        if bytes <= memory.as_ref().map_or(0, |Shared { range, .. }| range.end - range.start) {
+        if bytes <= memory.as_ref().map_or(0, |PoolMemory { range, .. }| range.end - range.start) {
             return Ok(memory.clone());
         }
         let settings = self.device.settings();
@@ -69,7 +74,7 @@ impl GraphPool {
             // The rehearsal's own memory is idle now, and would otherwise stay beside the pool's.
             pool.trim(false)?;
         }
-        if let Some(Shared { storage, range }) = &mut *memory
+        if let Some(PoolMemory { storage, range }) = &mut *memory
             && let Backing::Pages { range: pages, .. } = &storage.backing
         {
             pool.grow_private(stream, &mut pages.lock(), bytes)?;
@@ -96,7 +101,7 @@ impl GraphPool {
             }
         };
         let storage = Storage::new(&self.device, backing, inherited.into());
-        *memory = Some(Shared { storage, range: address..address + bytes });
+        *memory = Some(PoolMemory { storage, range: address..address + bytes });
         Ok(memory.clone())
     }
 }
@@ -110,13 +115,17 @@ impl fmt::Debug for GraphPool {
 impl Stream {
     /// As [`capture`](Self::capture), with the graph's temporaries in a [`GraphPool`].
     ///
-    /// `body` runs twice. The first run shows how long each buffer lives, and its result is dropped. The
-    /// second is the one that is captured, with its temporaries packed as tightly as those lives allow.
+    /// `body` runs twice. The first run is a rehearsal that shows how long each buffer lives, and
+    /// its result is dropped. The second run is captured, with its temporaries packed as tightly as
+    /// their lifetimes allow.
     ///
     /// # Errors
     ///
-    /// As for `capture`. Also if the pool is another device's, if the two runs do not allocate, queue
-    /// and drop alike, or if a buffer from the first run is kept anywhere but in its result.
+    /// - Those of `capture`.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the pool is another device's, if
+    ///   the two runs do not allocate, queue and drop alike, or if a buffer from the first run is
+    ///   kept anywhere but in its result.
+    /// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the pool cannot grow.
     pub fn capture_in<R>(
         &self,
         pool: &GraphPool,

@@ -37,7 +37,9 @@ impl Stream {
     ///
     /// # Errors
     ///
-    /// If `len` is above `capacity`, if memory runs out, or inside a capture.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `len` is above `capacity`, or
+    ///   inside a capture.
+    /// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if memory runs out.
     pub fn alloc_growable<T: Pod>(&self, len: usize, capacity: usize) -> Result<Buffer<T>> {
         self.check_resizing(len, capacity)?;
         let (bytes, most) = (Span::bytes_for::<T>(len)?, Span::bytes_for::<T>(capacity)?);
@@ -87,8 +89,11 @@ impl Stream {
     ///
     /// # Errors
     ///
-    /// If the buffer is not growable or is another device's, if `len` is above its capacity, if memory
-    /// runs out, or inside a capture. The buffer then keeps its length and contents.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the buffer is not growable or is
+    ///   another device's, if `len` is above its capacity, or inside a capture.
+    /// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if memory runs out.
+    ///
+    /// After an error, the buffer keeps its length and contents.
     pub fn resize<T: Pod>(&self, buffer: &mut Buffer<T>, len: usize) -> Result<()> {
         let (storage, address) = (&buffer.storage, buffer.address());
         let growable = storage
@@ -125,8 +130,8 @@ impl Stream {
             let work = storage.access.lock().before_part(spare, true);
             let _blocked = self.device.blocked("shrinking a buffer");
             work.outlast()?;
-            // Some pages may be gone even if this fails, so the buffer is shorter either way. What the
-            // driver keeps is logged, and goes with the buffer.
+            // Some pages may be gone even if this fails, so the buffer is shorter either way. Pages
+            // that the driver would not unmap are logged, and are freed with the buffer.
             let _ = pool.shrink_private(self, range, wanted);
         }
         buffer.span = span;
@@ -149,7 +154,7 @@ impl Stream {
         Ok(())
     }
 
-    /// Has checked kernels find the buffer's new length, in their order with the other work on it.
+    /// Tells the sanitizer the buffer's new length, in order with the other work on the buffer.
     fn tell_sanitizer<T: Pod>(&self, whole: View<'_, T>) -> Result<()> {
         let Some(sanitizer) = self.device.sanitizer() else { return Ok(()) };
         self.begin(whole.used(true), Kind::Compute)?.queue_unseen(|_, stream| {

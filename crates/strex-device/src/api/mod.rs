@@ -2,6 +2,8 @@
 //!
 //! Every method that queues work builds a list of the buffers that it uses, and hands that to
 //! [`order`](crate::order), which does the waiting.
+//!
+//! The errors that all calls share are documented once, on `Device` and `Stream`.
 
 pub(crate) mod arguments;
 pub(crate) mod buffer;

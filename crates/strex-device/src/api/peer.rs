@@ -35,7 +35,7 @@ impl Device {
     ///
     /// # Errors
     ///
-    /// If either device is lost, or the driver fails.
+    /// [The errors](Device#errors) of either device.
     pub fn enable_peer_access(&self, peer: &Self) -> Result<bool> {
         peer.hub().check()?;
         self.hub().call(|executor| match executor.peer() {
@@ -47,7 +47,7 @@ impl Device {
 }
 
 impl Stream {
-    /// Copies between two ranges of one length that this stream's driver cannot join by itself.
+    /// Copies between two ranges of one length, where no single driver call on this stream can.
     pub(crate) fn copy_across(
         &self,
         destination: View<'_, u8>,
@@ -69,7 +69,8 @@ impl Stream {
             .iter()
             .any(|side| side.storage.is_pinned && side.storage.is_in_graph())
         {
-            // The host can use such a buffer only under its lock, and can then take no other lock.
+            // The host can use a graph's pinned buffer only under that buffer's lock, and may take
+            // no other lock meanwhile. So the data goes through a `Vec`.
             let mut data = zeroed_host_vec(source.len())?;
             reader.download_bytes(&mut data, source)?;
             writer.upload_bytes(destination, &data)?;

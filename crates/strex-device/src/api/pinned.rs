@@ -1,8 +1,11 @@
 //! Host memory that devices copy to and from asynchronously.
 //!
-//! The host's slices are sound because only `&mut PinnedBuffer` can be what an operation writes, and a
-//! slice is handed out only after the work that conflicts with it. A replay borrows no buffer, so while
-//! a graph has one, the host gets slices only under the buffer's lock, which replays take too.
+//! The host's slices are sound for two reasons. An operation can write only a `&mut PinnedBuffer`,
+//! and a slice is handed out only after the work that conflicts with it has ended. That is the
+//! host's *turn*.
+//!
+//! A replay borrows no buffer, so the first reason does not cover graphs. While a graph has a
+//! pinned buffer, the host gets slices only under the buffer's lock, which replays take too.
 
 use std::fmt;
 use std::ops::RangeBounds;
@@ -16,14 +19,45 @@ use crate::api::view::Span;
 use crate::memory::{Access, Backing, Storage};
 use crate::{Buffer, Device, View, ViewMut, capture, invalid, scope};
 
-/// An array in pooled, page-locked host memory, for [`Stream::copy`](crate::Stream::copy) and for kernels.
+/// An array in page-locked host memory, which a device can copy to and from without staging.
 ///
-/// It is ordered as a [`Buffer`] is, and the host takes its turn too: getting a slice waits for the
-/// work that it would race with. A kernel takes it as it takes a `Buffer`, and reaches it over the bus.
+/// Get one from [`Device::alloc_pinned`], and pass it to [`Stream::copy`](crate::Stream::copy). A
+/// kernel can also take it as it takes a [`Buffer`], and reaches it over the bus.
+///
+/// Its uses are ordered as a `Buffer`'s are, and so are the host's: getting a slice waits for the
+/// work that it would race with.
+///
+/// # Examples
+///
+/// Decode each batch straight into pinned memory:
+///
+/// ```
+/// # let device = strex_device::Device::open(strex_host::platform()?, 0)?;
+/// # let stream = device.stream();
+/// let (mut staged, mut batch) = (device.alloc_pinned::<u8>(4)?, stream.alloc(4)?);
+/// for image in 1..=3 {
+///     staged.write()?.fill(image); // This waits until the last copy has read it.
+///     stream.copy(&mut batch, &staged)?;
+/// }
+/// assert_eq!(stream.download(&batch)?, [3; 4]);
+/// # Ok::<(), strex_device::Error>(())
+/// ```
+///
+/// # Errors
+///
+/// Getting a slice gives [`DeviceLost`](crate::ErrorKind::DeviceLost) if a lost device was to write
+/// the buffer. It gives [`InvalidArgument`](crate::ErrorKind::InvalidArgument) inside a raw scope,
+/// or if this thread is capturing work that conflicts with the slice.
 pub struct PinnedBuffer<T>(pub(crate) Buffer<T>);
 
 impl Device {
-    /// Allocates pinned host memory, with unspecified contents.
+    /// Allocates pinned host memory from a pool, with unspecified contents. Compare
+    /// `cudaHostAlloc`.
+    ///
+    /// # Errors
+    ///
+    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the pool would exceed [its
+    /// limit](crate::Options::pinned_limit), or the driver cannot pin more.
     pub fn alloc_pinned<T: Pod>(&self, len: usize) -> Result<PinnedBuffer<T>> {
         let bytes = Span::bytes_for::<T>(len)?;
         // Even an empty one has a block, which is what marks it as the host's.
@@ -59,7 +93,8 @@ impl<T: Pod> PinnedBuffer<T> {
     ///
     /// # Errors
     ///
-    /// While a [`Graph`](crate::Graph) uses the buffer; call [`read_with`](Self::read_with) then.
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) while a [`Graph`](crate::Graph) uses
+    /// the buffer. Call [`read_with`](Self::read_with) then.
     pub fn read(&self) -> Result<&[T]> {
         let first = await_host_turn(View::from(self).bytes(), false)?;
         // SAFETY: the elements are aligned and initialised. No write is pending, and none can be
@@ -71,7 +106,8 @@ impl<T: Pod> PinnedBuffer<T> {
     ///
     /// # Errors
     ///
-    /// While a [`Graph`](crate::Graph) uses the buffer; call [`write_with`](Self::write_with) then.
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) while a [`Graph`](crate::Graph) uses
+    /// the buffer. Call [`write_with`](Self::write_with) then.
     pub fn write(&mut self) -> Result<&mut [T]> {
         let first = await_host_turn(View::from(&*self).bytes(), true)?;
         // SAFETY: the elements are aligned and initialised. No work is pending, and none can be
@@ -115,7 +151,8 @@ impl<T: Pod> PinnedBuffer<T> {
     }
 }
 
-/// The first byte of a pinned view that no graph has, once the host may read it, or write it.
+/// Blocks until the host may read a pinned view, or write it, and returns its first byte. Fails if
+/// a graph uses the buffer.
 pub(crate) fn await_host_turn(view: View<'_, u8>, write: bool) -> Result<*mut u8> {
     if view.storage.is_in_graph() {
         return Err(invalid(
@@ -123,9 +160,9 @@ pub(crate) fn await_host_turn(view: View<'_, u8>, write: bool) -> Result<*mut u8
              it; use `read_with` or `write_with`",
         ));
     }
-    check_turn(view, write)?;
+    check_host_may_wait(view, write)?;
     let work = work_before(&view.storage.access.lock(), view, write);
-    outwait(work, view)
+    wait_for_work(work, view)
 }
 
 /// Gives the first byte of a pinned view to `body`, during which the host may read it, or write it.
@@ -134,27 +171,27 @@ pub(crate) fn in_host_turn<R>(
     write: bool,
     body: impl FnOnce(*mut u8) -> R,
 ) -> Result<R> {
-    check_turn(view, write)?;
+    check_host_may_wait(view, write)?;
     let locked = view.storage.access.lock();
     let work = work_before(&locked, view, write);
     let _turn = view.storage.is_in_graph().then_some(locked);
-    let first = outwait(work, view)?;
+    let first = wait_for_work(work, view)?;
     Ok(scope::in_raw(|| body(first)))
 }
 
-fn check_turn(view: View<'_, u8>, write: bool) -> Result<()> {
+fn check_host_may_wait(view: View<'_, u8>, write: bool) -> Result<()> {
     process::check()?;
     scope::forbid_raw()?;
     capture::with_current(|capture| capture.check_apart(&[view.used(write)]).err())
         .map_or(Ok(()), Err)
 }
 
-/// The work that writes a view, and all that the host's use of it has to follow.
+/// Two sets of work: what writes a view, and everything that the host's use of it must wait for.
 fn work_before(access: &Access, view: View<'_, u8>, write: bool) -> [Stamps; 2] {
     [false, write].map(|write| access.before_part(view.used(write).extent(), write))
 }
 
-fn outwait([writes, all]: [Stamps; 2], view: View<'_, u8>) -> Result<*mut u8> {
+fn wait_for_work([writes, all]: [Stamps; 2], view: View<'_, u8>) -> Result<*mut u8> {
     let is_idle = all.iter().all(|stamp| stamp.is_complete());
     let _blocked =
         (!is_idle).then(|| view.storage.device.blocked("waiting to use a pinned buffer"));

@@ -12,26 +12,52 @@ use crate::order::{Kind, Operation};
 use crate::profile::{Started, Task};
 use crate::{Buffer, Kernel, Stream, Uses, View, capture, invalid, scope};
 
-/// The driver's handles, inside [`Stream::raw`].
+/// The driver's handles that foreign code needs, inside [`Stream::raw`].
 pub struct Raw<'a> {
     stream: &'a Stream,
     context: ContextHandle,
-    /// These must outlive the numbering of the scope's work.
+    /// The kernels and workspaces that the scope has handed out. They must live until its work has
+    /// a stamp.
     kernels: RefCell<Vec<Kernel>>,
     scratch: RefCell<Vec<Buffer<u8>>>,
-    // It is finished, in `drop`, before the two lists go.
+    // `drop` ends the operation first, and then the two lists above are dropped.
     operation: Option<Operation<'a>>,
     handle: StreamHandle,
     profiled: Option<Started>,
 }
 
 impl Stream {
-    /// Runs foreign code, such as a call to cuBLAS or NCCL, as one tracked operation.
+    /// Runs foreign code, such as a call to cuBLAS or NCCL, and orders its work like strex's own.
     ///
-    /// `uses` declares the buffers that its work reads and writes. Their waits are queued and the
-    /// device is made current; then `body` gets the handles and the buffers' pointers, and must queue
-    /// its work on [`Raw::stream`] before it returns. Inside it, strex can allocate but cannot queue
-    /// work or synchronize, and other threads' work on those buffers waits for it to return.
+    /// `uses` declares the buffers that the work reads and writes. strex queues the waits that they
+    /// need, and makes the device current. Then `body` gets the driver's handles and the buffers'
+    /// pointers. It must queue all of its work on [`Raw::stream`] before it returns.
+    ///
+    /// The time inside `body` is a *raw scope*. In it, strex can allocate, but cannot queue work or
+    /// synchronize. Other threads' work on those buffers waits for the scope to end.
+    ///
+    /// # Examples
+    ///
+    /// Call a library that takes pointers, a workspace and a stream:
+    ///
+    /// ```
+    /// # use strex_device::StreamHandle;
+    /// # let stream = strex_device::Device::open(strex_host::platform()?, 0)?.stream();
+    /// # unsafe fn vendor_sort(_: *const u32, _: *mut u32, _: usize, _: *mut u8, _: StreamHandle) {}
+    /// let (keys, mut sorted) = (stream.upload(&[3u32, 1, 2])?, stream.alloc::<u32>(3)?);
+    /// stream.raw((&keys, &mut sorted), |raw, (keys, sorted)| {
+    ///     let workspace = raw.scratch::<u8>(4096)?;
+    ///     // SAFETY: both arrays have three elements, and the work goes to the scope's stream.
+    ///     unsafe { vendor_sort(keys, sorted, 3, workspace, raw.stream()) };
+    ///     Ok::<(), strex_device::Error>(())
+    /// })??;
+    /// # Ok::<(), strex_device::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if a buffer is on another card, or
+    /// inside another raw scope. After any error, `body` has not run.
     pub fn raw<U: Uses, R>(
         &self,
         uses: U,
@@ -46,8 +72,16 @@ impl Stream {
         Ok(scope::in_raw(|| body(&raw, uses.pointers())))
     }
 
-    /// Notes that foreign work which is already queued here uses a buffer. Later uses of the buffer,
-    /// and of its memory once it is dropped, follow that work. This queues nothing.
+    /// Declares that foreign work which is already queued on this stream uses a buffer. Compare
+    /// PyTorch's `record_stream`.
+    ///
+    /// Later uses of the buffer follow that work, and so does the next owner of its memory. This
+    /// call queues nothing.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) while this thread captures the
+    /// stream.
     pub fn record_use<'a, T: Pod>(&self, buffer: impl Into<View<'a, T>>) -> Result<()> {
         self.check_live()?;
         let buffer = buffer.into();
@@ -57,10 +91,17 @@ impl Stream {
         Ok(())
     }
 
-    /// Uses device memory that foreign code owns, and never frees it.
+    /// Wraps device memory that foreign code owns, such as a PyTorch tensor's. strex never frees
+    /// it.
     ///
-    /// Work on the buffer follows what is queued here so far. Once it is dropped, later work here
-    /// follows all of its uses, so its owner can go on as if they had been on this stream.
+    /// Work on the buffer follows what is queued on this stream so far. Once the buffer is dropped,
+    /// later work on this stream follows all of its uses. So the memory's owner can go on as if
+    /// they had all been on this stream.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the address is null or is not
+    /// aligned for `T`, or if the range overflows.
     ///
     /// # Safety
     ///
@@ -113,13 +154,19 @@ impl<'a> Raw<'a> {
 
     /// A kernel's handle, for a launch that strex does not offer. Its module stays loaded until the
     /// scope's work is complete.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the kernel was loaded on another
+    /// device.
     pub fn function(&self, kernel: &Kernel) -> Result<FunctionHandle> {
         let handle = kernel.function_for(self.stream)?.handle;
         self.kernels.borrow_mut().push(kernel.clone());
         Ok(handle)
     }
 
-    /// Allocates a library's workspace, which is freed behind the scope's work.
+    /// Allocates a library's workspace, which lasts until the scope's work is complete. It fails as
+    /// [`Stream::alloc`] does.
     pub fn scratch<T: Pod>(&self, len: usize) -> Result<*mut T> {
         let buffer = self.stream.alloc::<T>(len)?;
         let used = View::from(&buffer).used(true);

@@ -7,8 +7,8 @@ use strex_platform::{Checks, Declarations, Result, Sanitizer, StreamHandle};
 
 use crate::{Device, scope};
 
-/// The least and the most unused bytes after a checked buffer, which otherwise has as many as it is
-/// long. An access past its end is then in no other buffer.
+/// The bounds on the gap after a checked buffer. Within them, the gap is as long as the buffer. An
+/// access past the buffer's end then lands in the gap, and not in another buffer.
 const GAP: (u64, u64) = (4 << 10, 1 << 20);
 
 impl Device {
@@ -22,18 +22,19 @@ impl Device {
         self.settings().sanitize() != Checks::none()
     }
 
-    /// Whether the backend has a use for the buffer that this thread allocates next.
+    /// Whether the sanitizer must be told about the buffer that this thread allocates next.
     #[inline]
     pub(crate) fn watches_next(&self) -> bool {
         self.is_watching() && (self.is_sanitized() || scope::has_label())
     }
 
-    /// The bytes to leave after a buffer, if they fit.
+    /// The bytes to leave unused after a buffer of that size, if memory allows.
     #[cold]
     pub(crate) fn gap_after(&self, bytes: u64) -> u64 {
         if self.is_sanitized() { bytes.clamp(GAP.0, GAP.1) } else { 0 }
     }
 
+    /// Tells the sanitizer about a new buffer, and its label.
     #[cold]
     pub(crate) fn watch(&self, address: u64, bytes: usize) {
         if let Some(sanitizer) = self.hub().executor().sanitizer() {
@@ -42,6 +43,7 @@ impl Device {
         }
     }
 
+    /// Tells the sanitizer that the buffer at that address is gone.
     #[cold]
     pub(crate) fn unwatch(&self, address: u64) {
         if let Some(sanitizer) = self.hub().executor().sanitizer() {
@@ -49,7 +51,7 @@ impl Device {
         }
     }
 
-    /// Queues a note that work which is not checked has written those bytes.
+    /// Tells the sanitizer, in stream order, that unchecked work has written those bytes.
     ///
     /// # Safety
     ///

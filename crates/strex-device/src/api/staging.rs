@@ -13,16 +13,39 @@ use crate::order::Kind;
 use crate::{Buffer, Mark, MarkFuture, PinnedBuffer, Stream, View, ViewMut};
 
 impl Stream {
-    /// Allocates a buffer, and queues copying `data` into it. `data` is free again at once.
+    /// Allocates a buffer, and queues copying `data` into it.
+    ///
+    /// The data is staged in pinned memory before the call returns, so you can change or drop it at
+    /// once.
+    ///
+    /// # Examples
+    ///
+    /// Send a prompt's tokens to the device, and read them back:
+    ///
+    /// ```
+    /// # let stream = strex_device::Device::open(strex_host::platform()?, 0)?.stream();
+    /// let tokens = stream.upload(&[15496u32, 995])?;
+    /// assert_eq!(stream.download(&tokens)?, [15496, 995]);
+    /// # Ok::<(), strex_device::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::OutOfMemory`] if device memory or pinned memory runs out.
     pub fn upload<T: Pod>(&self, data: &[T]) -> Result<Buffer<T>> {
         let mut buffer = self.alloc(data.len())?;
         self.upload_into(&mut buffer, data)?;
         Ok(buffer)
     }
 
-    /// Queues copying `data` into a buffer or view of its length. `data` is free again at once.
+    /// As [`upload`](Self::upload), into a buffer or view that exists already.
     ///
     /// In a capture, every replay uploads the data as it is now.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidArgument`] if the lengths differ, and [`ErrorKind::OutOfMemory`] if
+    /// pinned memory runs out.
     pub fn upload_into<'a, T: Pod>(
         &self,
         destination: impl Into<ViewMut<'a, T>>,
@@ -52,6 +75,14 @@ impl Stream {
     }
 
     /// Copies a buffer or view to the host, and blocks until it is there.
+    ///
+    /// # Errors
+    ///
+    /// - [`ErrorKind::DeviceLost`] if earlier work faulted. This is where most programs learn of a
+    ///   bad kernel.
+    /// - [`ErrorKind::OutOfMemory`] if the host's ordinary or pinned memory runs out.
+    /// - [`ErrorKind::InvalidArgument`] while this thread captures the stream, or work that writes
+    ///   the source. In a graph, [`copy`](Self::copy) to a [`PinnedBuffer`] instead.
     pub fn download<'a, T: Pod>(&self, source: impl Into<View<'a, T>>) -> Result<Vec<T>> {
         let source = source.into();
         let mut data = zeroed_host_vec(source.len())?;
@@ -59,7 +90,11 @@ impl Stream {
         Ok(data)
     }
 
-    /// Copies a buffer or view into a slice of its length, and blocks until it is there.
+    /// As [`download`](Self::download), into a slice.
+    ///
+    /// # Errors
+    ///
+    /// As for `download`. Also [`ErrorKind::InvalidArgument`] if the lengths differ.
     pub fn download_into<'a, T: Pod>(
         &self,
         data: &mut [T],
@@ -93,7 +128,13 @@ impl Stream {
         unsafe { operation.download(data, source.address(), true) }
     }
 
-    /// Queues copying a buffer or view to the host, and gives a way to get the data later.
+    /// Queues copying a buffer or view to the host, and returns at once. The [`Download`] gives the
+    /// data later.
+    ///
+    /// # Errors
+    ///
+    /// As for [`download`](Self::download). Here, all of the data must fit in pinned memory at
+    /// once.
     pub fn download_async<'a, T: Pod>(
         &self,
         source: impl Into<View<'a, T>>,
@@ -129,7 +170,27 @@ fn read_out<T: Pod>(staged: &PinnedBuffer<T>) -> Result<Vec<T>> {
     Ok(data)
 }
 
-/// Data on its way to the host. Block on it, `.await` it on any executor, or hand it to a callback.
+/// Data on its way to the host, from [`Stream::download_async`].
+///
+/// Block on it, `.await` it on any executor, or hand it to a callback.
+///
+/// # Examples
+///
+/// Log one step's loss while the next step runs:
+///
+/// ```
+/// # let stream = strex_device::Device::open(strex_host::platform()?, 0)?.stream();
+/// let mut loss = stream.upload(&[0.5f32])?;
+/// let last_loss = stream.download_async(&loss)?;
+/// stream.fill(&mut loss, 0.25)?; // The next step may overwrite the buffer at once.
+/// assert_eq!(last_loss.wait()?, [0.5]);
+/// # Ok::<(), strex_device::Error>(())
+/// ```
+///
+/// # Errors
+///
+/// Getting the data gives [the errors of its device](crate::Device#errors), or
+/// [`ErrorKind::OutOfMemory`] if the host has no room for the `Vec`.
 #[derive(Debug)]
 #[must_use = "the data is lost unless it is waited for, awaited or given to a callback"]
 pub struct Download<T: Pod> {

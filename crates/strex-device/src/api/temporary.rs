@@ -1,4 +1,5 @@
-//! Allocating inside a capture, where a buffer's memory serves later buffers once it is dropped.
+//! Allocating inside a capture. When such a buffer is dropped, the capture's later buffers reuse
+//! its memory.
 
 use strex_bfc::{GRANULE, MAX_BYTES};
 use strex_event::Stamps;
@@ -21,7 +22,7 @@ impl Stream {
         let is_watched = device.watches_next();
         let gap = if is_watched { device.gap_after(bytes as u64) } else { 0 };
         let (storage, blocks, address, mut loan) = match self.find_place(bytes as u64 + gap)? {
-            Place::Shared(storage, address, loan) => (Some(storage), Vec::new(), address, loan),
+            Place::InPool(storage, address, loan) => (Some(storage), Vec::new(), address, loan),
             Place::Blocks(blocks, address, loan) => (None, blocks, address, loan),
             Place::Apart | Place::Missing(_) => return Ok(None),
         };
@@ -44,7 +45,8 @@ impl Stream {
         Ok(Some(Buffer::new(storage, span)))
     }
 
-    /// Asks the capture for a place, and gets it whatever memory it lacks for that.
+    /// Asks the capture where a buffer of that size goes. If the capture has no room, this gives it
+    /// more memory from the device's pool.
     fn find_place(&self, bytes: u64) -> Result<Place> {
         let (pool, size) = (self.device.pool(), bytes.next_multiple_of(GRANULE));
         let ((block, address, inherited), missing) = loop {

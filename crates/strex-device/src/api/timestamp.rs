@@ -10,13 +10,26 @@ use crate::memory::{Access, Backing, Storage, Use};
 use crate::order::Kind;
 use crate::{Device, Stream, capture, invalid, scope};
 
-/// The time at which a device reached a point in a stream.
+/// The time at which a device reached a point in a stream, like a CUDA event with timing.
 ///
 /// One that was made in a [capture](Stream::capture) has the time of its graph's latest replay.
+///
+/// # Examples
+///
+/// Measure how long the device takes to clear a buffer:
+///
+/// ```
+/// # let stream = strex_device::Device::open(strex_host::platform()?, 0)?.stream();
+/// let mut buffer = stream.alloc::<u8>(1 << 20)?;
+/// let start = stream.timestamp()?;
+/// stream.fill(&mut buffer, 0)?;
+/// println!("that took {:?}", stream.timestamp()?.since(&start)?);
+/// # Ok::<(), strex_device::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Timestamp {
     event: Arc<TimingEvent>,
-    /// Present if it was captured. It holds no memory, and every replay writes it.
+    /// Set if the timestamp was captured: a storage without memory, which every replay writes.
     replays: Option<Arc<Storage>>,
     device: Device,
 }
@@ -38,6 +51,11 @@ impl Drop for TimingEvent {
 
 impl Stream {
     /// Records the time at which the device finishes the work queued so far.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) in a capture, if the backend cannot put a
+    /// timestamp in a graph.
     pub fn timestamp(&self) -> Result<Timestamp> {
         scope::forbid_raw()?;
         let (device, hub) = (self.device.clone(), self.device.hub());
@@ -65,7 +83,8 @@ impl Timestamp {
     ///
     /// # Errors
     ///
-    /// If the two are of different cards, or one is in a graph that has not been replayed.
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the two are of different cards, or
+    /// one is in a graph that has not been replayed.
     pub fn since(&self, start: &Self) -> Result<Duration> {
         if !self.device.is_same_card(&start.device) {
             return Err(invalid("the two timestamps are from different cards"));

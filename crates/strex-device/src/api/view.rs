@@ -93,9 +93,15 @@ const fn element_size<T>() -> usize {
     size_of::<T>()
 }
 
-/// A range of a [`Buffer`] or a [`PinnedBuffer`] that an operation reads.
+/// A range of a [`Buffer`] or a [`PinnedBuffer`] that an operation reads: a device's `&[T]`.
 ///
-/// Wherever an operation takes one, a reference to a whole buffer will do.
+/// Get one from [`Buffer::view`]. Wherever an operation takes a view, a reference to a whole buffer
+/// will do.
+///
+/// # Errors
+///
+/// The methods of views give [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a range
+/// that is out of bounds, and for a cast to a type whose size or alignment does not fit.
 pub struct View<'a, T> {
     pub(crate) storage: &'a Arc<Storage>,
     pub(crate) span: Span,
@@ -106,8 +112,24 @@ pub struct View<'a, T> {
 
 /// A range of a [`Buffer`] or a [`PinnedBuffer`] that an operation writes, and may also read.
 ///
-/// Wherever an operation takes one, a mutable reference to a whole buffer will do. Work on views that do
-/// not overlap is not ordered, so two streams can write different parts of one buffer at once.
+/// Get one from [`Buffer::view_mut`]. Wherever an operation takes one, a mutable reference to a
+/// whole buffer will do. Its methods fail as [`View`]'s do.
+///
+/// Work on views that do not overlap is not ordered, so it can run at the same time.
+///
+/// # Examples
+///
+/// Load the two halves of a batch on two streams at once:
+///
+/// ```
+/// # let device = strex_device::Device::open(strex_host::platform()?, 0)?;
+/// let (left, right) = (device.stream(), device.new_stream()?);
+/// let mut batch = left.alloc::<u32>(4)?;
+/// left.upload_into(batch.view_mut(..2)?, &[1, 2])?;
+/// right.upload_into(batch.view_mut(2..)?, &[3, 4])?;
+/// assert_eq!(left.download(&batch)?, [1, 2, 3, 4]); // This waits for both.
+/// # Ok::<(), strex_device::Error>(())
+/// ```
 pub struct ViewMut<'a, T>(pub(crate) View<'a, T>);
 
 impl<'a, T: Pod> View<'a, T> {

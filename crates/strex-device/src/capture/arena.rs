@@ -1,8 +1,8 @@
 //! The memory in which a capture places its buffers as they come, without knowing what will follow.
 //!
-//! It is made of *runs*: blocks of the device's pool that lie end to end, so that a buffer may span them.
-//! A buffer gets the smallest hole that holds it. If none does, a run is continued where that saves
-//! memory, and otherwise a new block is taken.
+//! The arena is made of *runs*: blocks of the device's pool that lie end to end, so that a buffer
+//! may span them. A *hole* is a free range in a run. A buffer gets the smallest hole that holds it.
+//! If none does, the arena extends a run that ends in a hole, or else takes a new block.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -12,12 +12,15 @@ use strex_bfc::Block;
 
 use crate::memory::{Storage, Use};
 
-/// Up to this part of the arena may go to new blocks for buffers that only far larger holes would hold.
-/// A small buffer often lives long. In a large hole it would keep the next large buffer out and, if the
-/// capture returns it, keep the hole's block after the graph is gone.
+/// A small buffer gets a new block if the smallest hole that holds it is over twice its size. Such
+/// blocks may add up to the arena's size divided by this.
+///
+/// A small buffer often lives long. In a large hole it would keep the next large buffer out. If the
+/// capture returned it, it would also keep the hole's whole block after the graph is gone.
 const SMALL_BLOCKS_DIVISOR: u64 = 64;
 
-/// How many holes that another branch still uses are passed over before new memory is taken.
+/// The most holes that a search looks at. It passes over holes that another branch still uses, and
+/// takes new memory after this many.
 const MOST_PROBES: usize = 256;
 
 struct Run {
@@ -54,7 +57,8 @@ pub(crate) enum Shortfall {
 }
 
 impl Arena {
-    /// The address of a hole for `size` bytes that are `ready`, or else what is missing.
+    /// The address of a hole with `size` bytes that `ready` accepts, or else how to get more
+    /// memory.
     pub(super) fn find(
         &mut self,
         size: u64,

@@ -1,9 +1,13 @@
-//! The order of a capture's operations, which comes from several streams.
+//! The order among a capture's operations. Each stream that queues some becomes a *branch* of the
+//! graph.
 //!
-//! All of them are recorded on one driver stream. Before each, that stream's frontier is set to just what
-//! the operation has to follow: the last one of its own stream, and those whose memory it conflicts with.
-//! So each stream becomes a branch of the graph. Memory is followed by its addresses, which also orders
-//! two temporaries that take turns in the same place.
+//! All operations are recorded on one driver stream. Its *frontier* is the set of graph nodes that
+//! its next work will depend on. Before each operation, the frontier is set to just what the
+//! operation must follow: the last operation of its own branch, and those whose memory it conflicts
+//! with.
+//!
+//! Conflicts are found by address. That also orders two temporaries that use the same memory in
+//! turn.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -16,9 +20,9 @@ use crate::memory::{Backing, Operations, Ranges, Use};
 
 /// For each branch, the number of one of its operations, or zero for none.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Clock(SmallVec<[usize; 2]>);
+pub(super) struct BranchClock(SmallVec<[usize; 2]>);
 
-impl Clock {
+impl BranchClock {
     fn of(branch: usize, number: usize) -> Self {
         let mut clock = Self(SmallVec::from_elem(0, branch + 1));
         clock.0[branch] = number;
@@ -35,7 +39,7 @@ impl Clock {
     }
 }
 
-impl Operations for Clock {
+impl Operations for BranchClock {
     fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -47,10 +51,10 @@ impl Operations for Clock {
 }
 
 #[derive(Default)]
-struct Recorded {
+struct RecordedOperation {
     branch: usize,
-    /// It, and all that it follows.
-    clock: Clock,
+    /// This operation, and all those that it is ordered after.
+    clock: BranchClock,
     /// The driver's nodes that it ends with. The newest operation has none yet.
     ends: Vec<NodeHandle>,
 }
@@ -58,14 +62,14 @@ struct Recorded {
 pub(super) struct Branches {
     /// For each branch, its timeline's id and its last operation. The first is the captured stream's.
     streams: Vec<(u16, usize)>,
-    /// By their numbers. The first stands for the start of the graph.
-    operations: Vec<Recorded>,
-    memory: Ranges<Clock>,
+    /// The operations, indexed by their numbers. Number zero stands for the start of the graph.
+    operations: Vec<RecordedOperation>,
+    memory: Ranges<BranchClock>,
 }
 
 /// The addresses by which a use is ordered.
 fn footprint(used: &Use<'_>) -> Range<u64> {
-    // No real address is this high.
+    // A storage without memory gets a made-up address. No real address is this high.
     let token = 1 << 63 | used.storage.serial;
     match &used.storage.backing {
         Backing::None => token..token + 1,
@@ -77,7 +81,11 @@ fn footprint(used: &Use<'_>) -> Range<u64> {
 impl Branches {
     pub(super) fn new(timeline: u16) -> Self {
         let memory = Ranges::default();
-        Self { streams: vec![(timeline, 0)], operations: vec![Recorded::default()], memory }
+        Self {
+            streams: vec![(timeline, 0)],
+            operations: vec![RecordedOperation::default()],
+            memory,
+        }
     }
 
     /// How many operations there are.
@@ -104,17 +112,17 @@ impl Branches {
     }
 
     /// What a branch's next operation follows in any case.
-    pub(super) fn clock(&self, branch: usize) -> &Clock {
+    pub(super) fn clock(&self, branch: usize) -> &BranchClock {
         &self.operations[self.streams[branch].1].clock
     }
 
     /// What a use has to follow.
-    pub(super) fn before(&self, used: &Use<'_>) -> Clock {
+    pub(super) fn before(&self, used: &Use<'_>) -> BranchClock {
         self.memory.before(footprint(used), used.write)
     }
 
     /// What the next owner of some addresses has to follow.
-    pub(super) fn users(&self, range: Range<u64>) -> Clock {
+    pub(super) fn users(&self, range: Range<u64>) -> BranchClock {
         self.memory.before(range, true)
     }
 
@@ -125,10 +133,10 @@ impl Branches {
         uses: &[Use<'_>],
         stream: &PrivateStream,
     ) -> Result<()> {
-        let mut needed = Clock::default();
+        let mut needed = BranchClock::default();
         uses.iter().for_each(|used| needed.join(&self.before(used)));
         let clock = self.follow(self.streams[branch].1, needed, stream)?;
-        self.operations.push(Recorded { branch, clock, ends: Vec::new() });
+        self.operations.push(RecordedOperation { branch, clock, ends: Vec::new() });
         self.streams[branch].1 = self.count();
         self.note(uses);
         Ok(())
@@ -144,12 +152,18 @@ impl Branches {
 
     /// Brings all branches together, as drivers want them to be at the end of a capture.
     pub(super) fn end(&mut self, stream: &PrivateStream) -> Result<()> {
-        let ends = Clock(self.streams.iter().map(|&(_, last)| last).collect());
+        let ends = BranchClock(self.streams.iter().map(|&(_, last)| last).collect());
         self.follow(self.count(), ends, stream).map(drop)
     }
 
-    /// Makes the driver's next work follow an operation, and those that are `needed`. Gives all it then follows.
-    fn follow(&mut self, first: usize, mut needed: Clock, stream: &PrivateStream) -> Result<Clock> {
+    /// Makes the driver's next work depend on operation `first` and on those in `needed`. Gives all
+    /// the operations that the work is then ordered after.
+    fn follow(
+        &mut self,
+        first: usize,
+        mut needed: BranchClock,
+        stream: &PrivateStream,
+    ) -> Result<BranchClock> {
         let last = self.count();
         self.operations[last].ends = stream.frontier()?;
         // The newest come first, since they may imply older ones.
@@ -174,7 +188,7 @@ impl Branches {
     fn note(&mut self, uses: &[Use<'_>]) {
         let number = self.count();
         let last = &mut self.operations[number];
-        let own = Clock::of(last.branch, number);
+        let own = BranchClock::of(last.branch, number);
         last.clock.join(&own);
         uses.iter().for_each(|used| self.memory.note(footprint(used), used.write, &own));
     }

@@ -11,10 +11,12 @@ use std::ops::Range;
 /// are alive together, and reaches this at about 5,000.
 const MOST_PAIRS: usize = 1 << 24;
 
-/// The placed buffers that are alive are listed at every so many points in time.
+/// At every `STRIDE`th point in time, a list holds the placed buffers that are alive then. A search
+/// for overlapping lives starts from the nearest list.
 const STRIDE: usize = 64;
 
-/// A buffer's size, and the times at which another may need memory beside it. They start in order.
+/// A buffer's size, and the times during which it needs its memory. A list of lives is sorted by
+/// start.
 pub(super) struct Life {
     pub(super) size: u64,
     pub(super) times: Range<usize>,
@@ -41,7 +43,8 @@ pub(super) fn pack(
     packed.min_by_key(|(bytes, _)| *bytes)
 }
 
-/// Moves ranges together that may overlap, and gives the bytes that they cover and the offset of each.
+/// Closes the gaps between ranges, which may overlap. Gives the bytes that they then cover, and the
+/// offset of each.
 pub(super) fn squeeze(ranges: impl Iterator<Item = Range<u64>>) -> (u64, Vec<u64>) {
     let mut sorted = Vec::from_iter(ranges.enumerate());
     sorted.sort_unstable_by_key(|(_, range)| range.start);

@@ -4,7 +4,7 @@
 //! polling and other threads carry on. A thread's capture is in a thread-local, because the code that
 //! is captured passes the same [`Stream`] as it does outside a capture.
 //!
-//! This folder is a leaf. Operations and allocations tell it what they use, and it calls neither.
+//! Operations and allocations tell this folder what they use. It never calls them back.
 //!
 //! | File | Its job |
 //! |---|---|
@@ -35,9 +35,9 @@ pub(crate) use self::arena::Shortfall;
 use self::branches::Branches;
 use self::driver::PrivateStream;
 pub(crate) use self::driver::{Executable, nodes};
-pub(crate) use self::temporaries::{Loan, Place, Plan, Shared, Temporaries};
+pub(crate) use self::temporaries::{Loan, Place, Plan, PoolMemory, Temporaries};
+use self::uses::GraphUses;
 pub(crate) use self::uses::HeldUse;
-use self::uses::Uses;
 use crate::memory::{Operations, Storage, Use};
 use crate::scope::{Flag, Scoped, Set, empty};
 use crate::{Stream, invalid};
@@ -56,9 +56,10 @@ thread_local! {
 pub(crate) struct Capture {
     private: PrivateStream,
     branches: Branches,
-    uses: Uses,
+    uses: GraphUses,
     temporaries: Temporaries,
-    /// The modules, events and graphs that its work needs, and their addresses.
+    /// The modules, events and graphs that its work needs. The set has their addresses, so that
+    /// each is kept once.
     kept: (Vec<Arc<dyn Any + Send + Sync>>, BTreeSet<usize>),
     /// How deep the graphs inside it go.
     depth: u32,
@@ -99,7 +100,7 @@ impl Capture {
         let capture = Self {
             private: PrivateStream::begin(stream.device.hub())?,
             branches: Branches::new(stream.timeline.id()),
-            uses: Uses::default(),
+            uses: GraphUses::default(),
             temporaries,
             kept: Default::default(),
             depth: 0,
@@ -130,7 +131,8 @@ impl Capture {
         Arc::ptr_eq(&self.private.hub, stream.device.hub()) && !IS_PAUSED.get()
     }
 
-    /// Whether this is the captured stream, or another whose work has been recorded.
+    /// Whether the stream is part of the capture: it is the captured stream, or some of its work
+    /// has been recorded.
     pub(crate) fn has_taken(&self, stream: &Stream) -> bool {
         self.branches.has_taken(stream.timeline.id())
     }
@@ -140,7 +142,8 @@ impl Capture {
         self.branches.are_several()
     }
 
-    /// Starts to record an operation and gives the stream to queue it on, if it is to be recorded.
+    /// Starts to record an operation, and gives the driver stream to queue it on. Gives `None` if
+    /// the operation is outside the capture, and is to run now.
     pub(crate) fn admit(&mut self, on: &Stream, uses: &[Use<'_>]) -> Result<Option<StreamHandle>> {
         if !self.records(on) {
             return self.check_apart(uses).map(|()| None);
@@ -156,7 +159,7 @@ impl Capture {
         self.branches.add_to_last(used, &self.private).map(|()| self.hold(used))
     }
 
-    /// Has the graph keep a buffer, and each replay take its turn on it.
+    /// Makes the graph keep a buffer alive, and declare this use of it at every replay.
     pub(crate) fn hold(&mut self, used: Use<'_>) {
         if !self.temporaries.has_lent(used.storage) {
             self.uses.add(used);
@@ -205,8 +208,10 @@ impl Capture {
         self.temporaries.place(size, branch, &self.branches)
     }
 
-    /// Adds a block that is at `address`, and places a buffer that it holds or, if it is shorter than
-    /// that, completes. `missing` is how much of the buffer lies in it.
+    /// Adds a new block at `address` to the arena, and places a buffer of `size` bytes.
+    ///
+    /// The last `missing` bytes of the buffer lie in the block. Any others lie in the hole directly
+    /// before it.
     pub(crate) fn place_with(
         &mut self,
         (on, size): (&Timeline, u64),
@@ -221,12 +226,13 @@ impl Capture {
         self.temporaries.place_at(end - size..end, branch, &self.branches)
     }
 
-    /// Notes that the memory after the hole at that address cannot be had.
+    /// Notes that the memory after the hole at that address is taken, so the hole cannot be
+    /// extended.
     pub(crate) fn close_run(&mut self, hole: u64) {
         self.temporaries.arena.close(hole);
     }
 
-    /// Notes the storage that was made for a buffer in its blocks.
+    /// Notes the storage of a buffer that was placed in the capture's blocks.
     pub(crate) fn lend(&mut self, storage: &Arc<Storage>, range: Range<u64>) {
         self.temporaries.lend(storage, range);
     }

@@ -1,7 +1,8 @@
 //! The buffers that a capture allocates: where each goes, and how long it lives.
 //!
-//! An ordinary capture places them in an [`Arena`] as they come. A capture in a pool is rehearsed in that
-//! way first. The lifetimes that the rehearsal shows become a [`Plan`], which the real capture follows.
+//! An ordinary capture places them in an [`Arena`] as they come. A capture in a graph pool runs its
+//! body twice. The first run, the *rehearsal*, uses an arena too. The lifetimes that it shows
+//! become a [`Plan`], which the second run follows.
 //!
 //! Either way, memory passes to a new buffer only if that buffer's branch already follows all its
 //! earlier uses. So saving memory never makes one branch wait for another.
@@ -14,7 +15,7 @@ use parking_lot::Mutex;
 use strex_platform::{Error, Result, process};
 
 use super::arena::{Arena, Shortfall};
-use super::branches::{Branches, Clock};
+use super::branches::{BranchClock, Branches};
 use super::layout::{Life, pack, squeeze};
 use crate::memory::{Storage, Use};
 use crate::{Device, invalid};
@@ -22,10 +23,11 @@ use crate::{Device, invalid};
 /// The indices of the buffers that have been dropped since the capture last looked.
 type Dropped = Mutex<Vec<usize>>;
 
-/// A buffer's claim on memory of the capture that allocated it.
-pub(crate) struct Loan(Box<Terms>);
+/// A buffer's claim on memory of the capture that allocated it. Dropping the loan tells the capture
+/// that the memory can be reused.
+pub(crate) struct Loan(Box<LoanState>);
 
-struct Terms {
+struct LoanState {
     dropped: Arc<Dropped>,
     index: usize,
     /// The device and the address by which a sanitizer knows the buffer, if one does.
@@ -51,7 +53,7 @@ impl Drop for Loan {
 
 /// The memory of a graph pool.
 #[derive(Clone, Debug)]
-pub(crate) struct Shared {
+pub(crate) struct PoolMemory {
     pub(crate) storage: Arc<Storage>,
     pub(crate) range: Range<u64>,
 }
@@ -61,7 +63,7 @@ pub(crate) enum Place {
     /// To these blocks of the graph's own, at that address.
     Blocks(Vec<Arc<Storage>>, u64, Loan),
     /// To the pool's memory, at that address.
-    Shared(Arc<Storage>, u64, Loan),
+    InPool(Arc<Storage>, u64, Loan),
     /// To memory of its own, because it outlives a capture in a pool.
     Apart,
     /// To memory that the arena does not have yet.
@@ -71,10 +73,11 @@ pub(crate) enum Place {
 struct Temporary {
     range: Range<u64>,
     branch: usize,
-    /// What its branch followed when it was allocated.
-    follows: Clock,
-    /// How many buffers had been allocated when it was dropped, and its uses.
-    end: Option<(usize, Clock)>,
+    /// The operations that its branch was already ordered after when it was allocated.
+    follows: BranchClock,
+    /// Set once it is dropped: how many buffers had been allocated by then, and the operations that
+    /// used it.
+    end: Option<(usize, BranchClock)>,
 }
 
 /// What a rehearsal did, and where each buffer goes when the same is done again.
@@ -83,7 +86,8 @@ pub(crate) struct Plan {
     pub(crate) bytes: u64,
     steps: Vec<Step>,
     operations: usize,
-    /// Every loan of the rehearsal holds this.
+    /// Every loan of the rehearsal holds this, so its count shows whether any of those buffers is
+    /// alive.
     loans: Weak<Dropped>,
 }
 
@@ -100,18 +104,20 @@ impl Plan {
     }
 }
 
+/// One allocation of a plan.
 struct Step {
     size: u64,
     /// How many earlier buffers have been dropped by then.
     drops: usize,
-    /// Its offset, and how many buffers have been allocated when it is dropped, if the capture drops it.
+    /// For a buffer that the capture drops: its offset in the pool, and how many buffers have been
+    /// allocated when it is dropped.
     temporary: Option<(u64, usize)>,
 }
 
 #[derive(Default)]
 pub(crate) struct Temporaries {
     pub(super) arena: Arena,
-    shared: Option<Shared>,
+    shared: Option<PoolMemory>,
     plan: Option<Plan>,
     all: Vec<Temporary>,
     dropped: Arc<Dropped>,
@@ -120,7 +126,7 @@ pub(crate) struct Temporaries {
     lent: BTreeMap<u64, (Weak<Storage>, Range<u64>)>,
 }
 
-fn differs() -> Error {
+fn second_run_differs() -> Error {
     invalid(
         "a capture in a pool runs its body twice, and the second run differed from the first; if the \
          body sets something up on its first call, call it once before the capture",
@@ -129,16 +135,16 @@ fn differs() -> Error {
 
 impl Temporaries {
     /// For a rehearsal, whose buffers may lie in the pool's memory since its work never runs.
-    pub(crate) fn rehearsed(shared: Option<Shared>) -> Self {
+    pub(crate) fn rehearsed(shared: Option<PoolMemory>) -> Self {
         let mut arena = Arena::default();
-        if let Some(Shared { storage, range }) = shared.clone() {
+        if let Some(PoolMemory { storage, range }) = shared.clone() {
             arena.add(range, storage, None, false);
         }
         Self { arena, shared, ..Self::default() }
     }
 
     /// For the capture after a rehearsal. The pool has at least the plan's bytes.
-    pub(crate) fn planned(plan: Plan, shared: Option<Shared>) -> Self {
+    pub(crate) fn planned(plan: Plan, shared: Option<PoolMemory>) -> Self {
         Self { shared, plan: Some(plan), ..Self::default() }
     }
 
@@ -163,7 +169,8 @@ impl Temporaries {
             *end = Some((now, branches.users(range.clone())));
             match &self.plan {
                 None => self.arena.free(range.clone()),
-                // One that is dropped at another time is not counted, so the next check fails.
+                // A buffer that is dropped earlier or later than planned is not counted, so the
+                // next check of `drops` fails.
                 Some(plan) if plan.steps[index].temporary.is_none_or(|(_, at)| at != now) => {
                     continue;
                 }
@@ -186,8 +193,8 @@ impl Temporaries {
         let step = plan.steps.get(self.all.len());
         let step = step
             .filter(|step| (step.size, step.drops) == (size, self.drops))
-            .ok_or_else(differs)?;
-        let Some(((offset, _), Shared { storage, range })) =
+            .ok_or_else(second_run_differs)?;
+        let Some(((offset, _), PoolMemory { storage, range })) =
             step.temporary.zip(self.shared.clone())
         else {
             self.add(0..0, branch, branches);
@@ -195,7 +202,7 @@ impl Temporaries {
         };
         let address = range.start + offset;
         self.add(address..address + size, branch, branches);
-        Ok(Place::Shared(storage, address, self.loan()))
+        Ok(Place::InPool(storage, address, self.loan()))
     }
 
     /// Places a buffer in a free range of the arena.
@@ -208,7 +215,7 @@ impl Temporaries {
         let (address, mut blocks) = (range.start, self.arena.take(range.clone()));
         self.add(range, branch, branches);
         match blocks.pop_if(|block| self.is_shared(block)) {
-            Some(storage) => Place::Shared(storage, address, self.loan()),
+            Some(storage) => Place::InPool(storage, address, self.loan()),
             None => Place::Blocks(blocks, address, self.loan()),
         }
     }
@@ -224,7 +231,7 @@ impl Temporaries {
 
     /// The loan of the newest buffer.
     fn loan(&self) -> Loan {
-        Loan(Box::new(Terms {
+        Loan(Box::new(LoanState {
             dropped: self.dropped.clone(),
             index: self.all.len() - 1,
             watched: None,
@@ -242,9 +249,9 @@ impl Temporaries {
             let temporaries = steps.iter().filter(|step| step.temporary.is_some()).count();
             let done = (self.all.len(), self.drops, branches.count());
             if done != (steps.len(), temporaries, *operations) {
-                return Err(differs());
+                return Err(second_run_differs());
             }
-            if let Some(Shared { storage, range }) =
+            if let Some(PoolMemory { storage, range }) =
                 self.shared.as_ref().filter(|_| temporaries > 0)
             {
                 keep(Use::all_of(storage, range.clone()));
@@ -253,7 +260,8 @@ impl Temporaries {
         self.arena.uses().for_each(&mut keep);
         let alive = |(storage, range): (Weak<Storage>, _)| Some((storage.upgrade()?, range));
         let alive = Vec::from_iter(self.lent.into_values().filter_map(alive));
-        // Another thread may be dropping one. Its loan ends once its work is noted in its blocks.
+        // Another thread may be in the middle of dropping a buffer. Wait for its loan to end, which
+        // happens once its work is noted in the blocks that it lay in.
         while Arc::strong_count(&self.dropped) > 1 + alive.len() {
             std::thread::yield_now();
         }
@@ -270,7 +278,9 @@ impl Temporaries {
             by_branch.entry(branch).or_default().push(index);
             end.iter().for_each(|(at, _)| drops_at[*at] += 1);
         }
-        // A buffer is a rival of all that are allocated until each branch follows its uses.
+        // A dropped buffer's memory is not free for a branch until that branch is ordered after the
+        // buffer's uses. So its life extends past its last *rival*: the last buffer that any branch
+        // allocates before then.
         let life = |(index, Temporary { range, end, .. }): (usize, &Temporary)| {
             let (at, users) = end.as_ref()?;
             let last_rivals = by_branch.values().filter_map(|own| {
@@ -286,7 +296,8 @@ impl Temporaries {
             end.as_ref()
                 .is_some_and(|(at, users)| *at <= later && self.all[later].follows.covers(users))
         });
-        // The rehearsal's own places will do as well, and there are some however large the graph is.
+        // The rehearsal's own layout is valid too. Use it unless packing beats it, since packing
+        // gives up on very large graphs.
         let rehearsed = squeeze(lives.iter().map(|life| self.all[life.times.start].range.clone()));
         let (bytes, offsets) = packed.filter(|packed| packed.0 < rehearsed.0).unwrap_or(rehearsed);
         let (mut offsets, mut drops) = (offsets.into_iter(), 0);

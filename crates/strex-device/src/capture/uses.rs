@@ -1,4 +1,4 @@
-//! The memory that a graph uses, for which each replay takes its turn.
+//! The buffers that a graph uses. Each replay declares them, as any operation declares its own.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -22,11 +22,12 @@ impl HeldUse {
     }
 }
 
-/// Each distinct use, by its storage's serial, whether it is of a part, whether it reads, and its range.
+/// Each distinct use. The key is the storage's serial, whether only a part is used, whether it is
+/// only read, and the range. So whole uses sort before parts, and writes before reads.
 #[derive(Default)]
-pub(super) struct Uses(BTreeMap<(u64, bool, bool, u64, u64), Arc<Storage>>);
+pub(super) struct GraphUses(BTreeMap<(u64, bool, bool, u64, u64), Arc<Storage>>);
 
-impl Uses {
+impl GraphUses {
     pub(super) fn add(&mut self, used: Use<'_>) {
         let Use { storage, start, end, is_whole, write } = used;
         if let Some(growable) = storage.growable() {
@@ -37,7 +38,7 @@ impl Uses {
             .or_insert_with(|| storage.clone());
     }
 
-    /// The same uses in few entries, since a replay takes time for each.
+    /// Joins uses that overlap or imply one another, since a replay takes time for each entry.
     pub(super) fn merged(self) -> Vec<HeldUse> {
         let mut all = Vec::<HeldUse>::new();
         for ((serial, is_part, reads, start, end), storage) in self.0 {

@@ -10,8 +10,8 @@ use strex_platform::{EventHandle, EventKind, Result, StreamHandle};
 /// Nanoseconds since the file was created, or the simulator's virtual time.
 pub(super) type Nanos = u64;
 
-/// Drivers give the time between two events with only 24 bits, so the event that times are measured
-/// from is replaced once it is this old.
+/// Drivers give the time between two events with only 24 bits of precision. So the anchor, the
+/// event that times are measured from, is replaced once it is this old.
 const ANCHOR_LIFE: Nanos = 1_000_000_000;
 
 /// How many pairs of idle events a device keeps.
@@ -21,14 +21,15 @@ fn nanos(duration: Duration) -> Nanos {
     duration.as_nanos().try_into().unwrap_or(Nanos::MAX)
 }
 
-/// The host's time as one device knows it, and the calls on timing events that need no lock.
+/// The host's clock, which is virtual on the simulator. It also makes the calls on timing events
+/// that need no lock.
 #[derive(Clone)]
-pub(super) struct Clock {
+pub(super) struct HostClock {
     hub: Arc<Hub>,
     start: Instant,
 }
 
-impl Clock {
+impl HostClock {
     pub(super) fn new(hub: &Arc<Hub>, start: Instant) -> Self {
         Self { hub: hub.clone(), start }
     }
@@ -89,7 +90,7 @@ impl Clock {
 /// time on the host is known. The two clocks drift apart. But no work starts before it is queued, or ends
 /// after it is seen to be complete, and the anchor's time is corrected whenever it would say otherwise.
 pub(super) struct Stopwatch {
-    pub(super) clock: Clock,
+    pub(super) clock: HostClock,
     anchor: EventHandle,
     anchor_time: Nanos,
     spare: Vec<[EventHandle; 2]>,
@@ -97,7 +98,7 @@ pub(super) struct Stopwatch {
 
 impl Stopwatch {
     /// Records the first anchor on a stream that has no work.
-    pub(super) fn start(clock: Clock, idle: StreamHandle) -> Result<Self> {
+    pub(super) fn start(clock: HostClock, idle: StreamHandle) -> Result<Self> {
         let anchor = clock.new_event()?;
         let stopwatch = Self { anchor, anchor_time: clock.now(), clock, spare: Vec::new() };
         // SAFETY: the event is new, and a timeline's stream is never captured.
@@ -112,8 +113,8 @@ impl Stopwatch {
         self.spare.pop()
     }
 
-    /// When the device reached the two events, or `None` if it has not reached both. Only then does the
-    /// caller keep them.
+    /// When the device reached the two events. `None` means that it has not reached both, and the
+    /// caller keeps the events. In every other case this takes them over.
     pub(super) fn read(
         &mut self,
         mut pair: [EventHandle; 2],

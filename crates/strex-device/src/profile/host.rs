@@ -10,7 +10,7 @@ use strex_platform::process;
 use super::clock::Nanos;
 use super::file::{HOST, Row, Text};
 use super::shared::State;
-use super::tracks::Ask;
+use super::tracks::Effort;
 use super::{Profiler, Task};
 use crate::{Device, scope};
 
@@ -65,7 +65,7 @@ impl Drop for HostSpan<'_> {
         }
         // The work that the thread has waited for is now in the file, even if the program crashes next.
         if self.category == BLOCKED {
-            state.collect_all(Ask::IfKnown, |_| true);
+            state.collect_all(Effort::IfKnown, |_| true);
             state.flush();
         }
     }

@@ -25,7 +25,8 @@ struct Window {
 pub(super) struct Counters {
     pid: u32,
     window: Option<Window>,
-    /// Two threads can bring their changes out of order, and virtual time differs between threads.
+    /// The latest time so far. Two threads can report their changes out of order, and virtual time
+    /// differs between threads.
     latest: Nanos,
     /// The allocations and frees in the newest figures so far.
     changes: u64,

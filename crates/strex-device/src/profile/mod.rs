@@ -1,8 +1,9 @@
 //! Writing a timeline of each stream's work, of the waits between streams, and of blocked threads.
 //!
-//! An operation is queued between two timing events, and joins its stream's [track](tracks) as a
-//! pending span. It is written once those events are complete. That is looked for after a thread has
-//! blocked, after every few operations, on a timer, when a device closes, and when the process exits.
+//! Each operation is queued between two timing events, and waits on its stream's [track](tracks).
+//! It is written once those events are complete. The profiler checks for that after a thread has
+//! blocked, after every few operations, on a timer, when a device closes, and when the process
+//! exits.
 //!
 //! Invariants:
 //! - All the devices that write one file share one lock. It is held while events are queried and while
@@ -28,9 +29,9 @@ use strex_event::{Hub, Stamp};
 use strex_platform::{EventHandle, Result, StreamHandle, process};
 pub(crate) use task::Task;
 
-use self::clock::{Clock, Nanos, Stopwatch};
+use self::clock::{HostClock, Nanos, Stopwatch};
 use self::shared::{Profile, State};
-use self::tracks::Ask;
+use self::tracks::Effort;
 use crate::setup::Config;
 use crate::{MemoryStats, Stream, invalid};
 
@@ -39,7 +40,7 @@ pub(crate) struct Profiler {
     profile: &'static Profile,
     /// The device's number in the file.
     pid: u32,
-    clock: Clock,
+    clock: HostClock,
 }
 
 /// Work whose first timing event has been recorded.
@@ -61,7 +62,7 @@ impl Profiler {
         let profile = Profile::of(path).map_err(|error| {
             invalid(format_args!("cannot write a profile to {}: {error}", path.display()))
         })?;
-        let clock = Clock::new(hub, profile.start);
+        let clock = HostClock::new(hub, profile.start);
         let stopwatch = Stopwatch::start(clock.clone(), idle)?;
         let pid = profile.add_device(config, stopwatch)?;
         Ok(Some(Arc::new(Self { profile, pid, clock })))
@@ -95,14 +96,16 @@ impl Profiler {
         let mut state = self.state();
         host::note_queueing(&mut state, &started.task, queueing);
         if state.push(self.pid, stream, started) {
-            // The timeline's lock can be held while a queue is full, so it is taken apart from ours.
+            // Another thread can hold the timeline's lock while it blocks on a full queue, so
+            // release the profile's lock before taking that one.
             drop(state);
             let (last, marked) = (stream.timeline.last(), stream.timeline.marked());
             self.state().forget_unmarked(last, &marked);
         }
     }
 
-    /// Notes that `stream` waits for the work up to `awaited`, because `cause` needs `needed`.
+    /// Notes that `stream` waits for another stream's work up to `awaited`. The buffer that `cause`
+    /// names needs only the work up to `needed`.
     #[cold]
     pub(crate) fn note_wait(&self, stream: &Stream, needed: Stamp, awaited: Stamp, cause: String) {
         self.state().add_wait(self.pid, stream, needed, awaited, cause);
@@ -122,7 +125,7 @@ impl Drop for Profiler {
     fn drop(&mut self) {
         let _ = process::delay_exit(|| {
             let mut state = self.state();
-            state.collect_all(Ask::Finally, |pid| pid == self.pid);
+            state.collect_all(Effort::Force, |pid| pid == self.pid);
             state.flush();
             let closed = state.remove_device(self.pid);
             shared::unlock(state);

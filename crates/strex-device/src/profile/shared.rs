@@ -12,7 +12,7 @@ use strex_platform::{Result, process};
 use super::clock::Stopwatch;
 use super::file::TraceFile;
 use super::memory::Counters;
-use super::tracks::{Ask, Track};
+use super::tracks::{Effort, Track};
 use crate::setup::Config;
 
 /// How often finished work is written while no thread blocks.
@@ -77,7 +77,7 @@ impl Profile {
             let mut state = self.state.lock();
             let is_real = |(_, device): &(_, &DeviceState)| !device.stopwatch.clock.is_virtual();
             let real = Vec::from_iter(state.devices.iter().filter(is_real).map(|(&pid, _)| pid));
-            state.collect_all(Ask::Driver, |pid| real.contains(&pid));
+            state.collect_all(Effort::AskDriver, |pid| real.contains(&pid));
             let State { devices, file, .. } = &mut *state;
             for (_, device) in devices.iter_mut().filter(|(pid, _)| real.contains(pid)) {
                 device.memory.write(file);
@@ -123,7 +123,7 @@ fn finish_all() {
     let write = || {
         for profile in PROFILES.lock().values() {
             let mut state = profile.state.lock();
-            state.collect_all(Ask::Finally, |_| true);
+            state.collect_all(Effort::Force, |_| true);
             state.flush();
             unlock(state);
         }

@@ -9,8 +9,8 @@ use crate::memory::Use;
 use crate::scope::{self, Scoped, Set};
 
 thread_local! {
-    /// What a library has said that the thread's work is part of.
-    static WHOLE: Scoped<Task> = const { scope::empty() };
+    /// The library call, such as a matrix product, that this thread's work belongs to.
+    static LIBRARY_CALL: Scoped<Task> = const { scope::empty() };
 }
 
 #[derive(Clone)]
@@ -48,7 +48,7 @@ impl Task {
 
     /// Adds what the calling thread's scopes say about its work.
     pub(super) fn in_scope(self) -> Self {
-        let whole = WHOLE.with(|whole| whole.borrow().clone());
+        let whole = LIBRARY_CALL.with(|whole| whole.borrow().clone());
         Self { label: scope::label(), ..whole.unwrap_or(self) }
     }
 }
@@ -66,7 +66,7 @@ impl Stream {
     ) -> R {
         let _whole = self.device.profiler().map(|_| {
             let (name, bytes) = describe();
-            Set::new(&WHOLE, Task::new(category, name, bytes))
+            Set::new(&LIBRARY_CALL, Task::new(category, name, bytes))
         });
         body()
     }

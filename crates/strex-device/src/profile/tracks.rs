@@ -12,13 +12,13 @@ use super::Started;
 use super::clock::Nanos;
 use super::file::Row;
 use super::shared::State;
-use super::work::{Pending, Source, Wait};
+use super::work::{ArrowSource, PendingWork, Wait};
 use crate::Stream;
 
-/// A stream's finished work is looked for after this many operations.
+/// The profiler checks for a stream's finished work after this many operations.
 const OPERATIONS_PER_LOOK: u64 = 64;
 
-/// With fewer possible sources of arrows than this, none is forgotten.
+/// A track is not thinned out until it has this many possible sources of arrows.
 const FEW_SOURCES: usize = 1024;
 
 /// A stream can wait again and again with no work in between. Only this many such waits are kept.
@@ -26,22 +26,22 @@ const MOST_WAITS: usize = 1024;
 
 /// How hard to try to write pending work.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Ask {
+pub(super) enum Effort {
     /// Only if strex already knows that it is complete.
     IfKnown,
     /// If the driver says that it is complete.
-    Driver,
+    AskDriver,
     /// In any case: without a time, if it is not complete.
-    Finally,
+    Force,
 }
 
 pub(super) struct Track {
     pub(super) row: Row,
     stream: u64,
     is_adopted: bool,
-    pending: VecDeque<Pending>,
+    pending: VecDeque<PendingWork>,
     /// The work that a later wait could be for, oldest first.
-    sources: VecDeque<Arc<Source>>,
+    sources: VecDeque<Arc<ArrowSource>>,
     /// How many of those were left when they were last thinned out.
     kept: usize,
     /// The waits in front of the next piece of work.
@@ -52,8 +52,8 @@ pub(super) struct Track {
 }
 
 impl Track {
-    /// The last work that is within a stamp.
-    fn source(&self, stamp: Stamp) -> Option<&Arc<Source>> {
+    /// The last work whose stamp is no later than `stamp`.
+    fn source(&self, stamp: Stamp) -> Option<&Arc<ArrowSource>> {
         if let Some(last) = self.sources.back().filter(|last| stamp.covers(last.stamp)) {
             return Some(last);
         }
@@ -68,7 +68,7 @@ impl State {
         let is_own = |track: &Track| (track.row.pid, track.stream) == (pid, stream.index);
         if !self.tracks.get(&id).is_some_and(is_own) {
             // The stream that had this id before is gone, and its work is complete.
-            self.collect(id, Ask::Finally);
+            self.collect(id, Effort::Force);
             let facts =
                 json!({ "name": format!("stream {}", stream.index), "handle": stream.handle().0 });
             let (row, (pending, sources, waits)) =
@@ -93,21 +93,22 @@ impl State {
     /// Adds work that has been queued, and says whether `forget_unmarked` is due.
     pub(super) fn push(&mut self, pid: u32, stream: &Stream, work: Started) -> bool {
         let track = self.track(pid, stream);
-        // Its number comes after both timing events, so they are complete once the number is.
+        // The stamp is taken after both timing events are queued, so they are complete once it is.
         let (stamp, name) = (stream.timeline.advance(), work.task.name.clone());
         let (row, time) = (track.row, OnceLock::new());
-        let own = Arc::new(Source { row, stream: stream.index, stamp, name, time });
+        let own = Arc::new(ArrowSource { row, stream: stream.index, stamp, name, time });
         track.sources.push_back(own.clone());
-        track.pending.push_back(Pending { work, own, waits: std::mem::take(&mut track.waits) });
+        track.pending.push_back(PendingWork { work, own, waits: std::mem::take(&mut track.waits) });
         track.operations += 1;
         let is_crowded = track.sources.len() >= FEW_SOURCES.max(2 * track.kept);
         if track.operations.is_multiple_of(OPERATIONS_PER_LOOK) {
-            self.collect(stamp.timeline(), Ask::Driver);
+            self.collect(stamp.timeline(), Effort::AskDriver);
         }
         is_crowded
     }
 
-    /// Forgets the work before `last` that no wait can be for, because no event directly follows it.
+    /// Thins out a track's sources. A stream can wait only for a recorded event, so of the work
+    /// before `last` this keeps only what such an event directly follows.
     pub(super) fn forget_unmarked(&mut self, last: Stamp, marked: &[Stamp]) {
         let Some(track) = self.tracks.get_mut(&last.timeline()) else { return };
         // Another thread may have recorded an event after `last` was read.
@@ -129,7 +130,8 @@ impl State {
     ) {
         let producer = self.tracks.get(&awaited.timeline());
         let source = producer.and_then(|track| track.source(awaited)).filter(|source| {
-            // An operation's buffers get the number after its source's. A later one stands for foreign work.
+            // An operation's buffers get the stamp that follows its source's. If a later stamp is
+            // needed, the wait is for foreign work.
             let is_for_own_work = source.stamp.covers(needed) || needed.is_next_after(source.stamp);
             !source.stamp.is_complete()
                 && (is_for_own_work || producer.is_some_and(|it| !it.is_adopted))
@@ -142,20 +144,20 @@ impl State {
         }
     }
 
-    /// Writes the pending work of the chosen devices, as far as `ask` allows.
-    pub(super) fn collect_all(&mut self, ask: Ask, is_chosen: impl Fn(u32) -> bool) {
+    /// Writes the pending work of the chosen devices, as far as `effort` allows.
+    pub(super) fn collect_all(&mut self, effort: Effort, is_chosen: impl Fn(u32) -> bool) {
         let is_due = |track: &Track| !track.pending.is_empty() && is_chosen(track.row.pid);
         let mut due = Vec::from_iter(self.tracks.iter().filter(|(_, track)| is_due(track)));
         // Timelines' ids depend on what else the process has done, and rows' numbers do not.
         due.sort_unstable_by_key(|(_, track)| track.row.tid);
         for id in Vec::from_iter(due.into_iter().map(|(&id, _)| id)) {
-            self.collect(id, ask);
+            self.collect(id, effort);
         }
     }
 
-    fn collect(&mut self, id: u16, ask: Ask) {
+    fn collect(&mut self, id: u16, effort: Effort) {
         // The work on other streams that has to be written first, innermost last.
-        let mut first: Vec<Arc<Source>> = Vec::new();
+        let mut first: Vec<Arc<ArrowSource>> = Vec::new();
         loop {
             while first.last().is_some_and(|source| source.time.get().is_some()) {
                 first.pop();
@@ -164,27 +166,27 @@ impl State {
             let Some(next) = self.tracks.get(&id).and_then(|track| track.pending.front()) else {
                 return;
             };
-            if ask == Ask::IfKnown && !next.own.stamp.is_complete() {
+            if effort == Effort::IfKnown && !next.own.stamp.is_complete() {
                 return;
             }
-            let unwritten = |source: &Arc<Source>| source.time.get().is_none();
+            let unwritten = |source: &Arc<ArrowSource>| source.time.get().is_none();
             let earlier = next.waits.iter().filter_map(|wait| wait.source.clone()).find(unwritten);
             match earlier {
                 Some(source) => first.push(source),
-                None if self.write_next(id, ask) => {}
+                None if self.write_next(id, effort) => {}
                 None => return,
             }
         }
     }
 
     /// Writes a track's oldest pending work, and says whether it could.
-    fn write_next(&mut self, id: u16, ask: Ask) -> bool {
+    fn write_next(&mut self, id: u16, effort: Effort) -> bool {
         let track = self.tracks.get_mut(&id).expect("the caller found work on it");
         let stopwatch = &mut self.devices.get_mut(&track.row.pid).expect("it is open").stopwatch;
         let Started { events, queued, .. } = track.pending[0].work;
         let time = match events.map(|events| (stopwatch.read(events, queued), events)) {
             Some((Ok(Some(time)), _)) => Ok(time),
-            Some((Ok(None), _)) if ask != Ask::Finally => return false,
+            Some((Ok(None), _)) if effort != Effort::Force => return false,
             Some((Ok(None), events)) => {
                 stopwatch.clock.destroy(&events);
                 Err("it had not finished".to_owned())

@@ -10,8 +10,9 @@ use super::Started;
 use super::clock::Nanos;
 use super::file::{Row, Text, TraceFile};
 
-/// A piece of work, as an arrow can start from it.
-pub(super) struct Source {
+/// A piece of work that another stream may wait for. The profile draws such a wait as an arrow from
+/// here.
+pub(super) struct ArrowSource {
     pub(super) row: Row,
     pub(super) stream: u64,
     pub(super) stamp: Stamp,
@@ -24,14 +25,14 @@ pub(super) struct Wait {
     /// The buffer that needed it, or another reason.
     pub(super) cause: String,
     /// `None` for foreign work, and on a device with no profile.
-    pub(super) source: Option<Arc<Source>>,
+    pub(super) source: Option<Arc<ArrowSource>>,
     /// Whether the event was recorded behind later work than the buffer needed.
     pub(super) is_late: bool,
 }
 
-pub(super) struct Pending {
+pub(super) struct PendingWork {
     pub(super) work: Started,
-    pub(super) own: Arc<Source>,
+    pub(super) own: Arc<ArrowSource>,
     pub(super) waits: Vec<Wait>,
 }
 
@@ -71,9 +72,11 @@ impl Wait {
     }
 }
 
-impl Pending {
-    /// Writes the work, which follows work that ended at `before`, and gives its own end. Work that nothing
-    /// holds up starts within `latency`.
+impl PendingWork {
+    /// Writes the work and its waits, and gives the time at which it ended.
+    ///
+    /// The stream's previous work ended at `before`. Work that waits for nothing starts within
+    /// `latency`.
     pub(super) fn write(
         self,
         file: &mut TraceFile,
@@ -101,8 +104,8 @@ impl Pending {
         let start = waits.iter().filter_map(ends).fold(measured.start.max(before), Nanos::max);
         let end = measured.end.max(start.saturating_add(1));
 
-        // The stream stood still for the work that ended last, unless it started so long after that work
-        // that a wait with no known end must be the cause.
+        // Blame the stream's idle time on the wait that ended last. But if the work started long
+        // after that, a wait whose end is unknown must be the cause.
         let last = waits.iter().filter(|wait| ends(wait).is_some()).max_by_key(|wait| ends(wait));
         let known_end = last.and_then(ends).unwrap_or(0);
         let cause = if start - known_end.max(ready).min(start) > latency {

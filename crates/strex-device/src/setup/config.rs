@@ -35,7 +35,7 @@ pub(crate) struct Config {
     /// The file to record to, which no other device in this process has.
     pub(crate) record: Option<PathBuf>,
     pub(crate) profile: Option<PathBuf>,
-    /// Whether the backend's sanitizer wants to hear of new buffers.
+    /// Whether the backend's sanitizer must be told about each new buffer.
     pub(crate) is_watching: bool,
     pub(crate) settings: Arc<Settings>,
 }

@@ -88,11 +88,11 @@ pub struct IgnoredCard {
     platform: String,
     description: Description,
     reason: String,
-    cause: Cause,
+    cause: IgnoreCause,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Cause {
+enum IgnoreCause {
     /// The user's own list, count or choice of platform.
     Asked,
     /// It is too old or too small.
@@ -159,7 +159,7 @@ pub(super) struct Discovery {
 }
 
 /// A card's ordinal and properties.
-type Card = (usize, DeviceInfo);
+type FoundCard = (usize, DeviceInfo);
 
 impl Discovery {
     /// Takes the first platform that has a usable card, and loads none after it.
@@ -194,7 +194,7 @@ impl Discovery {
                 let reason = format!("another platform was chosen; set STREX_PLATFORM={platform}");
                 for (_, info) in self.describe(registry, platform).1 {
                     if info.is_gpu {
-                        self.ignore(platform, info.description, Cause::Asked, reason.clone());
+                        self.ignore(platform, info.description, IgnoreCause::Asked, reason.clone());
                     }
                 }
             }
@@ -224,16 +224,16 @@ impl Discovery {
         self.unavailable.iter().filter(|platform| platform.error.kind() != ErrorKind::Absent)
     }
 
-    /// Passing over an absent platform is ordinary. Passing over a broken one, or all of one's
-    /// cards, must be said.
+    /// Tells the user why a platform before the chosen one was passed over, if it is broken or none
+    /// of its cards is usable. An absent platform is ordinary, and is not reported.
     fn report_fallback(&self, chosen: &str) {
         for platform in self.broken() {
             Notice::Error(format!("{platform}; using {chosen} instead")).report();
         }
         for card in &self.ignored {
-            if card.cause != Cause::Asked && card.platform != chosen {
+            if card.cause != IgnoreCause::Asked && card.platform != chosen {
                 Notice::Error(format!("{card}; using {chosen} instead")).report();
-            } else if card.cause == Cause::Broken {
+            } else if card.cause == IgnoreCause::Broken {
                 Notice::Error(card.to_string()).report();
             } else {
                 tracing::info!("{card}");
@@ -241,12 +241,18 @@ impl Discovery {
         }
     }
 
-    fn ignore(&mut self, platform: &str, description: Description, cause: Cause, reason: String) {
+    fn ignore(
+        &mut self,
+        platform: &str,
+        description: Description,
+        cause: IgnoreCause,
+        reason: String,
+    ) {
         self.ignored.push(IgnoredCard { platform: platform.into(), description, reason, cause });
     }
 
     /// How many cards a platform has, and those that it can describe.
-    fn describe(&mut self, registry: &Registry, name: &str) -> (usize, Vec<Card>) {
+    fn describe(&mut self, registry: &Registry, name: &str) -> (usize, Vec<FoundCard>) {
         self.tried.push(name.to_owned());
         let loaded =
             registry.platform(name).and_then(|platform| match platform.device_count()? {
@@ -266,7 +272,12 @@ impl Discovery {
                 Ok(info) => cards.push((ordinal, info)),
                 Err(error) => {
                     let reason = format!("the driver cannot describe it: {error}");
-                    self.ignore(name, Description::new(ordinal, "unknown"), Cause::Broken, reason);
+                    self.ignore(
+                        name,
+                        Description::new(ordinal, "unknown"),
+                        IgnoreCause::Broken,
+                        reason,
+                    );
                 }
             }
         }
@@ -277,11 +288,11 @@ impl Discovery {
     fn keep_visible(
         &mut self,
         platform: &str,
-        mut gpus: Vec<Card>,
+        mut gpus: Vec<FoundCard>,
         count: usize,
         list: Option<&[usize]>,
         settings: &Settings,
-    ) -> Result<Vec<Card>> {
+    ) -> Result<Vec<FoundCard>> {
         let Some(list) = list else { return Ok(gpus) };
         let source = settings.source("visible_devices");
         if let Some(entry) = list.iter().find(|&&entry| entry >= count) {
@@ -290,21 +301,33 @@ impl Discovery {
                 "{source} has the entry {entry}, but the {platform} devices are 0 to {last}"
             )));
         }
-        let position = |card: &Card| list.iter().position(|&entry| entry == card.0);
+        let position = |card: &FoundCard| list.iter().position(|&entry| entry == card.0);
         for (_, info) in gpus.extract_if(.., |card| position(card).is_none()) {
-            self.ignore(platform, info.description, Cause::Asked, format!("it is not in {source}"));
+            self.ignore(
+                platform,
+                info.description,
+                IgnoreCause::Asked,
+                format!("it is not in {source}"),
+            );
         }
         gpus.sort_by_key(position);
         Ok(gpus)
     }
 
     /// The GPUs that are new and large enough, up to the device count.
-    fn keep_fit(&mut self, platform: &str, mut gpus: Vec<Card>, settings: &Settings) -> Vec<Card> {
+    fn keep_fit(
+        &mut self,
+        platform: &str,
+        mut gpus: Vec<FoundCard>,
+        settings: &Settings,
+    ) -> Vec<FoundCard> {
         let options = &settings.options;
-        let mut drop_if = |gpus: &mut Vec<Card>, flaw: &dyn Fn(&DeviceInfo) -> Option<String>| {
+        let mut drop_if = |gpus: &mut Vec<FoundCard>,
+                           flaw: &dyn Fn(&DeviceInfo) -> Option<String>| {
             gpus.retain(|(_, info)| {
-                let ignore =
-                    |reason| self.ignore(platform, info.description.clone(), Cause::Unfit, reason);
+                let ignore = |reason| {
+                    self.ignore(platform, info.description.clone(), IgnoreCause::Unfit, reason)
+                };
                 flaw(info).map(ignore).is_none()
             });
         };
@@ -331,7 +354,7 @@ impl Discovery {
         let count = options.device_count.unwrap_or(usize::MAX).min(gpus.len());
         for (_, info) in gpus.split_off(count) {
             let reason = format!("{} is {count}", settings.source("device_count"));
-            self.ignore(platform, info.description, Cause::Asked, reason);
+            self.ignore(platform, info.description, IgnoreCause::Asked, reason);
         }
         gpus
     }
@@ -378,7 +401,7 @@ fn visible_list(settings: &Settings) -> Result<Option<Vec<usize>>> {
 /// Splits the usable cards into devices, and names them.
 fn devices(
     platform: &str,
-    cards: Vec<Card>,
+    cards: Vec<FoundCard>,
     settings: &Settings,
     environment: &Environment,
 ) -> Result<Vec<DeviceEntry>> {

@@ -10,8 +10,17 @@ use super::UnifiedMemory;
 
 /// The variables that override [`Options`](super::Options): the process's own, or given pairs.
 ///
+/// # Examples
+///
+/// Test what a variable does, without setting it for the whole process:
+///
 /// ```
-/// let environment = strex_device::Environment::empty().with("TF_FORCE_GPU_ALLOW_GROWTH", "false");
+/// use strex_device::{Environment, Options, Runtime};
+///
+/// let environment = Environment::empty().with("TF_FORCE_GPU_ALLOW_GROWTH", "false");
+/// let runtime = Runtime::on_platform(strex_host::platform()?, Options::new(), &environment)?;
+/// assert!(!runtime.settings().allow_growth());
+/// # Ok::<(), strex_device::Error>(())
 /// ```
 #[derive(Clone, Default)]
 #[must_use]

@@ -1,5 +1,8 @@
-//! A device's memory limit: its share if it is virtual, else a fraction of the total, else what is
-//! available less a reserve; and never more than the cap.
+//! Working out a device's memory limit.
+//!
+//! A virtual device's limit is its share of the card. Otherwise the limit is `memory_fraction` of
+//! the card's total, if that is set, or else the available memory less a reserve. It never exceeds
+//! `memory_cap`.
 
 use strex_desc::ByteSize;
 use strex_platform::{Error, ErrorKind, MemoryInfo, Result};
@@ -119,7 +122,8 @@ impl Limit {
     }
 }
 
-/// What the driver and other libraries are left. A card with no more than that is used whole.
+/// The memory to leave for the driver and other libraries. If the card has no more than that
+/// available, nothing is left.
 fn default_reserve(available: u64) -> u64 {
     let reserve = if available < 2048 * MIB { 200 * MIB } else { (available / 20).max(300 * MIB) };
     if reserve < available { reserve } else { 0 }

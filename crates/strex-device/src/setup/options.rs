@@ -10,12 +10,24 @@ use super::{AllocatorPolicy, MemoryKind};
 
 /// How devices are chosen and how they use memory. What is left unset has its default.
 ///
+/// Pass options to `strex::init`, [`Runtime::new`](crate::Runtime::new) or
+/// [`Device::open_with`](crate::Device::open_with), which report any that is out of range.
+///
 /// The environment overrides each option through `STREX_` and the option's name in upper case, such
 /// as `STREX_MEMORY_FRACTION`. With serde, the keys are the methods' names, an unknown key is an
 /// error, and a size is a number of bytes or text such as `"4GiB"`.
 ///
+/// # Examples
+///
+/// Leave half of two cards to another job, in code or from a program's configuration file:
+///
 /// ```
-/// let options = strex_device::Options::new().visible_devices("1,0").memory_fraction(0.5);
+/// use strex_device::Options;
+///
+/// let options = Options::new().visible_devices("1,0").memory_fraction(0.5);
+/// let file = r#"{ "visible_devices": "1,0", "memory_fraction": 0.5 }"#;
+/// assert_eq!(serde_json::from_str::<Options>(file)?, options);
+/// # Ok::<(), serde_json::Error>(())
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -120,7 +120,8 @@ impl Resolver<'_> {
             let Some(raw) = self.environment.get(variable) else { continue };
             let text = raw.to_str().map(values::bare).ok_or("text in UTF-8");
             match text.and_then(parse) {
-                // Where any text would do, a blank one is how people unset it.
+                // Some settings accept any text. A blank value there means that the variable is
+                // unset.
                 Ok(_) if text == Ok("") => {}
                 Ok(value) => given.push((Origin::Variable(variable), value)),
                 Err(expected) => refused.push(format!("{variable}={raw:?} is not {expected}")),

@@ -15,17 +15,41 @@ use super::{
 };
 use crate::{Device, invalid};
 
-/// The devices that some [`Options`] choose from a [`Registry`] of platforms.
+/// The machine's devices under one set of [`Options`]. Use it to list devices, and to open them.
 ///
-/// Making one loads drivers and creates no context. Runtimes are independent, so several can use
-/// different lists of devices side by side. A device outlives its runtime.
+/// Most programs use the one that `strex::open` shares with the whole process. A library or a test
+/// that needs its own settings makes its own. Runtimes are independent, so several can use
+/// different lists of devices side by side.
+///
+/// Making a runtime loads drivers, but creates no context. A device stays usable after its runtime
+/// is dropped.
+///
+/// # Examples
+///
+/// Open every GPU, and give each allocator half of its card:
+///
+/// ```
+/// use strex_device::{Environment, Options, Runtime};
+/// # use strex_sim::{Card, Sim};
+/// # let platform = Sim::builder().card(Card::h100()).card(Card::h100()).build().platform();
+///
+/// let options = Options::new().memory_fraction(0.5);
+/// let runtime = Runtime::on_platform(platform, options, &Environment::empty())?;
+/// for index in 0..runtime.devices().len() {
+///     let device = runtime.open(index)?;
+///     assert_eq!(device.memory_limit(), device.info().total_memory / 2);
+/// }
+/// assert_eq!(runtime.open(2).unwrap_err().kind(), strex_device::ErrorKind::NotFound);
+/// # Ok::<(), strex_device::Error>(())
+/// ```
 pub struct Runtime {
     registry: Registry,
     settings: Arc<Settings>,
     found: Discovery,
     everything: OnceLock<Discovery>,
     slots: Vec<Mutex<Slot>>,
-    /// Each card's memory when it was first asked for, by ordinal, so that its devices agree.
+    /// Each card's free memory when it was first asked for, by ordinal. A card's virtual devices
+    /// all work out their limits from the same figure.
     memory: Mutex<HashMap<usize, MemoryInfo>>,
 }
 
@@ -38,14 +62,19 @@ struct Slot {
 impl Runtime {
     /// Resolves the settings and finds the devices.
     ///
-    /// Unless one platform is insisted on, this takes the first in the registry that has a usable
-    /// device, other than `sim`. An invalid variable, and passing over a broken driver, are logged
-    /// through `tracing`, or on standard error if there is no subscriber.
+    /// Unless the settings name a platform, this takes the first in the registry that has a usable
+    /// device, other than `sim`. It logs each invalid variable, and each broken driver that it
+    /// passes over. The log goes through `tracing`, or to standard error if there is no subscriber.
     ///
     /// # Errors
     ///
-    /// If an option in code is out of range, the platform is unknown, or a list of devices does not
-    /// fit the machine. Finding no device is not an error until one is opened.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if an option in code is out of
+    ///   range, or if the list of visible or virtual devices is malformed or does not fit the
+    ///   machine.
+    /// - [`NotFound`](crate::ErrorKind::NotFound) if the settings name a platform that the registry
+    ///   lacks.
+    ///
+    /// Finding no device is not an error until one is opened.
     pub fn new(registry: Registry, options: Options, environment: &Environment) -> Result<Self> {
         process::check()?;
         let (settings, notices) = resolve(options, environment)?;
@@ -61,7 +90,8 @@ impl Runtime {
         })
     }
 
-    /// A runtime on this platform, whichever one the options or the environment name.
+    /// As [`new`](Self::new), on this platform, even if the options or the environment name
+    /// another.
     pub fn on_platform(
         platform: Arc<dyn Platform>,
         options: Options,
@@ -112,6 +142,10 @@ impl Runtime {
 
     /// The most bytes that a device's allocator will hold. To learn how much is available, this
     /// creates a context on the card; the answer then stays the same.
+    ///
+    /// # Errors
+    ///
+    /// As for [`open`](Self::open).
     pub fn memory_limit(&self, index: usize) -> Result<u64> {
         self.with_slot(index, |entry, slot| Ok(self.limit(entry, slot)?.bytes))
     }
@@ -120,7 +154,17 @@ impl Runtime {
     ///
     /// # Errors
     ///
-    /// If there is no such device, with what was left out and why, or if the driver cannot open it.
+    /// | [`ErrorKind`](crate::ErrorKind) | When |
+    /// |---|---|
+    /// | `NotFound` | There are devices, but fewer than `index + 1` |
+    /// | `Absent` | There is no usable device |
+    /// | `BrokenDriver` | There is no usable device, and a driver is installed but does not start |
+    /// | `OutOfMemory` | The card has no free memory |
+    /// | `Unsupported` | The settings ask for the sanitizer on a real GPU, or for pages on a driver that they would crash |
+    /// | `InvalidArgument` | The file for the profile or the trace cannot be written |
+    /// | `Driver` | The driver cannot open the card |
+    ///
+    /// For the first three, the message says which cards were left out, and why.
     pub fn open(&self, index: usize) -> Result<Device> {
         self.with_slot(index, |entry, slot| {
             if let Some(device) = &slot.device {
@@ -176,11 +220,26 @@ impl Device {
     ///
     /// Each call makes a new device with its own allocator. Clone it, or use a [`Runtime`], to
     /// share one.
+    ///
+    /// # Examples
+    ///
+    /// Run a test on the CPU, whatever GPUs the machine has:
+    ///
+    /// ```
+    /// let device = strex_device::Device::open(strex_host::platform()?, 0)?;
+    /// assert_eq!(device.platform_name(), "host");
+    /// # Ok::<(), strex_device::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Runtime::new`] and [`Runtime::open`].
     pub fn open(platform: Arc<dyn Platform>, index: usize) -> Result<Self> {
         Runtime::on_platform(platform, Options::new(), &Environment::process())?.open(index)
     }
 
-    /// Like [`open`](Self::open), with exactly these options: no variable overrides them.
+    /// As [`open`](Self::open), with exactly these options. Unlike `open`, it ignores the variables
+    /// that would override them.
     pub fn open_with(platform: Arc<dyn Platform>, index: usize, options: Options) -> Result<Self> {
         let environment = Environment::empty().with_procfs("/proc");
         Runtime::on_platform(platform, options, &environment)?.open(index)

@@ -11,6 +11,20 @@ pub(super) const MIN_CAPABILITY: Capability = Capability::new(3, 5);
 pub(super) const PINNED_LIMIT: u64 = 128 << 30;
 
 /// The [`Options`] in force, after the environment has overridden them.
+///
+/// # Examples
+///
+/// Log each setting that is not at its default, and who set it:
+///
+/// ```
+/// use strex_device::{Device, Options, Origin};
+///
+/// let device = Device::open_with(strex_host::platform()?, 0, Options::new().free_wait_ms(50))?;
+/// let changed = device.settings().iter().filter(|setting| setting.origin() != Origin::Default);
+/// let log = Vec::from_iter(changed.map(ToString::to_string));
+/// assert_eq!(log, ["platform = host (code)", "free_wait_ms = 50 (code)"]);
+/// # Ok::<(), strex_device::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Settings {
     pub(super) options: Options,
