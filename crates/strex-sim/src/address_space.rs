@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use crate::backing::Backing;
+use crate::host_memory::HostMemory;
 use crate::violation::{Outcome, violate};
 
 const MOST_FREED_REGIONS: usize = 64;
@@ -25,10 +25,11 @@ pub(crate) enum Kind {
 pub(crate) struct Region {
     pub(crate) kind: Kind,
     pub(crate) device: usize,
-    pub(crate) backing: Backing,
+    pub(crate) backing: HostMemory,
     /// A reservation's mappings: the end of each, by its start.
     pub(crate) mappings: BTreeMap<u64, u64>,
-    /// Whether a kernel was given a pointer to write here, with no extent.
+    /// Whether a kernel was given a writable pointer into it without an extent. Nobody knows which
+    /// bytes such a kernel writes.
     pub(crate) has_unseen_writes: bool,
 }
 
@@ -53,7 +54,7 @@ impl Region {
     }
 
     pub(crate) fn describe(&self) -> String {
-        let Backing { start, end, .. } = self.backing;
+        let HostMemory { start, end, .. } = self.backing;
         let device = self.device;
         match self.kind {
             Kind::Allocation => format!("the allocation {start:#x}..{end:#x} of device {device}"),
@@ -72,19 +73,20 @@ pub(crate) struct AddressSpace {
 }
 
 impl AddressSpace {
-    /// New addresses. If the host is short of them, the freed regions give theirs up.
+    /// Maps memory for a new region. If the host is short of addresses, the freed regions give
+    /// theirs up.
     ///
-    /// They lie below all live ones. An allocator chooses by address, so the order of its regions must
-    /// not depend on what other threads have mapped.
-    pub(crate) fn back(&mut self, bytes: u64, alignment: u64) -> Option<Backing> {
+    /// The memory lies below all live regions. An allocator chooses by address, so the order of its
+    /// regions must not depend on what other threads have mapped.
+    pub(crate) fn new_memory(&mut self, bytes: u64, alignment: u64) -> Option<HostMemory> {
         let lowest = self.live.keys().next().copied();
-        Backing::new(bytes, alignment, lowest).or_else(|| {
+        HostMemory::new(bytes, alignment, lowest).or_else(|| {
             self.freed.clear();
-            Backing::new(bytes, alignment, lowest)
+            HostMemory::new(bytes, alignment, lowest)
         })
     }
 
-    pub(crate) fn insert(&mut self, kind: Kind, device: usize, backing: Backing) {
+    pub(crate) fn insert(&mut self, kind: Kind, device: usize, backing: HostMemory) {
         let mappings = BTreeMap::new();
         let region = Region { kind, device, backing, mappings, has_unseen_writes: false };
         self.live.insert(region.backing.start, region);

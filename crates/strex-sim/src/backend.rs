@@ -18,11 +18,11 @@ use strex_platform::{
 };
 
 use crate::address_space::Kind;
-use crate::backing::pointer;
 use crate::card::invalid;
+use crate::command::{Command, Route};
+use crate::host_memory::pointer;
 use crate::state::{self, Guard, State, synchronize};
 use crate::violation::Outcome;
-use crate::work::{Route, Work};
 use crate::{Call, Record};
 
 pub(crate) struct SimPlatform(pub(crate) Arc<Mutex<State>>);
@@ -96,13 +96,16 @@ impl SimDevice {
         self.call(record, |state, device| state.release(device, kind, address, bytes))
     }
 
-    /// This is no call to a driver, so it is not logged, and no fault is injected into it.
+    /// Queues a note for the sanitizer. This is not a driver call, so it is not logged, and no
+    /// fault is injected into it.
     fn note(&self, stream: StreamHandle, effect: Option<Box<Effect>>) {
-        // Only a stream that is not live is refused, which the work before the note has reported.
+        // This fails only for a stream that is not live. The work that the note follows has
+        // reported that already.
         let _ = self.machine.lock().note(self.ordinal, stream, effect);
     }
 
-    /// The program stays with the caller, so that a refused one is dropped outside the lock.
+    /// Loads a clone of the program. The caller keeps the original, so that a refused program is
+    /// not dropped under the lock.
     fn load(&self, record: Record, program: &Result<Program>) -> Result<ModuleHandle> {
         self.call(record, |state, device| Ok(state.load(device, program.clone()?)))
     }
@@ -278,7 +281,7 @@ impl Streams for SimDevice {
     ) -> Result<()> {
         let bytes = count.saturating_mul(pattern.len() as u64);
         self.call(self.record(Call::Fill).on(stream).at(address, bytes), |state, device| {
-            let (work, spans) = Work::fill(device, address, pattern, count)?;
+            let (work, spans) = Command::fill(device, address, pattern, count)?;
             state.submit(device, stream, work, spans)?;
             state.note(device, stream, Effect::of_write(address, bytes))
         })

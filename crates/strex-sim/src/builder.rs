@@ -5,7 +5,23 @@ use strex_platform::Result;
 use crate::card::{self, clean, invalid};
 use crate::{Card, Schedule, Sim, visibility};
 
-/// The settings of a [`Sim`].
+/// The settings of a [`Sim`]: its cards, and when their work runs.
+///
+/// # Examples
+///
+/// A machine with a small NVIDIA card and a large AMD one, whose work runs as late as it can:
+///
+/// ```
+/// use strex_sim::{Card, Schedule, Sim};
+///
+/// let sim = Sim::builder()
+///     .card(Card::t4().with_memory(4 << 30))
+///     .card(Card::mi300x())
+///     .schedule(Schedule::Late)
+///     .build();
+/// assert_eq!(sim.platform().describe(0)?.total_memory, 4 << 30);
+/// # Ok::<(), strex_platform::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Builder {
@@ -38,8 +54,15 @@ impl Builder {
     }
 
     /// Reads `STREX_SIM_DEVICES`, `STREX_SIM_SEED`, `STREX_SIM_SCHEDULE` and the vendors'
-    /// visibility variables through a function. Violations poison the device, and calls are only
-    /// counted.
+    /// visibility variables through a function.
+    ///
+    /// On such a machine a violation [loses the device](Self::poison_on_violation), and calls are
+    /// counted but not [logged](Self::log_capacity).
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](strex_platform::ErrorKind::InvalidArgument) if one of the first three
+    /// does not parse.
     pub fn from_vars(variable: impl Fn(&str) -> Option<String>) -> Result<Self> {
         let cards = setting(&variable, "STREX_SIM_DEVICES", card::parse_list)?;
         let cards = cards.unwrap_or_else(|| vec![Card::h100()]);

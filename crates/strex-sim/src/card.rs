@@ -10,7 +10,8 @@ const MOST_CARDS: usize = 1024;
 
 /// A simulated card: a profile, with any of its figures changed.
 ///
-/// It parses from text such as `t4(memory=4GiB, no-pages)`.
+/// It also parses from text such as `t4(memory=4GiB, no-pages)`. Other text is
+/// [`ErrorKind::InvalidArgument`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Card {
     name: String,

@@ -10,11 +10,11 @@ use strex_host::program::{Kernel, Program};
 use strex_platform::{FunctionHandle, KernelLimits, ModuleHandle};
 
 use crate::address_space::Kind;
-use crate::backing::Backing;
+use crate::command::{Place, Span};
 use crate::frontier::Frontier;
+use crate::host_memory::HostMemory;
 use crate::state::State;
 use crate::violation::{Outcome, violate};
-use crate::work::{Place, Span};
 
 /// What a multiprocessor of any simulated card holds at once.
 const RESIDENT_THREADS: u32 = 2048;
@@ -105,7 +105,7 @@ impl State {
         let found = self.module(device, module)?;
         let range = found.program.variable(name)?;
         if !found.variables.contains(&range) {
-            self.space.insert(Kind::Variable, device, Backing::borrowed(&range));
+            self.space.insert(Kind::Variable, device, HostMemory::borrowed(&range));
             self.modules.entry(module).and_modify(|module| module.variables.push(range.clone()));
         }
         Ok(range)

@@ -11,7 +11,8 @@ use crate::state::State;
 use crate::time::Nanos;
 use crate::violation::{Outcome, violate};
 
-/// The query of one record that runs its work, so that a loop of queries ends under any schedule.
+/// After this many queries of one record, its work is run. So a loop of queries ends under any
+/// schedule.
 const FORCING_QUERY: u32 = 64;
 
 pub(crate) struct Event {
@@ -22,7 +23,7 @@ pub(crate) struct Event {
     is_captured: bool,
     /// Whether a graph is to record it, and has not yet.
     is_in_graph: bool,
-    /// The queries of this record that gave false.
+    /// How many queries of this record have said "not complete".
     queries: u32,
     /// How many operations had been queued at the last of those.
     queried_at: Option<u64>,
@@ -78,7 +79,8 @@ impl State {
         self.add_node(device, stream, Node::Time(handle), Vec::new())
     }
 
-    /// Gives an event the time that it has in the replay which ends the stream.
+    /// Sets the time of an event that a graph records. The graph's replay is the stream's last
+    /// operation.
     pub(crate) fn note_time(
         &mut self,
         device: usize,
@@ -119,8 +121,9 @@ impl State {
         }
         let is_done = self.queues.is_done(point.position);
         if is_done && self.devices[device].lost.is_none() {
-            self.queues.learn(&point);
-            // Asking again, with nothing queued in between, is waiting.
+            self.queues.note_known(&point);
+            // A thread that asks again, with nothing queued in between, is polling. So its clock
+            // moves on as if it had waited.
             if queried_at == now {
                 self.time.wait_until(point.time);
             }

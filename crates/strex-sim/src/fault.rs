@@ -33,7 +33,7 @@ pub(crate) struct Faults {
 
 impl Faults {
     /// Counts a call against every rule. Of the rules that are due, the oldest decides.
-    pub(crate) fn meet(&mut self, call: Call) -> Option<Effect> {
+    pub(crate) fn count_call(&mut self, call: Call) -> Option<Effect> {
         let mut effect = None;
         self.rules.retain_mut(|rule| {
             if rule.call.is_some_and(|counted| counted != call) {

@@ -10,19 +10,19 @@ use smallvec::SmallVec;
 use strex_platform::{EventHandle, GraphHandle, NodeHandle, StreamHandle};
 
 use crate::ViolationKind;
+use crate::command::{Command, Name, Origin, Span};
 use crate::frontier::{Frontier, Position};
 use crate::queue::Operation;
 use crate::shadow::{Access, Shadow, verb};
 use crate::state::State;
 use crate::time::Nanos;
 use crate::violation::{Outcome, violate};
-use crate::work::{Name, Origin, Span, Work};
 
 /// Some of a graph's nodes, by their indices.
 type Nodes = SmallVec<[usize; 2]>;
 
 pub(crate) enum Node {
-    Work(Work),
+    Command(Command),
     Graph(Arc<Graph>),
     Time(EventHandle),
 }
@@ -38,9 +38,12 @@ pub(crate) struct Graph {
 
 impl Graph {
     /// Visits its work in order, that of inner graphs included.
-    pub(crate) fn try_for_each<E>(&self, visit: &impl Fn(&Work) -> Result<(), E>) -> Result<(), E> {
+    pub(crate) fn try_for_each<E>(
+        &self,
+        visit: &impl Fn(&Command) -> Result<(), E>,
+    ) -> Result<(), E> {
         self.nodes.iter().try_for_each(|(node, _)| match node {
-            Node::Work(work) => visit(work),
+            Node::Command(work) => visit(work),
             Node::Graph(inner) => inner.try_for_each(visit),
             Node::Time(_) => Ok(()),
         })
@@ -52,7 +55,7 @@ impl Graph {
 /// Its nodes are sorted into chains, in which each follows the one before. The race detector then
 /// treats a chain as it does a stream.
 #[derive(Default)]
-pub(crate) struct Recording {
+pub(crate) struct CapturingGraph {
     graph: Graph,
     frontier: Nodes,
     /// For each node, its place in its chain, and all that it follows, itself included.
@@ -61,7 +64,7 @@ pub(crate) struct Recording {
     shadow: Shadow,
 }
 
-impl Recording {
+impl CapturingGraph {
     /// Adds a node, or describes its race with another branch.
     fn push(
         &mut self,
@@ -117,7 +120,11 @@ impl State {
         Ok(())
     }
 
-    fn recording(&mut self, device: usize, stream: StreamHandle) -> Outcome<&mut Recording> {
+    fn capturing_graph(
+        &mut self,
+        device: usize,
+        stream: StreamHandle,
+    ) -> Outcome<&mut CapturingGraph> {
         match &mut self.queues.live(device, stream)?.capture {
             Some(recording) => Ok(recording),
             None => violate!(Capture, "stream {:#x} is not being captured", stream.0),
@@ -133,7 +140,7 @@ impl State {
         spans: Vec<(Name, Span)>,
     ) -> Outcome {
         let origin = Origin { name: Name::Replay, stream, call: self.log.latest(), graph: None };
-        if let Err(race) = self.recording(device, stream)?.push(node, &origin, spans) {
+        if let Err(race) = self.capturing_graph(device, stream)?.push(node, &origin, spans) {
             self.report(device, ViolationKind::Race, &race);
         }
         Ok(())
@@ -144,7 +151,7 @@ impl State {
         device: usize,
         stream: StreamHandle,
     ) -> Outcome<Vec<NodeHandle>> {
-        let frontier = &self.recording(device, stream)?.frontier;
+        let frontier = &self.capturing_graph(device, stream)?.frontier;
         Ok(frontier.iter().map(|index| NodeHandle(index + 1)).collect())
     }
 
@@ -154,7 +161,7 @@ impl State {
         stream: StreamHandle,
         nodes: &[NodeHandle],
     ) -> Outcome {
-        let (recording, mut seen) = (self.recording(device, stream)?, HashSet::new());
+        let (recording, mut seen) = (self.capturing_graph(device, stream)?, HashSet::new());
         let known = 1..=recording.places.len();
         if let Some(node) =
             nodes.iter().find(|node| !known.contains(&node.0) || !seen.insert(node.0))
@@ -181,7 +188,7 @@ impl State {
         device: usize,
         stream: StreamHandle,
     ) -> Outcome<GraphHandle> {
-        let mut graph = std::mem::take(&mut self.recording(device, stream)?.graph);
+        let mut graph = std::mem::take(&mut self.capturing_graph(device, stream)?.graph);
         self.queues.live(device, stream)?.capture = None;
         let mut seen = HashSet::new();
         graph.spans.retain(|(_, span)| seen.insert(span.clone()));
@@ -227,7 +234,7 @@ impl State {
         for (node, after) in &graph.nodes {
             let start = after.iter().map(|&index| ends[index]).max().unwrap_or(start);
             ends.push(match node {
-                Node::Work(work) => self.book(device, work, start),
+                Node::Command(work) => self.book(device, work, start),
                 Node::Graph(inner) => self.book_graph(device, inner, start, times),
                 Node::Time(event) => {
                     times.push((*event, start));

@@ -2,14 +2,15 @@
 
 mod address_space;
 mod backend;
-mod backing;
 mod builder;
 mod card;
 mod code;
+mod command;
 mod event;
 mod fault;
 mod frontier;
 mod graph;
+mod host_memory;
 mod log;
 mod memory;
 mod queue;
@@ -21,7 +22,6 @@ mod submit;
 mod time;
 mod violation;
 mod visibility;
-mod work;
 
 use std::sync::Arc;
 
@@ -36,8 +36,10 @@ pub use violation::{Violation, ViolationKind};
 
 /// The platform of [`Sim::global`], which the environment describes.
 ///
-/// A bad setting is [`ErrorKind::InvalidArgument`]. With no visible card it is
-/// [`ErrorKind::Absent`], as a driver is.
+/// # Errors
+///
+/// [`ErrorKind::InvalidArgument`] for a bad setting, and [`ErrorKind::Absent`] if no card is
+/// visible, as with a real driver.
 pub fn platform() -> Result<Arc<dyn Platform>> {
     let sim = Sim::global()?;
     if sim.is_without_cards() {

@@ -10,9 +10,9 @@ use strex_platform::{Error, ErrorKind, MemoryInfo, Result};
 
 use crate::address_space::{Kind, Region};
 use crate::card::invalid;
+use crate::command::{Place, Span};
 use crate::state::State;
 use crate::violation::{Outcome, violate};
-use crate::work::{Place, Span};
 
 const ALIGNMENT: u64 = 256;
 
@@ -34,7 +34,7 @@ impl State {
             Kind::Reservation => alignment = self.whole_pages(device, 0, bytes)?,
             Kind::Variable => {}
         }
-        let backing = self.space.back(bytes, alignment).ok_or_else(|| {
+        let backing = self.space.new_memory(bytes, alignment).ok_or_else(|| {
             let message = format!(
                 "the host has no address space for {}; see `ulimit -v` and vm.max_map_count",
                 ByteSize(bytes)
@@ -48,7 +48,7 @@ impl State {
             Kind::Reservation | Kind::Variable => {}
         }
         if kind != Kind::Reservation {
-            backing.soil(start, backing.end);
+            backing.fill_with_junk(start, backing.end);
         }
         self.space.insert(kind, device, backing);
         self.log.note(|record| record.address = Some(start));
@@ -87,7 +87,7 @@ impl State {
         }
         room?;
         region.mappings.insert(start, range.end);
-        region.backing.soil(start, range.end);
+        region.backing.fill_with_junk(start, range.end);
         self.hold_bytes(device, bytes);
         Ok(())
     }

@@ -1,21 +1,26 @@
 //! Streams, and the order between their operations.
 //!
-//! Three counts describe a stream: `known <= done() <= queued`. What has really run (`done`) is the
-//! scheduler's business. The checks look only at `known`, which is what the host has been told by a
-//! query or a synchronize, so their verdict on a sequence of calls and answers is the same under
-//! every schedule. A stream that is missing from the table was destroyed, and all its work is known
-//! complete.
+//! Three counts of operations describe a stream, and `known <= done() <= queued`:
+//!
+//! - `queued` is what the program has queued.
+//! - `done()` is what has really run, which the scheduler decides.
+//! - `known` is what a query or a synchronize has told the host is complete.
+//!
+//! The checks look only at `known`. So their verdict on a sequence of calls and answers is the same
+//! under every schedule.
+//!
+//! A stream that is missing from the table was destroyed, and all its work is known to be complete.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use strex_platform::{Priority, StreamHandle};
 
+use crate::command::{Command, Origin};
 use crate::frontier::{Frontier, Position};
-use crate::graph::{Graph, Recording};
+use crate::graph::{CapturingGraph, Graph};
 use crate::time::Nanos;
 use crate::violation::{Outcome, violate};
-use crate::work::{Origin, Work};
 
 /// A position, with all that it follows and the virtual time at which it is reached.
 #[derive(Clone)]
@@ -26,7 +31,7 @@ pub(crate) struct Point {
 }
 
 pub(crate) enum Operation {
-    Work(Work, Origin),
+    Command(Command, Origin),
     Replay(Arc<Graph>, Origin),
     Wait(Position),
     Record,
@@ -45,12 +50,13 @@ pub(crate) struct Stream {
     follows: Frontier,
     /// When its last operation ends.
     pub(crate) time: Nanos,
-    /// The last start that was put off for an access which the host, and not the stream, had waited for.
+    /// The latest start that was delayed for a conflicting access. That happens when the host
+    /// waited for the access, and the stream did not.
     pub(crate) held_until: Nanos,
     pub(crate) is_held: bool,
     is_candidate: bool,
     pub(crate) is_destroyed: bool,
-    pub(crate) capture: Option<Box<Recording>>,
+    pub(crate) capture: Option<Box<CapturingGraph>>,
 }
 
 impl Stream {
@@ -64,7 +70,8 @@ pub(crate) struct Queues {
     pub(crate) streams: BTreeMap<StreamHandle, Stream>,
     /// How many operations were ever queued.
     pub(crate) total: u64,
-    /// Every stream whose first operation can run, and others that nobody has looked at lately.
+    /// The streams to choose the next operation from. It has every stream whose first operation can
+    /// run, and may have others, which `pick` removes as it meets them.
     candidates: Vec<StreamHandle>,
     /// Streams that were found waiting, by the position that makes them candidates again.
     waiting: BTreeSet<(Position, StreamHandle)>,
@@ -120,14 +127,14 @@ impl Queues {
     ) -> Position {
         let stream = self.streams.get_mut(&handle).expect("the caller checked the stream");
         stream.queued += 1;
-        if matches!(operation, Operation::Work(..) | Operation::Replay(..)) {
+        if matches!(operation, Operation::Command(..) | Operation::Replay(..)) {
             stream.worked = stream.queued;
         }
         stream.time = stream.time.max(time);
         stream.operations.push_back(operation);
         self.total += 1;
         let count = stream.queued;
-        self.nominate(handle);
+        self.add_candidate(handle);
         Position { stream: handle, count }
     }
 
@@ -139,13 +146,13 @@ impl Queues {
         let waiters = (done, StreamHandle(0))..=(done, StreamHandle(usize::MAX));
         while let Some(&(_, waiter)) = self.waiting.range(waiters.clone()).next() {
             self.waiting.remove(&(done, waiter));
-            self.nominate(waiter);
+            self.add_candidate(waiter);
         }
         self.retire(handle);
     }
 
     /// Notes that the stream's first operation may be able to run now.
-    pub(crate) fn nominate(&mut self, handle: StreamHandle) {
+    pub(crate) fn add_candidate(&mut self, handle: StreamHandle) {
         if let Some(stream) = self.streams.get_mut(&handle)
             && !std::mem::replace(&mut stream.is_candidate, true)
         {
@@ -214,7 +221,7 @@ impl Queues {
     }
 
     /// Notes that the host was told that the point is reached.
-    pub(crate) fn learn(&mut self, point: &Point) {
+    pub(crate) fn note_known(&mut self, point: &Point) {
         for position in point.follows.iter().chain([&point.position]) {
             if let Some(stream) = self.streams.get_mut(&position.stream) {
                 stream.known = stream.known.max(position.count);
@@ -242,7 +249,9 @@ impl Queues {
             }
             !(stream.device == device && stream.is_destroyed)
         });
-        std::mem::take(&mut self.waiting).into_iter().for_each(|(_, waiter)| self.nominate(waiter));
+        std::mem::take(&mut self.waiting)
+            .into_iter()
+            .for_each(|(_, waiter)| self.add_candidate(waiter));
         stranded
     }
 }

@@ -10,10 +10,10 @@ use strex_platform::{Error, ErrorKind, Result, StreamHandle};
 
 use crate::ViolationKind;
 use crate::card::{clean, invalid};
+use crate::command::{Command, Origin, fingerprint};
 use crate::frontier::Position;
 use crate::queue::{Operation, Stream};
 use crate::state::State;
-use crate::work::{Origin, Work, fingerprint};
 
 /// The most operations that wait in one stream. A driver would block the caller; here the oldest
 /// runs.
@@ -131,15 +131,15 @@ impl State {
         let stream = &self.queues.streams[&handle];
         let device = stream.device;
         let outcome = match stream.operations.front() {
-            Some(Operation::Work(work, origin)) => self.run(work, origin),
+            Some(Operation::Command(work, origin)) => self.run(work, origin),
             Some(Operation::Replay(graph, origin)) => {
                 graph.try_for_each(&|work| self.run(work, origin))
             }
             _ => Ok(()),
         };
         match outcome {
-            Err(Mishap::Fault(error)) => self.lose(device, error),
-            Err(Mishap::SourceChanged(message)) => {
+            Err(RunFailure::Fault(error)) => self.lose(device, error),
+            Err(RunFailure::SourceChanged(message)) => {
                 self.report(device, ViolationKind::SourceChanged, &message);
             }
             Ok(()) => {}
@@ -147,11 +147,11 @@ impl State {
         self.queues.pop(handle);
     }
 
-    fn run(&self, work: &Work, origin: &Origin) -> Result<(), Mishap> {
+    fn run(&self, work: &Command, origin: &Origin) -> Result<(), RunFailure> {
         let fault = |cause: Error| {
-            Mishap::Fault(cause.context(format_args!("{} faulted", origin.of(&work.name()))))
+            RunFailure::Fault(cause.context(format_args!("{} faulted", origin.of(&work.name()))))
         };
-        if let Work::Launch { function, .. } = work
+        if let Command::Launch { function, .. } = work
             && self.faults.kernels.iter().any(|name| **name == *function.name)
         {
             return Err(fault(Error::new(ErrorKind::DeviceLost, "the fault was injected")));
@@ -159,20 +159,20 @@ impl State {
         // SAFETY: the work was checked when it was queued, and its memory cannot be released until
         // the host knows that it has run.
         unsafe { work.run() }.map_err(fault)?;
-        if let Work::Copy { transfer, fingerprint: Some(queued), .. } = work
+        if let Command::Copy { transfer, fingerprint: Some(queued), .. } = work
             // SAFETY: as above.
             && unsafe { fingerprint(transfer) } != *queued
         {
             let source = transfer.source;
             let message =
                 format!("the host changed the source at {source:#x} of {origin} before it ran");
-            return Err(Mishap::SourceChanged(message));
+            return Err(RunFailure::SourceChanged(message));
         }
         Ok(())
     }
 }
 
-enum Mishap {
+enum RunFailure {
     Fault(Error),
     SourceChanged(String),
 }

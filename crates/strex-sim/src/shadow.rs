@@ -1,16 +1,19 @@
 //! The race detector's memory: for each byte, the last write and each stream's last read since.
 //!
-//! That is enough, since a write is only added once it follows everything that it replaces.
-//! Segments are disjoint and never empty. Those whose accesses are all known to be complete can
-//! cause no race, and are dropped when there are many.
+//! Older accesses need no record, because a write is added only once it is ordered after all that
+//! it replaces.
+//!
+//! The record is a set of *segments*: disjoint, non-empty ranges of bytes with one history each. A
+//! segment whose accesses are all known to be complete can cause no race, and is dropped when there
+//! are many.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 
+use crate::command::Origin;
 use crate::frontier::{Frontier, Position};
 use crate::time::Nanos;
-use crate::work::Origin;
 
 /// The number of segments below which none is dropped.
 const SWEEP_FROM: usize = 1 << 15;
@@ -165,7 +168,7 @@ mod tests {
     use strex_platform::StreamHandle;
 
     use super::*;
-    use crate::work::Name;
+    use crate::command::Name;
 
     #[test]
     fn finished_history_is_dropped_and_unfinished_history_is_kept() {

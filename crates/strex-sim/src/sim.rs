@@ -18,9 +18,35 @@ use crate::{Builder, Call, Card, Record, Violation};
 /// How long [`Sim::wait_until_blocked`] waits before it fails the test.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// A simulated machine. Clones steer the same one, and none of these methods counts as a call.
+/// A simulated machine with one or more GPUs, which a test can steer and inspect.
 ///
-/// The machine's memory lives until the last handle, platform and executor are dropped.
+/// Open devices on its [`platform`](Self::platform), and use them as real ones. The methods here
+/// then hold work back, inject faults, count driver calls and report races. None of them counts as
+/// a call itself.
+///
+/// Clones steer the same machine. Its memory lives until the last handle, platform and executor are
+/// dropped.
+///
+/// # Examples
+///
+/// Check that a job has no race between its streams and leaks nothing, under several schedules:
+///
+/// ```
+/// use strex_device::Device;
+/// use strex_sim::Sim;
+///
+/// for seed in 0..10 {
+///     let sim = Sim::builder().seed(seed).build();
+///     {
+///         let device = Device::open(sim.platform(), 0)?;
+///         let batch = device.new_stream()?.upload(&[1u32, 2])?;
+///         assert_eq!(device.stream().download(&batch)?, [1, 2]);
+///     }
+///     sim.assert_clean();
+///     assert!(sim.resources().is_empty());
+/// }
+/// # Ok::<(), strex_device::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Sim {
     machine: Arc<Mutex<State>>,
@@ -34,6 +60,10 @@ impl Sim {
     }
 
     /// The process's own machine, which [`Builder::from_env`] describes on first use.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Builder::from_vars`].
     pub fn global() -> Result<Self> {
         static GLOBAL: OnceLock<Result<Sim>> = OnceLock::new();
         GLOBAL.get_or_init(|| Builder::from_env().map(Builder::build)).clone()
@@ -64,6 +94,21 @@ impl Sim {
     /// Stops a stream's work, present and future, until [`release`](Self::release). A synchronize
     /// that needs some of it really blocks. Virtual time is not affected.
     ///
+    /// # Examples
+    ///
+    /// Test what a program does while the device is still busy:
+    ///
+    /// ```
+    /// # let sim = strex_sim::Sim::builder().build();
+    /// # let stream = strex_device::Device::open(sim.platform(), 0)?.stream();
+    /// sim.hold(stream.handle());
+    /// let result = stream.download_async(&stream.zeros::<u32>(1)?)?;
+    /// assert!(!result.is_complete()?);
+    /// sim.release(stream.handle());
+    /// assert_eq!(result.wait()?, [0]);
+    /// # Ok::<(), strex_device::Error>(())
+    /// ```
+    ///
     /// # Panics
     ///
     /// If the machine has no such stream.
@@ -78,7 +123,7 @@ impl Sim {
     pub fn release(&self, stream: StreamHandle) {
         let mut state = self.machine.lock();
         state.queues.streams.entry(stream).and_modify(|stream| stream.is_held = false);
-        state.queues.nominate(stream);
+        state.queues.add_candidate(stream);
         state.wake();
         state.advance();
     }
@@ -99,12 +144,13 @@ impl Sim {
     /// Runs all the work that no hold stops. If that is all of it, every thread's virtual clock
     /// moves to [`now`](Self::now).
     ///
-    /// To the checks, the host knows nothing of this until it queries or synchronizes.
+    /// The race detector still treats that work as in flight, until the program queries or
+    /// synchronizes.
     pub fn run_all(&self) {
         let mut state = self.machine.lock();
         while state.step() {}
         if state.queues.streams.values().all(|stream| stream.operations.is_empty()) {
-            state.time.settle();
+            state.time.catch_up_threads();
         }
     }
 
@@ -145,6 +191,23 @@ impl Sim {
     }
 
     /// The number of calls of one kind.
+    ///
+    /// # Examples
+    ///
+    /// Check that a warm training step asks the driver for no memory:
+    ///
+    /// ```
+    /// use strex_sim::Call;
+    /// # let sim = strex_sim::Sim::builder().build();
+    /// # let stream = strex_device::Device::open(sim.platform(), 0)?.stream();
+    ///
+    /// let step = || stream.zeros::<f32>(1 << 20).map(drop);
+    /// step()?;
+    /// sim.clear_calls();
+    /// step()?;
+    /// assert_eq!(sim.count(Call::Allocate) + sim.count(Call::Map), 0);
+    /// # Ok::<(), strex_device::Error>(())
+    /// ```
     pub fn count(&self, call: Call) -> u64 {
         self.counts().get(&call).copied().unwrap_or(0)
     }
@@ -171,6 +234,22 @@ impl Sim {
     }
 
     /// Fails the next call of one kind.
+    ///
+    /// # Examples
+    ///
+    /// Test that a program survives a driver that refuses it once:
+    ///
+    /// ```
+    /// use strex_device::{Device, ErrorKind};
+    /// use strex_sim::{Call, Sim};
+    ///
+    /// let sim = Sim::builder().build();
+    /// let device = Device::open(sim.platform(), 0)?;
+    /// sim.fail_next(Call::CreateStream, ErrorKind::Driver);
+    /// assert_eq!(device.new_stream().unwrap_err().kind(), ErrorKind::Driver);
+    /// assert!(device.new_stream().is_ok());
+    /// # Ok::<(), strex_device::Error>(())
+    /// ```
     pub fn fail_next(&self, call: Call, kind: ErrorKind) {
         self.fail_nth(call, 0, kind);
     }

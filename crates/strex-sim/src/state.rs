@@ -18,16 +18,16 @@ use crate::log::Log;
 use crate::queue::{Point, Queues};
 use crate::schedule::Scheduler;
 use crate::shadow::Shadow;
-use crate::time::{Engine, Time};
+use crate::time::{CopyEngine, Time};
 use crate::violation::{Outcome, Refusal};
 use crate::{Builder, Call, Card, Record, Violation, ViolationKind};
 
-/// Above the special values that drivers give to small handles.
+/// The first handle. It is above the small numbers that drivers give special meanings.
 const FIRST_HANDLE: usize = 0x1000;
 
 const MOST_VIOLATIONS: usize = 1024;
 
-pub(crate) struct Device {
+pub(crate) struct DeviceState {
     pub(crate) card: Card,
     pub(crate) info: DeviceInfo,
     /// The bytes in its allocations and mappings.
@@ -39,13 +39,13 @@ pub(crate) struct Device {
     pub(crate) peers: BTreeSet<usize>,
     /// Once this is set, its queues stay empty.
     pub(crate) lost: Option<Error>,
-    pub(crate) uploads: Engine,
-    pub(crate) downloads: Engine,
-    pub(crate) peer_copies: Engine,
+    pub(crate) uploads: CopyEngine,
+    pub(crate) downloads: CopyEngine,
+    pub(crate) peer_copies: CopyEngine,
 }
 
 pub(crate) struct State {
-    pub(crate) devices: Vec<Device>,
+    pub(crate) devices: Vec<DeviceState>,
     pub(crate) queues: Queues,
     pub(crate) events: BTreeMap<EventHandle, Event>,
     pub(crate) modules: BTreeMap<ModuleHandle, Module>,
@@ -74,7 +74,7 @@ pub(crate) struct State {
 
 impl State {
     pub(crate) fn new(cards: Vec<Card>, settings: &Builder) -> Self {
-        let device = |(ordinal, card): (usize, Card)| Device {
+        let device = |(ordinal, card): (usize, Card)| DeviceState {
             info: card.describe(ordinal),
             card,
             held: 0,
@@ -83,9 +83,9 @@ impl State {
             contexts_opened: 0,
             peers: BTreeSet::new(),
             lost: None,
-            uploads: Engine::default(),
-            downloads: Engine::default(),
-            peer_copies: Engine::default(),
+            uploads: CopyEngine::default(),
+            downloads: CopyEngine::default(),
+            peer_copies: CopyEngine::default(),
         };
         Self {
             devices: cards.into_iter().enumerate().map(device).collect(),
@@ -111,7 +111,7 @@ impl State {
         }
     }
 
-    pub(crate) fn device(&self, ordinal: usize) -> Result<&Device> {
+    pub(crate) fn device(&self, ordinal: usize) -> Result<&DeviceState> {
         self.devices.get(ordinal).ok_or_else(|| {
             let count = self.devices.len();
             let message = format!("there is no sim device {ordinal}: the platform has {count}");
@@ -206,7 +206,7 @@ pub(crate) fn call_unless_ignored<T>(
     let Record { call, device, stream, .. } = record;
     let mut state = machine.lock();
     let number = state.log.begin(record);
-    let effect = state.faults.meet(call);
+    let effect = state.faults.count_call(call);
     let mut injected = None;
     if let Some(Effect::Fail(kind)) = effect {
         let message = format!("`{}` (call {number}) met an injected fault", call.method());
@@ -248,7 +248,7 @@ pub(crate) fn synchronize(state: &mut Guard<'_>, device: usize, point: &Point) {
         changed.wait_while(state, |state| state.wakings == wakings);
     }
     if state.devices[device].lost.is_none() {
-        state.queues.learn(point);
+        state.queues.note_known(point);
         state.time.wait_until(point.time);
     }
 }

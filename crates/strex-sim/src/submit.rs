@@ -9,6 +9,7 @@ use strex_platform::{
 
 use crate::ViolationKind;
 use crate::card::invalid;
+use crate::command::{Command, Name, Origin, Route, Span, Spans, fingerprint};
 use crate::frontier::Position;
 use crate::graph::Node;
 use crate::queue::Operation;
@@ -16,7 +17,6 @@ use crate::shadow::{Access, verb};
 use crate::state::State;
 use crate::time::{Nanos, transfer_time};
 use crate::violation::{Outcome, Refusal, violate};
-use crate::work::{Name, Origin, Route, Span, Spans, Work, fingerprint};
 
 impl State {
     pub(crate) fn copy(
@@ -32,7 +32,7 @@ impl State {
             violate!(BadCall, "device {device} has not enabled access to device {peer}");
         }
         let (work, spans) =
-            Work::copy(device, transfer, route, |all| self.space.find(all).map(drop))?;
+            Command::copy(device, transfer, route, |all| self.space.find(all).map(drop))?;
         self.submit(device, stream, work, spans)?;
         self.note(device, stream, Effect::of_copy(&transfer))
     }
@@ -44,9 +44,10 @@ impl State {
         stream: StreamHandle,
         effect: Option<Box<Effect>>,
     ) -> Outcome {
-        // A race in the work that it follows may have lost the device, whose queues stay empty.
+        // The work before this note may have had a race that lost the device. A lost device's
+        // queues stay empty.
         match effect.filter(|_| self.devices[device].lost.is_none()) {
-            Some(effect) => self.submit(device, stream, Work::Effect(effect), Spans::new()),
+            Some(effect) => self.submit(device, stream, Command::Effect(effect), Spans::new()),
             None => Ok(()),
         }
     }
@@ -78,7 +79,8 @@ impl State {
         let function = self.function(device, handle)?.clone();
         self.log.note(|record| record.kernel = Some(function.name.clone()));
         self.check_grid(device, grid)?;
-        // The work may run on another thread, but most often runs on this one.
+        // Get the kernel ready on this thread, where it will most likely run, though it may run on
+        // another.
         function.kernel.prepare(grid)?;
         let module = &self.modules[&function.module];
         let plan = checking.map(|(declarations, checks)| {
@@ -88,7 +90,7 @@ impl State {
         });
         let plan = plan.transpose()?.map(Box::new);
         // SAFETY: the caller vouches for the values.
-        let (work, mut spans) = unsafe { Work::launch(function, *grid, arguments, plan)? };
+        let (work, mut spans) = unsafe { Command::launch(function, *grid, arguments, plan)? };
         spans.extend(module.spans());
         self.submit(device, stream, work, spans)
     }
@@ -97,7 +99,7 @@ impl State {
         &mut self,
         device: usize,
         stream: StreamHandle,
-        mut work: Work,
+        mut work: Command,
         spans: Spans,
     ) -> Outcome {
         let name = work.name();
@@ -106,19 +108,23 @@ impl State {
         self.check_spans(device, &origin, named.clone())?;
         if self.queues.live(device, stream)?.capture.is_some() {
             let spans = spans.iter().map(|span| (name.clone(), span.clone())).collect();
-            return self.add_node(device, stream, Node::Work(work), spans);
+            return self.add_node(device, stream, Node::Command(work), spans);
         }
         let Some(start) = self.check_order(device, &origin, named.clone()) else { return Ok(()) };
         let end = self.book(device, &work, start);
         let module = match &mut work {
-            Work::Launch { function, .. } => Some(function.module),
-            Work::Copy { transfer, route: Route::Local(Direction::HostToDevice), fingerprint } => {
+            Command::Launch { function, .. } => Some(function.module),
+            Command::Copy {
+                transfer,
+                route: Route::Local(Direction::HostToDevice),
+                fingerprint,
+            } => {
                 *fingerprint = self.source_fingerprint(transfer);
                 None
             }
             _ => None,
         };
-        let position = self.queues.push(stream, Operation::Work(work, origin.clone()), end);
+        let position = self.queues.push(stream, Operation::Command(work, origin.clone()), end);
         if let Some(module) = module.and_then(|module| self.modules.get_mut(&module)) {
             module.uses.add(position, |old| self.queues.is_known(old));
         }
@@ -195,15 +201,15 @@ impl State {
     }
 
     /// Gives the virtual time at which the work ends.
-    pub(crate) fn book(&mut self, device: usize, work: &Work, start: Nanos) -> Nanos {
+    pub(crate) fn book(&mut self, device: usize, work: &Command, start: Nanos) -> Nanos {
         let device = &mut self.devices[device];
         let (bytes, engine) = match work {
-            Work::Launch { function, .. } => {
+            Command::Launch { function, .. } => {
                 return start.saturating_add(self.time.kernel(&function.name));
             }
-            Work::Effect(_) => return start,
-            Work::Fill { range, .. } => (range.end - range.start, None),
-            Work::Copy { transfer, route, .. } => {
+            Command::Effect(_) => return start,
+            Command::Fill { range, .. } => (range.end - range.start, None),
+            Command::Copy { transfer, route, .. } => {
                 let engine = match route {
                     Route::Local(Direction::HostToDevice) => Some(&mut device.uploads),
                     Route::Local(Direction::DeviceToHost) => Some(&mut device.downloads),

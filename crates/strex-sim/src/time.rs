@@ -66,7 +66,7 @@ impl Time {
     }
 
     /// Brings every thread's clock to the end of all work.
-    pub(crate) fn settle(&mut self) {
+    pub(crate) fn catch_up_threads(&mut self) {
         self.threads.clear();
         self.observed = self.makespan;
     }
@@ -84,12 +84,12 @@ fn thread_number() -> u64 {
 
 /// A copy engine, which does one copy at a time.
 #[derive(Default)]
-pub(crate) struct Engine {
+pub(crate) struct CopyEngine {
     /// The end of each recent busy period, by its start.
     busy: BTreeMap<Nanos, Nanos>,
 }
 
-impl Engine {
+impl CopyEngine {
     /// Takes the first gap from `earliest` on that is long enough, and gives the copy's end.
     pub(crate) fn book(&mut self, earliest: Nanos, duration: Nanos) -> Nanos {
         let running = self.busy.range(..=earliest).next_back().filter(|&(_, &to)| to >= earliest);

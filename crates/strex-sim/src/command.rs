@@ -1,4 +1,4 @@
-//! Copies, fills and launches: the bytes that each touches, and running it.
+//! Commands, which are copies, fills and launches: the bytes that each touches, and running it.
 
 use std::ffi::c_void;
 use std::fmt;
@@ -13,8 +13,8 @@ use strex_platform::{
     Argument, Direction, GraphHandle, Grid, Parameter, Result, StreamHandle, Transfer,
 };
 
-use crate::backing::{self, pointer};
 use crate::code::Function;
+use crate::host_memory::{self, pointer};
 use crate::memory::range;
 use crate::violation::{Outcome, violate};
 
@@ -94,7 +94,7 @@ impl fmt::Display for Origin {
     }
 }
 
-pub(crate) enum Work {
+pub(crate) enum Command {
     /// `fingerprint` is that of the source when the copy was queued, if only the host can change
     /// it.
     Copy {
@@ -118,8 +118,9 @@ pub(crate) enum Work {
     Effect(Box<Effect>),
 }
 
-impl Work {
-    /// `whole` gets each side from its first byte to its last, before the rows are looked at.
+impl Command {
+    /// A copy, and the spans that it touches. If a side has gaps between its rows, `whole` first
+    /// gets to check its whole extent.
     pub(crate) fn copy(
         device: usize,
         transfer: Transfer,
@@ -238,7 +239,7 @@ impl Work {
             }
             Self::Fill { range, pattern } if pattern.iter().all(|&byte| byte == 0) => {
                 // SAFETY: the range is inside a live region, and the fill races with nothing.
-                unsafe { backing::zero(range.start, range.end) };
+                unsafe { host_memory::zero(range.start, range.end) };
             }
             Self::Fill { range, pattern } => {
                 let (start, bytes) = (pointer(range.start), (range.end - range.start) as usize);

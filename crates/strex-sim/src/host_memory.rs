@@ -17,10 +17,11 @@ const JUNK: u8 = 0xff;
 const PROTECTION: i32 = libc::PROT_READ | libc::PROT_WRITE;
 const FLAGS: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
 
-/// A range that is readable and writable for as long as this lives, whatever the model says of it.
+/// The host memory behind a simulated region. It is readable and writable for as long as this
+/// lives, even where the simulated device has freed or unmapped it.
 ///
-/// Unused space follows each that is not borrowed, so those never touch.
-pub(crate) struct Backing {
+/// Unless it is borrowed, unused space follows it, so two such ranges are never adjacent.
+pub(crate) struct HostMemory {
     base: u64,
     /// The size of the mapping, or zero if the range is borrowed.
     length: usize,
@@ -28,7 +29,7 @@ pub(crate) struct Backing {
     pub(crate) end: u64,
 }
 
-impl Backing {
+impl HostMemory {
     /// `None` if the host has no room. `alignment` is a power of two.
     ///
     /// The range lies below `ceiling`, unless there is no room there.
@@ -62,7 +63,7 @@ impl Backing {
     }
 
     /// Fills the start of a fresh part with junk.
-    pub(crate) fn soil(&self, start: u64, end: u64) {
+    pub(crate) fn fill_with_junk(&self, start: u64, end: u64) {
         assert!(self.start <= start && start <= end && end <= self.end);
         // SAFETY: the part is inside the mapping, and is not handed out yet.
         unsafe { pointer(start).write_bytes(JUNK, (end - start).min(JUNK_BYTES) as usize) }
@@ -76,7 +77,7 @@ impl Backing {
     }
 }
 
-impl Drop for Backing {
+impl Drop for HostMemory {
     fn drop(&mut self) {
         if self.length > 0 {
             // SAFETY: this is the mapping that `new` made.
@@ -93,7 +94,7 @@ pub(crate) fn pointer(address: u64) -> *mut u8 {
 ///
 /// # Safety
 ///
-/// The range is inside a live [`Backing`], and nothing else is using it.
+/// The range is inside a live [`HostMemory`], and nothing else is using it.
 pub(crate) unsafe fn zero(start: u64, end: u64) {
     // SAFETY: all three parts are inside the caller's range.
     unsafe {
