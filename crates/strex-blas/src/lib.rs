@@ -16,7 +16,8 @@ use strex_device::{Error, ErrorKind, Result, Stream, View, ViewMut};
 use crate::element::Types;
 use crate::gemm::Shape;
 
-/// Queues matrix products on one stream.
+/// Queues matrix products on one stream, as a cuBLAS handle does. See [`gemm`](Self::gemm) for an
+/// example.
 ///
 /// Make one for each stream and keep it: on a GPU it holds a handle of the vendor's library, and a
 /// workspace of up to 32 MiB from the device's pool. Any thread may use it, and it may be dropped
@@ -37,9 +38,10 @@ impl Blas {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Absent`] if the library is not installed, with advice on what to install.
-    /// [`ErrorKind::OutOfMemory`] if there is no room for the workspace.
-    /// [`ErrorKind::InvalidArgument`] inside a capture: call this before the capture starts.
+    /// - [`ErrorKind::Absent`] if the library is not installed, with advice on what to install.
+    /// - [`ErrorKind::BrokenDriver`] if it is installed but does not start.
+    /// - [`ErrorKind::OutOfMemory`] if there is no room for the workspace.
+    /// - [`ErrorKind::InvalidArgument`] inside a capture. Call this before the capture starts.
     pub fn new(stream: &Stream) -> Result<Self> {
         Self::with_engine(stream, || match gpu::Vendor::of(stream.device()) {
             Some(vendor) => gpu::Engine::new(vendor, stream).map(Engine::Gpu),
@@ -49,12 +51,28 @@ impl Blas {
 
     /// As [`new`](Self::new), but with a plain kernel in place of the vendor's library.
     ///
-    /// It gives a program the right results where that library is not installed. It has a thread for
-    /// each element of `c` and no tiling, so it is many times slower.
+    /// Use it where that library is not installed. The kernel has a thread for each element of `c`
+    /// and no tiling, so it is many times slower.
+    ///
+    /// # Examples
+    ///
+    /// Prefer the vendor's library, but run without it:
+    ///
+    /// ```
+    /// use strex::ErrorKind;
+    /// use strex_blas::Blas;
+    ///
+    /// let stream = strex::open(0)?.stream();
+    /// let blas = match Blas::new(&stream) {
+    ///     Err(error) if error.kind() == ErrorKind::Absent => Blas::without_library(&stream)?,
+    ///     result => result?,
+    /// };
+    /// # Ok::<(), strex::Error>(())
+    /// ```
     ///
     /// # Errors
     ///
-    /// Those of [`Device::compile`](strex_device::Device::compile).
+    /// Those of [`Device::compile`](strex_device::Device::compile). Also
     /// [`ErrorKind::InvalidArgument`] inside a capture.
     pub fn without_library(stream: &Stream) -> Result<Self> {
         Self::with_engine(stream, || plain::Engine::new(stream.device()).map(Engine::Plain))
@@ -94,9 +112,11 @@ impl Blas {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::InvalidArgument`] if a matrix does not fit its buffer, if `c` overlaps `a` or `b`,
-    /// or if a buffer is on another card. [`ErrorKind::Unsupported`] if the card's library has no
-    /// product of these types.
+    /// - [`ErrorKind::InvalidArgument`] if a matrix does not fit its buffer, if a leading dimension
+    ///   is less than a row, or if a size is above `i32::MAX`. Also if `c` overlaps `a`, `b` or
+    ///   itself, or if a buffer is on another card.
+    /// - [`ErrorKind::Unsupported`] if the card's library has no product of these types.
+    /// - [The errors of any work on a stream](Stream#errors).
     pub fn gemm<'a, T: Element, O: Output<T>>(
         &self,
         gemm: Gemm,

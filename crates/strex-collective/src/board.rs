@@ -1,11 +1,12 @@
-//! Where the ranks that are in one process meet before each operation.
+//! The *board*, on which the ranks that share a process compare their calls before each operation.
 //!
 //! A rank posts what it is about to do to each rank that takes part, and waits for their posts. So
-//! ranks that disagree get an error before any engine sees their calls. With NCCL that is a matter of
-//! safety, since it writes straight into a neighbour's buffer. The model passes its data this way too.
+//! ranks that disagree get an error before any engine sees their calls. With NCCL that is a matter
+//! of safety, since it writes straight into a neighbour's buffer. The model engine also passes its
+//! data in these posts.
 //!
-//! Ranks in other processes have no seat here, and are not waited for. An error ends the board,
-//! because the ranks' calls no longer line up.
+//! Ranks in other processes are not members of the board, and are not waited for. After an error
+//! every later call on the board fails, because the ranks' calls no longer line up.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::{Arc, Weak};
@@ -26,9 +27,9 @@ pub(crate) struct Call {
     pub(crate) signature: Signature,
 }
 
-/// Messages and collectives are each matched in their own order.
+/// The kind of a post. Sends, receives and collectives are each matched in their own order.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Lane {
+enum Channel {
     Collective,
     Send,
     Receive,
@@ -38,7 +39,7 @@ enum Lane {
 struct Route {
     from: usize,
     to: usize,
-    lane: Lane,
+    channel: Channel,
 }
 
 /// A post that a call waits for.
@@ -54,7 +55,7 @@ struct Need {
 #[derive(Default)]
 struct State {
     /// The ranks that have joined. One that has left has no device.
-    seats: BTreeMap<usize, Option<Device>>,
+    members: BTreeMap<usize, Option<Device>>,
     posts: HashMap<Route, VecDeque<(Signature, Data)>>,
     /// For each rank whose thread is blocked here, all that the thread waits for.
     blocked: BTreeMap<usize, Arc<[Need]>>,
@@ -93,30 +94,30 @@ impl Board {
         Ok(board)
     }
 
-    /// Seats a rank, and gives the devices of those that were here before it.
-    pub(crate) fn sit(
+    /// Makes a rank a member, and gives the devices of the ranks that joined before it.
+    pub(crate) fn join(
         self: &Arc<Self>,
         rank: usize,
         device: &Device,
-    ) -> Result<(Seat, Vec<Device>)> {
+    ) -> Result<(Membership, Vec<Device>)> {
         let mut state = self.state.lock();
-        if state.seats.contains_key(&rank) {
+        if state.members.contains_key(&rank) {
             return Err(invalid(format_args!("rank {rank} has already joined with this id")));
         }
-        let others = Vec::from_iter(state.seats.values().flatten().cloned());
+        let others = Vec::from_iter(state.members.values().flatten().cloned());
         if let Some(other) = others.iter().find(|it| it.platform_name() != device.platform_name()) {
             return Err(invalid(format_args!("{other} and {device} are on different platforms")));
         }
-        state.seats.insert(rank, Some(device.clone()));
+        state.members.insert(rank, Some(device.clone()));
         self.changed.notify_all();
-        Ok((Seat { board: self.clone(), rank }, others))
+        Ok((Membership { board: self.clone(), rank }, others))
     }
 
-    /// Waits until every rank has a seat.
+    /// Waits until every rank has joined.
     pub(crate) fn await_everyone(&self, timeout: Duration) -> Result<()> {
         let mut state = self.state.lock();
-        self.changed.wait_while_for(&mut state, |state| state.seats.len() < self.size, timeout);
-        match (0..self.size).find(|rank| !state.seats.contains_key(rank)) {
+        self.changed.wait_while_for(&mut state, |state| state.members.len() < self.size, timeout);
+        match (0..self.size).find(|rank| !state.members.contains_key(rank)) {
             Some(rank) => Err(timed_out(timeout, format_args!("rank {rank} has not joined"))),
             None => Ok(()),
         }
@@ -126,8 +127,8 @@ impl Board {
     pub(crate) fn post(&self, call: Call, data: Data) {
         let mut state = self.state.lock();
         if state.failure.is_none() {
-            for (to, lane, _) in state.partners(call) {
-                let route = Route { from: call.rank, to, lane };
+            for (to, channel, _) in state.partners(call) {
+                let route = Route { from: call.rank, to, channel };
                 state.posts.entry(route).or_default().push_back((call.signature, data.clone()));
             }
             self.changed.notify_all();
@@ -195,23 +196,29 @@ impl Need {
 }
 
 impl State {
-    /// The seated ranks that take part in a call, each with the lanes of its post and of their answer.
-    fn partners(&self, call: Call) -> Vec<(usize, Lane, Lane)> {
-        let seated = |rank, out, back| self.seats.contains_key(&rank).then_some((rank, out, back));
+    /// The members that take part in a call. Each comes with the channel to post to it on, and the
+    /// channel of its answer.
+    fn partners(&self, call: Call) -> Vec<(usize, Channel, Channel)> {
+        let if_member =
+            |rank, out, back| self.members.contains_key(&rank).then_some((rank, out, back));
         match call.signature.kind {
-            Kind::Send { to } => Vec::from_iter(seated(to, Lane::Send, Lane::Receive)),
-            Kind::Receive { from } => Vec::from_iter(seated(from, Lane::Receive, Lane::Send)),
-            _ => {
-                self.seats.keys().map(|&rank| (rank, Lane::Collective, Lane::Collective)).collect()
+            Kind::Send { to } => Vec::from_iter(if_member(to, Channel::Send, Channel::Receive)),
+            Kind::Receive { from } => {
+                Vec::from_iter(if_member(from, Channel::Receive, Channel::Send))
             }
+            _ => self
+                .members
+                .keys()
+                .map(|&rank| (rank, Channel::Collective, Channel::Collective))
+                .collect(),
         }
     }
 
     fn needs(&self, calls: &[Call]) -> Arc<[Need]> {
         let (mut needs, mut counts) = (Vec::new(), HashMap::new());
         for (index, &call) in calls.iter().enumerate() {
-            for (from, _, lane) in self.partners(call) {
-                let route = Route { from, to: call.rank, lane };
+            for (from, _, channel) in self.partners(call) {
+                let route = Route { from, to: call.rank, channel };
                 let count = counts.entry(route).or_insert(0);
                 needs.push(Need { call, index, route, position: *count });
                 *count += 1;
@@ -231,9 +238,9 @@ impl State {
     /// Fails if a need has the wrong answer, or can get none.
     fn check(&self, need: &Need) -> Result<()> {
         let (Call { rank, signature: own }, other) = (need.call, need.route.from);
-        let agrees = |theirs: Signature| match need.route.lane {
-            Lane::Collective => theirs == own,
-            Lane::Send | Lane::Receive => {
+        let agrees = |theirs: Signature| match need.route.channel {
+            Channel::Collective => theirs == own,
+            Channel::Send | Channel::Receive => {
                 (theirs.element, theirs.count) == (own.element, own.count)
             }
         };
@@ -241,7 +248,7 @@ impl State {
             Some(theirs) if !agrees(theirs) => Err(invalid(format_args!(
                 "the ranks disagree: rank {rank} calls {own}, and rank {other} calls {theirs}"
             ))),
-            None if self.seats[&other].is_none() => Err(Error::new(
+            None if self.members[&other].is_none() => Err(Error::new(
                 ErrorKind::Aborted,
                 format_args!("{}, whose communicator was dropped", need.describe()),
             )),
@@ -249,7 +256,8 @@ impl State {
         }
     }
 
-    /// A chain of blocked ranks from `needs` back to the thread that has the needs `own`, last first.
+    /// Looks for a deadlock: a chain of blocked ranks that leads from `needs` back to the thread
+    /// that waits for `own`. The chain's last link comes first.
     fn cycle<'a>(
         &'a self,
         needs: &'a [Need],
@@ -268,22 +276,22 @@ impl State {
 }
 
 /// A rank's place on a board. Once it is dropped, ranks that wait for it get an error.
-pub(crate) struct Seat {
+pub(crate) struct Membership {
     pub(crate) board: Arc<Board>,
     pub(crate) rank: usize,
 }
 
-impl Seat {
+impl Membership {
     pub(crate) fn size(&self) -> usize {
         self.board.size
     }
 }
 
-impl Drop for Seat {
+impl Drop for Membership {
     fn drop(&mut self) {
         // In a forked child, a thread that no longer exists may hold the lock.
         if strex_platform::process::check().is_ok() {
-            let device = self.board.state.lock().seats.insert(self.rank, None);
+            let device = self.board.state.lock().members.insert(self.rank, None);
             self.board.changed.notify_all();
             drop(device);
         }

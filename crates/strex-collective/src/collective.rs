@@ -63,6 +63,26 @@ impl fmt::Display for Signature {
 ///
 /// Pass it to [`Communicator::queue`](crate::Communicator::queue), or with others to
 /// [`group`](crate::group). As in a copy, the buffer that is written comes first.
+///
+/// # Examples
+///
+/// Gather a layer's weights, of which each rank stores one shard:
+///
+/// ```
+/// use strex_collective::{Collective, Job};
+/// # let device = strex::Device::open(strex::sim::Sim::builder().build().platform(), 0)?;
+/// # let (rank, stream) = (Job::alone().join(&device)?, device.stream());
+///
+/// let shard = stream.upload(&[0.5f32, 1.5])?;
+/// let mut weights = stream.alloc::<f32>(shard.len() * rank.size())?;
+/// rank.queue(&stream, Collective::all_gather(&mut weights, &shard))?;
+/// assert_eq!(stream.download(weights.view(2 * rank.rank()..)?)?[..2], [0.5, 1.5]);
+///
+/// // Lengths are checked when the collective is queued.
+/// let refused = rank.queue(&stream, Collective::all_gather(weights.view_mut(1..)?, &shard));
+/// assert_eq!(refused.unwrap_err().kind(), strex::ErrorKind::InvalidArgument);
+/// # Ok::<(), strex::Error>(())
+/// ```
 #[derive(Debug)]
 #[must_use = "a collective does nothing until it is queued"]
 pub struct Collective<'a> {
@@ -154,7 +174,8 @@ impl<'a> Collective<'a> {
         self.output.as_ref().map(|view| view.address()..view.address() + view.len() as u64)
     }
 
-    /// Checks it for that rank of `size`. An input that lies in its place in the output is then `None`.
+    /// Checks the collective for one rank out of `size`. If the input already lies at its place in
+    /// the output, the collective is in place, and `input` becomes `None`.
     pub(crate) fn check(&mut self, rank: usize, size: usize) -> Result<()> {
         let Signature { kind, element, count } = self.signature;
         if let Kind::Broadcast { root: other }
@@ -186,12 +207,12 @@ impl<'a> Collective<'a> {
             Kind::AllGather => Some(written.start + (rank * self.signature.bytes()) as u64),
             _ => None,
         };
-        // Empty buffers share an address, and nothing else.
+        // Empty buffers all have one address, so for them an equal address does not mean in place.
         self.input.take_if(|_| count > 0 && place == Some(read.start));
         Ok(())
     }
 
-    /// What the rank gives to the others, once it is checked.
+    /// The data that this rank contributes. Call it after [`check`](Self::check).
     pub(crate) fn given(&self, rank: usize) -> Result<Option<View<'_, u8>>> {
         let (output, bytes) = (self.output.as_ref().map(View::from), self.signature.bytes());
         Ok(match self.signature.kind {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use strex_device::{Device, Result, Stream};
 
-use crate::board::Seat;
+use crate::board::Membership;
 use crate::{Collective, model, mpi, nccl};
 
 pub(crate) enum Engine {
@@ -15,13 +15,14 @@ pub(crate) enum Engine {
     Nccl(nccl::Rank),
 }
 
-/// One rank of a job: a device's connection to the others. [`Job::join`](crate::Job::join) makes it.
+/// One device's connection to the other devices of a job, like an `ncclComm_t`. Each such device is
+/// a *rank*. [`Job::join`](crate::Job::join) makes one.
 ///
 /// Every rank must queue the same collectives in the same order. Dropping a communicator waits for
 /// those that it has queued. A graph that has captured some may outlive it.
 pub struct Communicator {
     pub(crate) engine: Engine,
-    pub(crate) seat: Seat,
+    pub(crate) membership: Membership,
     pub(crate) device: Device,
     pub(crate) timeout: Duration,
     /// Held through each call, so that threads take turns.
@@ -31,12 +32,12 @@ pub struct Communicator {
 impl Communicator {
     /// Its number among the ranks, from 0.
     pub fn rank(&self) -> usize {
-        self.seat.rank
+        self.membership.rank
     }
 
     /// The number of ranks.
     pub fn size(&self) -> usize {
-        self.seat.size()
+        self.membership.size()
     }
 
     /// Its device.

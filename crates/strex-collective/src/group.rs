@@ -65,13 +65,20 @@ impl Entry<'_, '_> {
 ///
 /// # Errors
 ///
-/// [`InvalidArgument`](strex_device::ErrorKind::InvalidArgument) for a call that is wrong in itself,
-/// such as an output of the wrong length. Nothing is queued, and the ranks can go on.
+/// These errors queue nothing, and the ranks can go on:
 ///
-/// Any other error ends the ranks that it reaches. It is `InvalidArgument` too if ranks of one
-/// process disagree, and [`Aborted`](strex_device::ErrorKind::Aborted) if a rank is gone or does not
-/// come in time. If that shows only once the work is queued, the error comes from the device's next
-/// wait, and from every later call on that device.
+/// - [`InvalidArgument`](strex_device::ErrorKind::InvalidArgument) for a call that is wrong in
+///   itself, such as an output of the wrong length.
+/// - [`Unsupported`](strex_device::ErrorKind::Unsupported) for more than `i32::MAX` elements over
+///   MPI, or for a capture of several ranks of one process on the CPU or the simulator.
+///
+/// Any other error ends the ranks that it reaches:
+///
+/// - `InvalidArgument` if ranks of one process disagree, or would wait for each other for ever.
+/// - [`Aborted`](strex_device::ErrorKind::Aborted) if a rank is gone or does not come in time.
+///
+/// If the failure shows only once the work is queued, the error comes from the device's next wait,
+/// and from every later call on that device.
 pub fn group<'a, 'b>(
     calls: impl IntoIterator<Item = (&'a Communicator, &'a Stream, Collective<'b>)>,
 ) -> Result<()> {
@@ -169,13 +176,14 @@ fn distinct_ranks<'a>(entries: &[Entry<'a, '_>]) -> Result<Vec<&'a Communicator>
     Ok(pairs.into_iter().map(|pair| pair.0).collect())
 }
 
-/// Posts every call before it waits for any, and gives the answers to each.
+/// Posts each call on its board, and gives the other ranks' answers to each. All calls are posted
+/// before any is waited for, since they may answer one another.
 fn meet(entries: &[Entry<'_, '_>], data: Vec<Data>) -> Result<Vec<Vec<Data>>> {
     let call = |index: usize| {
         let Entry { communicator, collective, .. } = &entries[index];
         Call { rank: communicator.rank(), signature: collective.signature }
     };
-    let board = |index: usize| &entries[index].communicator.seat.board;
+    let board = |index: usize| &entries[index].communicator.membership.board;
     for (index, data) in data.into_iter().enumerate() {
         board(index).post(call(index), data);
     }
@@ -203,8 +211,8 @@ pub(crate) struct RawCall {
 /// What a batch reads and writes.
 pub(crate) type Buffers<'a> = (Vec<View<'a, u8>>, Vec<ViewMut<'a, u8>>);
 
-/// A library's rank. Each of its operations writes the buffer `turn`, so they run one at a time and
-/// in order, whichever streams and graphs they are on.
+/// A rank of NCCL or MPI. Each of its operations declares a write to the one-byte buffer `turn`. So
+/// they run one at a time and in order, whichever streams and graphs they are on.
 pub(crate) trait TakesTurns {
     fn turn(&self) -> &Buffer<u8>;
 }

@@ -18,6 +18,32 @@ const LOCAL: &[u8] = b"strex, in process ";
 /// One rank makes it, and passes it to the others in any way that it likes. Each then joins with
 /// [`Job::with_id`](crate::Job::with_id). An id serves one join of each rank. On cards it is NCCL's
 /// unique id. On the CPU and the simulator, it joins only threads of the process that made it.
+///
+/// # Examples
+///
+/// Give each card a thread, and average the threads' gradients:
+///
+/// ```
+/// use strex_collective::{Collective, Id, Job, Reduction};
+/// # use strex::{Device, sim::{Card, Sim}};
+/// # let sim = Sim::builder().card(Card::h100()).card(Card::h100()).build();
+/// # let devices = [Device::open(sim.platform(), 0)?, Device::open(sim.platform(), 1)?];
+///
+/// let id = Id::new(&devices[0])?;
+/// let train = |index: usize| -> strex::Result<Vec<f32>> {
+///     let rank = Job::with_id(id.clone(), index, 2).join(&devices[index])?;
+///     let stream = devices[index].stream();
+///     let mut gradient = stream.upload(&[index as f32])?;
+///     rank.queue(&stream, Collective::all_reduce_in_place(&mut gradient, Reduction::Average))?;
+///     stream.download(&gradient)
+/// };
+/// let (first, second) = std::thread::scope(|scope| {
+///     let second = scope.spawn(|| train(1));
+///     (train(0), second.join().unwrap())
+/// });
+/// assert_eq!([first?, second?], [[0.5], [0.5]]);
+/// # Ok::<(), strex::Error>(())
+/// ```
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Id(pub(crate) [u8; BYTES]);
 
@@ -26,7 +52,9 @@ impl Id {
     ///
     /// # Errors
     ///
-    /// If the device is a card whose library is missing or finds no network interface.
+    /// On a card, [`Absent`](strex_device::ErrorKind::Absent) if NCCL or RCCL is not installed,
+    /// [`BrokenDriver`](strex_device::ErrorKind::BrokenDriver) if it is unusable, and
+    /// [`Driver`](strex_device::ErrorKind::Driver) if it finds no network interface.
     pub fn new(device: &Device) -> Result<Self> {
         static MADE: AtomicU64 = AtomicU64::new(0);
         if let Some(library) = nccl::Library::of(device) {
@@ -40,7 +68,8 @@ impl Id {
     ///
     /// # Errors
     ///
-    /// If the number of bytes is wrong.
+    /// [`InvalidArgument`](strex_device::ErrorKind::InvalidArgument) if the number of bytes is
+    /// wrong.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let wrong = |_| invalid(format_args!("an id has {BYTES} bytes, not {}", bytes.len()));
         bytes.try_into().map(Self).map_err(wrong)

@@ -1,4 +1,4 @@
-//! Ranks that share a process, on the simulator or the CPU.
+//! The *model* engine, for ranks that share a process on the simulator or the CPU.
 //!
 //! The model is made of strex's own copies and kernels, so the race detector and the virtual clock see
 //! all that it does. Each rank copies what it gives, and posts the copy on the board. It then builds its

@@ -1,8 +1,11 @@
 //! Choosing a stream for each node.
 //!
-//! A node hands its stream on to one consumer, the first that wants it. Any other node begins a chain,
-//! on the stream that would be idle soonest if every op took as long. Constants and pinned nodes hand
-//! nothing on, since all branches would follow them to one stream.
+//! A node passes its stream to one consumer, the first that asks, so a chain of nodes stays on one
+//! stream. Any other node starts a new chain. It takes the stream that would be idle soonest if all
+//! ops took equally long.
+//!
+//! Constants and pinned nodes pass their stream to nobody, or all branches would follow them onto
+//! one stream.
 
 use strex_device::Result;
 

@@ -21,10 +21,17 @@ use crate::{Element, Op, Tensor, aborted, invalid};
 
 pub(crate) type Tensors = SmallVec<[Tensor; 2]>;
 
-/// One call of an op: its inputs, its outputs and its stream.
+/// What an op's kernel is given for one call: its inputs, its outputs and its stream.
 ///
-/// Work that names its buffers, as launches, copies and [`with_scratch`](Self::with_scratch) do,
-/// keeps their memory until it is done. So an op never waits, and holds on to nothing.
+/// An op never has to wait for its work, or keep its buffers alive. Launches, copies and
+/// [`with_scratch`](Self::with_scratch) name their buffers, so strex keeps that memory until the
+/// work is done.
+///
+/// # Errors
+///
+/// The methods give [`InvalidArgument`](strex_device::ErrorKind::InvalidArgument) for an input or
+/// output that does not exist, and for an output that is set twice. Those that allocate can also
+/// give [`OutOfMemory`](strex_device::ErrorKind::OutOfMemory).
 pub struct OpContext {
     signature: Arc<Signature>,
     stream: Stream,
@@ -141,7 +148,8 @@ impl OpContext {
 /// Runs an op's code in its span and under its label, and makes an error of a panic.
 fn in_op<R>(span: &Span, stream: &Stream, name: &str, body: impl FnOnce() -> R) -> Result<R> {
     let _entered = span.enter();
-    // What the executor shares with the op is dropped unread after an error.
+    // A panic cannot expose broken state: after an error, the executor only drops what it shared
+    // with the op.
     let body = AssertUnwindSafe(|| stream.device().with_label(name, body));
     catch_unwind(body).map_err(|panic| aborted(format_args!("it panicked: {}", message(&*panic))))
 }
@@ -198,6 +206,24 @@ impl Drop for Reply {
 /// The context of an asynchronous op, which may move to any thread.
 ///
 /// Dropping it without [`complete`](Self::complete) fails the op.
+///
+/// # Examples
+///
+/// An op that reads its value on another thread:
+///
+/// ```
+/// use strex_exec::{Op, OpExecutor, Tensor};
+///
+/// let read = Op::from_async_fn("batch", "ReadBatch", |context| {
+///     std::thread::spawn(move || {
+///         let batch = [1.0f32, 2.0]; // From a file or the network.
+///         context.complete(|op| op.set_output(0, Tensor::upload(op.stream(), &[2], &batch)?).map(drop));
+///     });
+/// });
+/// let outputs = OpExecutor::new(&strex::open(0)?).start(&read, [])?.wait()?;
+/// assert_eq!(outputs[0].to_vec::<f32>()?, [1.0, 2.0]);
+/// # Ok::<(), strex::Error>(())
+/// ```
 #[derive(Debug)]
 #[must_use = "the op fails unless its context is completed"]
 pub struct AsyncContext {
@@ -207,9 +233,9 @@ pub struct AsyncContext {
 }
 
 impl AsyncContext {
-    /// Ends the op with what `rest` gives, which runs at once as a synchronous kernel would.
+    /// Runs `rest` at once, as if it were a synchronous kernel, and ends the op with its result.
     ///
-    /// By then the op has queued all of its work and set every output.
+    /// When `rest` returns, the op must have queued all of its work and set every output.
     pub fn complete(self, rest: impl FnOnce(&OpContext) -> Result<()>) {
         let Self { context, mut reply } = self;
         let outcome = context.finish(rest);

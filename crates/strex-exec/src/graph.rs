@@ -29,7 +29,9 @@ pub(crate) enum Source {
     Feed { graph: u64, index: usize },
 }
 
-/// Ops and the edges between them, to make a [`Plan`](crate::Plan) of.
+/// Ops and the edges between them. Nothing is checked until a [`Plan`](crate::Plan) is made of it.
+///
+/// A *feed* is a value that each run is given, and a *fetch* is one that it returns.
 #[derive(Debug)]
 pub struct OpGraph {
     pub(crate) id: u64,

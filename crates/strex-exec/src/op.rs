@@ -10,6 +10,27 @@ use crate::{AsyncContext, OpContext, Tensor, invalid};
 const MOST_OUTPUTS: usize = 1 << 20;
 
 /// An op that queues its work and sets its outputs before it returns. The work need not be done.
+///
+/// # Examples
+///
+/// A kernel with an attribute:
+///
+/// ```
+/// use strex_exec::{Op, OpContext, OpKernel};
+///
+/// struct Fill(f32);
+///
+/// impl OpKernel for Fill {
+///     fn compute(&self, op: &OpContext) -> strex::Result<()> {
+///         op.stream().fill(op.alloc_output::<f32>(0, &[4])?.view_mut()?, self.0)
+///     }
+/// }
+///
+/// let bias = Op::new("bias", "Fill", Fill(0.1));
+/// # let outputs = strex_exec::OpExecutor::new(&strex::open(0)?).compute(&bias, [])?;
+/// # assert_eq!(outputs[0].to_vec::<f32>()?, [0.1; 4]);
+/// # Ok::<(), strex::Error>(())
+/// ```
 pub trait OpKernel: Send + Sync + 'static {
     /// Queues the work on the context's stream, and sets every output.
     fn compute(&self, context: &OpContext) -> Result<()>;
@@ -49,7 +70,8 @@ pub enum Role {
     Receive,
 }
 
-/// An op but for its kernel. A context holds only this, so a kernel can keep one without a cycle.
+/// Everything about an op except its kernel. A context holds only this, so a kernel that keeps a
+/// context makes no reference cycle.
 #[derive(Clone, Debug)]
 pub(crate) struct Signature {
     pub(crate) name: String,
@@ -82,7 +104,10 @@ pub(crate) enum Body {
     Async(Arc<dyn AsyncOpKernel>),
 }
 
-/// A kernel with a name and a type, which errors, spans and recordings show. Clones share the kernel.
+/// One step of a computation: a kernel, with a name and a type that errors, spans and traces show.
+///
+/// Here a *kernel* is the host code that queues the op's work, as in TensorFlow. Clones share it.
+/// [`OpExecutor`](crate::OpExecutor) and [`AsyncContext`] have examples.
 ///
 /// It has one output and the role [`Compute`](Role::Compute) unless it is told otherwise.
 #[derive(Clone)]

@@ -11,7 +11,28 @@ use crate::graph::Source;
 use crate::order::{Lists, sort};
 use crate::{NodeId, Op, OpGraph, Output, Role, StreamPolicy, invalid};
 
-/// A graph that is ready to run, any number of times and from any number of threads.
+/// A graph that is ready to [run](crate::OpExecutor::run), any number of times and from any number
+/// of threads.
+///
+/// # Examples
+///
+/// Put a model's two independent heads on two streams:
+///
+/// ```
+/// use strex_exec::{Op, OpGraph, Plan, StreamPolicy};
+/// # let head = |name| Op::from_fn(name, "Head", |op| op.set_output(0, op.input(0)?.clone()).map(drop));
+///
+/// let mut graph = OpGraph::new();
+/// let features = graph.feed("features");
+/// let policy = graph.add(head("policy"), &[features]);
+/// let value = graph.add(head("value"), &[features]);
+/// graph.fetch(policy.output(0));
+/// graph.fetch(value.output(0));
+///
+/// let plan = Plan::new(graph, &StreamPolicy::new().max_streams(2))?;
+/// assert_ne!(plan.stream_of(policy), plan.stream_of(value));
+/// # Ok::<(), strex::Error>(())
+/// ```
 pub struct Plan {
     graph: u64,
     pub(crate) ops: Vec<Op>,
@@ -93,7 +114,11 @@ impl<'a> Numbering<'a> {
 impl Plan {
     /// Orders a graph and assigns its streams.
     ///
-    /// It fails on a cycle, an output that does not exist, a node of another graph or a bad policy.
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](strex_device::ErrorKind::InvalidArgument) if the graph has a cycle, or
+    /// uses an output that does not exist or a node of another graph. Also if a number in the
+    /// policy, or an op's number of outputs, is out of range.
     pub fn new(graph: OpGraph, policy: &StreamPolicy) -> Result<Self> {
         policy.check()?;
         let (numbering, nodes) = (Numbering::new(&graph)?, graph.ops.len());
@@ -118,8 +143,9 @@ impl Plan {
         let streams = policy.assign(&graph.ops, &order, &producers);
         let edges_in = tally(nodes, edges.iter().map(|edge| edge.to));
 
-        // Buffers order the work that shares them. An op may queue none, as an identity does, so every
-        // path through a control edge gets waits of its own. Only a constant's output needs none.
+        // Buffers order only the work that shares them, and an op such as an identity queues none.
+        // So on every path through a control edge, each edge between two streams gets an explicit
+        // wait. The exception is the output of a constant that has no inputs.
         let controls = edges.iter().filter(|edge| edge.is_control);
         let before = spread(controls.clone().map(|e| e.from), order.iter().rev(), &producers);
         let after = spread(controls.map(|edge| edge.to), order.iter(), &consumers);

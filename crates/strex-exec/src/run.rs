@@ -102,7 +102,7 @@ impl<'a> Run<'a> {
         let inputs = plan.inputs.of(node).map(|value| self.take(value)).collect();
         let called = OpContext::new(op, stream, number, inputs)
             .call(&op.body, || self.inbox.get_or_insert_with(Inbox::new).reply(node));
-        match self.executor.settle(&op.signature, stream, called)? {
+        match self.executor.finish_op(&op.signature, stream, called)? {
             Some(outputs) => self.complete(node, outputs),
             None => {
                 self.states[node] = State::Started;
@@ -112,7 +112,7 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Queues the waits that a node's buffers would not.
+    /// Queues the waits that control edges need. A node's buffers bring all the others.
     fn follow(&mut self, node: usize, stream: &Stream) -> Result<()> {
         for producer in self.plan.waits.of(node) {
             let (mark, waiters) = self.marks.get_mut(&producer).expect("the producer is complete");
@@ -128,7 +128,7 @@ impl<'a> Run<'a> {
     fn receive(&mut self, (node, outcome): Report) -> Result<()> {
         self.in_flight -= 1;
         let (op, stream) = (&self.plan.ops[node], &self.streams[self.plan.streams[node]]);
-        let outputs = self.executor.settle(&op.signature, stream, outcome)?;
+        let outputs = self.executor.finish_op(&op.signature, stream, outcome)?;
         self.complete(node, outputs)
     }
 

@@ -13,7 +13,28 @@ use crate::{DataType, Element, invalid};
 
 /// A dense array on a device or on the host. Clones share its memory.
 ///
-/// On a device it is a [`Buffer`], so it orders the work that uses it and may be dropped in flight.
+/// On a device its memory is a [`Buffer`]. So the work that uses it is ordered, and it may be
+/// dropped while that work runs.
+///
+/// # Examples
+///
+/// Flatten an image without copying it:
+///
+/// ```
+/// use strex_exec::Tensor;
+///
+/// let image = Tensor::upload(&strex::open(0)?.stream(), &[2, 2], &[1u8, 2, 3, 4])?;
+/// let flat = image.reinterpret(image.dtype(), &[4])?;
+/// assert_eq!(flat.to_vec::<u8>()?, [1, 2, 3, 4]);
+/// assert_eq!(flat.to_vec::<f32>().unwrap_err().kind(), strex::ErrorKind::InvalidArgument);
+/// # Ok::<(), strex::Error>(())
+/// ```
+///
+/// # Errors
+///
+/// - [`ErrorKind::InvalidArgument`] if a shape does not match the data, if `T` is not the tensor's
+///   type, or if a method for a device's tensor is called on the host's, or the reverse.
+/// - [`ErrorKind::OutOfMemory`] if there is no room for a new tensor or a copy.
 #[derive(Clone)]
 pub struct Tensor {
     dtype: DataType,

@@ -38,8 +38,13 @@ pub struct Bridge {
 }
 
 impl Bridge {
-    /// Wraps a stream, in the primary context that strex and cudarc share. A stream of another
-    /// platform than CUDA is [`ErrorKind::Unsupported`].
+    /// Wraps a stream, in the primary context that strex and cudarc share.
+    ///
+    /// # Errors
+    ///
+    /// - [`ErrorKind::Unsupported`] if the stream is on another platform than CUDA.
+    /// - [`ErrorKind::BrokenDriver`] if cudarc has loaded another driver than strex has.
+    /// - [`ErrorKind::Driver`] if cudarc cannot open the card.
     ///
     /// # Safety
     ///
@@ -79,8 +84,13 @@ impl Bridge {
     /// buffer to read and a [`SliceMut`] for each to write. That stream is
     /// [`cuda_stream`](Self::cuda_stream), except in a capture.
     ///
-    /// A call on another of cudarc's streams is ordered too, by blocking until it is complete; a
-    /// kernel launch there is not. In a capture, such a call makes this fail, since it was not recorded.
+    /// A call on another of cudarc's streams is ordered too, by blocking until it is complete. A
+    /// kernel launch on such a stream is not ordered.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Stream::raw`]. Also [`ErrorKind::InvalidArgument`] if, in a capture, a call went
+    /// to another stream and so was not recorded.
     pub fn scope<B: Buffers, R>(
         &self,
         buffers: B,

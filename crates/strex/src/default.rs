@@ -8,6 +8,18 @@ static RUNTIME: OnceLock<Runtime> = OnceLock::new();
 
 /// The platforms that this build has, in order of preference: CUDA, ROCm, the CPU, and the
 /// simulator, which is used only on request. Each loads on first use.
+///
+/// # Examples
+///
+/// Give a library settings of its own, apart from the process's:
+///
+/// ```
+/// use strex::{Environment, Options, Runtime};
+///
+/// let options = Options::new().memory_cap(1 << 30);
+/// let runtime = Runtime::new(strex::registry(), options, &Environment::process())?;
+/// # Ok::<(), strex::Error>(())
+/// ```
 pub fn registry() -> Registry {
     let registry = Registry::new();
     #[cfg(feature = "cuda")]
@@ -21,23 +33,59 @@ pub fn registry() -> Registry {
     registry
 }
 
-/// Opens a device of the process's [`runtime`]: a CUDA card, else a ROCm card, else the CPU.
-/// `STREX_PLATFORM=cuda|rocm|host|sim` insists on one. Every call gives a handle to the same device.
+/// Opens a device: a CUDA card, else a ROCm card, else the CPU. Most programs start here.
+///
+/// `STREX_PLATFORM=cuda|rocm|host|sim` insists on one platform. The device belongs to the process's
+/// [`runtime`], so every call with that index gives a handle to the same device.
+///
+/// # Examples
+///
+/// Put data on the best device that the machine has:
+///
+/// ```
+/// let device = strex::open(0)?;
+/// println!("running on {device}");
+/// let stream = device.stream();
+/// let weights = stream.upload(&[0.5f32, 1.5])?;
+/// assert_eq!(stream.download(&weights)?, [0.5, 1.5]);
+/// # Ok::<(), strex::Error>(())
+/// ```
 ///
 /// # Errors
 ///
-/// If there is no such device, with the reason for each platform and card that was passed over.
+/// Those of [`runtime`] and [`Runtime::open`]. If there is no such device, the message has the
+/// reason for each platform and card that was passed over.
 pub fn open(index: usize) -> Result<Device> {
     runtime()?.open(index)
 }
 
 /// The process's runtime. Unless [`init`] came first, the first call makes it with the default
 /// options and the environment as it is then.
+///
+/// # Examples
+///
+/// List the devices, and the cards that were left out:
+///
+/// ```
+/// let runtime = strex::runtime()?;
+/// runtime.devices().iter().for_each(|device| println!("{}", device.info().description));
+/// runtime.ignored().iter().for_each(|card| println!("{card}"));
+/// # Ok::<(), strex::Error>(())
+/// ```
+///
+/// # Errors
+///
+/// As for [`Runtime::new`]. A later call tries again.
 pub fn runtime() -> Result<&'static Runtime> {
     RUNTIME.get().map_or_else(|| get_or_make(Options::new()), Ok)
 }
 
-/// Makes the process's runtime with these options, which the environment overrides.
+/// Makes the process's runtime with these options, which the environment overrides. Call it before
+/// [`open`].
+///
+/// # Examples
+///
+/// Use at most a quarter of each card:
 ///
 /// ```
 /// use strex::Options;
@@ -49,8 +97,9 @@ pub fn runtime() -> Result<&'static Runtime> {
 ///
 /// # Errors
 ///
-/// As [`Runtime::new`], or if the runtime exists already and has other settings. Libraries that
-/// need their own settings make their own `Runtime` from [`registry`].
+/// As for [`Runtime::new`]. Also [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the
+/// runtime exists already and has other settings. A library that needs its own settings makes its
+/// own `Runtime` from [`registry`].
 pub fn init(options: Options) -> Result<&'static Runtime> {
     let runtime = get_or_make(options.clone())?;
     runtime.confirm(options, &Environment::process())?;

@@ -20,8 +20,9 @@ use crate::gemm::Shape;
 /// Beyond this many blocks, each takes several tiles.
 const MOST_BLOCKS: usize = 1 << 16;
 
-/// The kernels for one pair of types. The CPU backend learns from a kernel's last launch whether to
-/// share out the next, so thin products and general ones each have their own.
+/// The kernels for one pair of types. Thin and general products each have their own kernel. That is
+/// because the CPU backend uses a kernel's last launch to decide whether to spread its next one
+/// over threads.
 struct Kernels {
     types: Types,
     thin: Kernel,

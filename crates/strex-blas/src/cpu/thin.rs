@@ -8,7 +8,8 @@ use std::slice;
 use super::number::{LANES, Number, Sum};
 use super::tile::{Plan, Tile};
 
-/// Each row reads `b` again, so at about this many the general product catches up.
+/// The most rows that `a` may have here. Each row reads `b` again, so at about this many the
+/// general product is as fast.
 pub(super) const MOST_ROWS: usize = 8;
 
 /// The most columns in a tile, and the most of a row of `a` that is widened at once.
@@ -116,7 +117,7 @@ fn fetch_ahead<T>(_here: &T) {
     }
 }
 
-/// Adds halves to halves, so that few additions wait for another.
+/// Sums the lanes as a tree, so that few additions wait for another.
 #[inline(never)]
 fn add_lanes<S: Sum>(lanes: &[S; LANES]) -> S {
     let (mut lanes, mut half) = (*lanes, LANES / 2);

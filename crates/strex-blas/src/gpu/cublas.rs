@@ -46,7 +46,8 @@ impl Calls for Cublas {
         unsafe { self.cublasCreate_v2(&mut handle) }.map(|()| handle)
     }
 
-    /// By default, cuBLAS may add up the parts of a long sum in the output's 16 bits.
+    /// Makes cuBLAS sum in full precision. By default, it may add up the parts of a long sum in the
+    /// output's 16 bits.
     unsafe fn prepare(&self, handle: Handle, _: Place) -> Outcome {
         let mode = sys::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
         // SAFETY: the caller has the handle to itself.

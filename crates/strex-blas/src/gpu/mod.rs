@@ -118,9 +118,11 @@ fn explain(calls: &dyn Calls, failure: Failure) -> Error {
 pub(crate) struct Engine {
     vendor: &'static Vendor,
     calls: &'static dyn Calls,
-    /// A raw scope locks no buffer in a capture, so the workspace's lock cannot guard this.
+    /// The handle has a lock of its own. The workspace's lock cannot guard it, because a raw scope
+    /// locks no buffer in a capture.
     handle: Mutex<Handle>,
-    /// Every product writes it, so a graph keeps it, and replays take turns with other products.
+    /// Every product declares a write to the workspace. So a graph keeps it alive, and a replay
+    /// never overlaps other products.
     workspace: Buffer<u8>,
 }
 

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use strex_device::{Device, Result};
 
 use self::launcher::Launch;
-use crate::board::{Board, Seat};
+use crate::board::{Board, Membership};
 use crate::communicator::Engine;
 use crate::{Communicator, Id, invalid, model, mpi, nccl, unsupported};
 
@@ -25,6 +25,8 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(1 << 32);
 /// | By `mpirun`, `srun` or torchrun, or perhaps by none of them | [`from_env`](Self::from_env) |
 /// | As one process, which drives all the devices | [`alone`](Self::alone) |
 /// | By the program, as processes or threads of its own | [`with_id`](Self::with_id) |
+///
+/// The examples for these are on [the crate's page](crate), [`group`](crate::group) and [`Id`].
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Job {
@@ -43,7 +45,8 @@ impl Job {
     ///
     /// # Errors
     ///
-    /// If a variable is not a number, or a rank is not below the size.
+    /// [`InvalidArgument`](strex_device::ErrorKind::InvalidArgument) if a variable is not a number,
+    /// or a rank is not below the size.
     pub fn from_env() -> Result<Self> {
         Ok(Self { launch: Launch::read(&variable)?, ..Self::alone() })
     }
@@ -79,10 +82,15 @@ impl Job {
     ///
     /// # Errors
     ///
-    /// [`Absent`](strex_device::ErrorKind::Absent) if the library is not installed, with advice on what
-    /// to install. [`Aborted`](strex_device::ErrorKind::Aborted) if a rank does not come in time.
-    /// [`Unsupported`](strex_device::ErrorKind::Unsupported) if this backend cannot join processes
-    /// that were started in this way.
+    /// - [`Absent`](strex_device::ErrorKind::Absent) if the library is not installed, with advice
+    ///   on what to install.
+    /// - [`BrokenDriver`](strex_device::ErrorKind::BrokenDriver) if it is installed but unusable.
+    /// - [`Aborted`](strex_device::ErrorKind::Aborted) if a rank does not come in time.
+    /// - [`Unsupported`](strex_device::ErrorKind::Unsupported) if this backend cannot join
+    ///   processes that were started in this way.
+    /// - [`InvalidArgument`](strex_device::ErrorKind::InvalidArgument) if the job is inconsistent,
+    ///   as when a rank joins twice or two ranks share a real card.
+    /// - [`Driver`](strex_device::ErrorKind::Driver) if the library or the network fails.
     pub fn join(&self, device: &Device) -> Result<Communicator> {
         Ok(self.join_all(std::slice::from_ref(device))?.remove(0))
     }
@@ -122,15 +130,16 @@ impl Job {
             None => self.share_id(first, timeout)?,
         };
 
-        let (board, mut seats) = (Board::of(&id, size)?, Vec::<Seat>::new());
+        let (board, mut members) = (Board::of(&id, size)?, Vec::<Membership>::new());
         for (rank, device) in (self.rank() * devices.len()..).zip(devices) {
-            let (seat, neighbours) = board.sit(rank, device)?;
+            let (membership, neighbours) = board.join(rank, device)?;
             if library.is_some() {
                 nccl::open_to_neighbours(device, &neighbours)?;
             }
-            seats.push(seat);
+            members.push(membership);
         }
-        let ranks = || devices.iter().zip(&seats).map(|(device, seat)| (device, seat.rank));
+        let ranks =
+            || devices.iter().zip(&members).map(|(device, membership)| (device, membership.rank));
         let engines = if let Some(library) = library {
             let joined = nccl::join(library, &id, ranks(), size, timeout)?;
             joined.into_iter().map(Engine::Nccl).collect()
@@ -144,11 +153,11 @@ impl Job {
             let engine = |(device, rank)| model::Rank::new(device, rank).map(Engine::Model);
             ranks().map(engine).collect::<Result<_>>()?
         };
-        let parts = engines.into_iter().zip(seats).zip(devices.iter().cloned());
+        let parts = engines.into_iter().zip(members).zip(devices.iter().cloned());
         let calling = || Mutex::new(());
-        Ok(Vec::from_iter(parts.map(|((engine, seat), device)| Communicator {
+        Ok(Vec::from_iter(parts.map(|((engine, membership), device)| Communicator {
             engine,
-            seat,
+            membership,
             device,
             timeout,
             calling: calling(),

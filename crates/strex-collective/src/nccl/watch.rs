@@ -20,7 +20,7 @@ use super::Library;
 use super::sys::{self, Comm};
 use crate::timed_out;
 
-/// How often both threads look.
+/// How often each thread checks on the communicator.
 const TICK: Duration = Duration::from_millis(100);
 
 /// How long a caller waits for the communicator to end. The thread that ends it goes on after that.
@@ -30,7 +30,8 @@ const PATIENCE: Duration = Duration::from_secs(5);
 pub(super) struct State {
     /// `None` before the rank starts to join, and once it is ending.
     pub(super) comm: Option<Comm>,
-    /// Before this, nothing is queued, so a failure leaves the device alone.
+    /// Whether the rank has finished joining. Until then no work is queued, so a failure need not
+    /// stop the device.
     pub(super) has_joined: bool,
     /// Whether a thread is waiting for NCCL to finish its calls. Only that thread asks NCCL then.
     pub(super) is_calling: bool,

@@ -41,8 +41,12 @@ pub struct TensorProto {
 impl TensorProto {
     /// Reads a serialized message whose tensor takes at most 4 GiB.
     ///
-    /// A malformed one is an `InvalidArgument` error. A type that is not plain data, such as strings,
-    /// is `Unsupported`.
+    /// # Errors
+    ///
+    /// - [`InvalidArgument`](strex_device::ErrorKind::InvalidArgument) if the message is malformed,
+    ///   or its tensor is too large.
+    /// - [`Unsupported`](strex_device::ErrorKind::Unsupported) for a type that is not plain data,
+    ///   such as strings.
     pub fn parse(message: &[u8]) -> Result<Self> {
         Self::parse_with_limit(message, DEFAULT_LIMIT)
     }
