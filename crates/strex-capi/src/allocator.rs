@@ -50,9 +50,10 @@ fn make(platform: Option<&str>) -> Result<Runtime> {
     let runtime = with(options.clone())?;
     let kind = runtime.settings().get("memory_kind").map(|setting| setting.origin());
     match runtime.devices().len() {
-        // The error says what was tried.
+        // With no device, opening one gives an error that says what was tried.
         0 => runtime.open(0).map(|_| runtime),
-        // When the framework enables peer access, that reaches plain allocations but not pages.
+        // With several cards, use regions. The framework may enable peer access, which covers plain
+        // allocations but not pages.
         2.. if kind == Some(Origin::Default) => with(options.memory_kind(MemoryKind::Regions)),
         _ => Ok(runtime),
     }
@@ -165,6 +166,7 @@ pub(crate) fn release_stream(ordinal: c_int, handle: StreamHandle) -> Result<()>
         live.home.take_if(|home| *home == stream);
         live.recorded.retain(|user| *user != stream);
     }
-    // Frees in the meantime have numbered more work, whose events must not outlive the stream.
+    // A free on another thread may have added an operation to the stream meanwhile. Wait for that
+    // too, since its event must not outlive the stream.
     waited.and_then(|()| stream.synchronize())
 }

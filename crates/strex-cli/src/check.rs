@@ -38,7 +38,7 @@ pub(crate) struct Args {
 #[derive(Default, Serialize)]
 struct Report<'a> {
     /// None if there is no such device, which is then the one failure.
-    device: Option<Device<'a>>,
+    device: Option<CheckedDevice<'a>>,
     passed: usize,
     failed: usize,
     skipped: usize,
@@ -46,7 +46,7 @@ struct Report<'a> {
 }
 
 #[derive(Serialize)]
-struct Device<'a> {
+struct CheckedDevice<'a> {
     name: &'a str,
     platform: &'a str,
     description: String,
@@ -87,7 +87,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let text: &mut dyn Write = if args.json { &mut io::sink() } else { &mut io::stdout() };
     let mut report = Report::default();
-    match aim(strex::runtime()?, args.device) {
+    match suite_for(strex::runtime()?, args.device) {
         Ok((device, suite)) => {
             writeln!(text, "{} on {} ({})", device.name, device.platform, device.description)?;
             if !device.is_gpu {
@@ -128,8 +128,9 @@ fn select(words: &[String]) -> anyhow::Result<Vec<&'static str>> {
     Ok(all().filter(|name| words.iter().any(|word| names(word, name))).collect())
 }
 
-/// The second card is one that the settings allow too.
-fn aim(runtime: &Runtime, index: usize) -> strex::Result<(Device<'_>, Suite)> {
+/// The suite for one of the runtime's devices. Its second card, if any, is also one that the
+/// settings allow.
+fn suite_for(runtime: &Runtime, index: usize) -> strex::Result<(CheckedDevice<'_>, Suite)> {
     // This gives the reason if there is no such device, or if its driver cannot open it.
     runtime.memory_limit(index)?;
     let (entry, platform) = (&runtime.devices()[index], runtime.devices()[index].platform_name());
@@ -146,5 +147,5 @@ fn aim(runtime: &Runtime, index: usize) -> strex::Result<(Device<'_>, Suite)> {
         suite = suite.with_memory_kind(kind);
     }
     let (description, is_gpu) = (entry.info().description.to_string(), entry.info().is_gpu);
-    Ok((Device { name: entry.name(), platform, description, is_gpu }, suite))
+    Ok((CheckedDevice { name: entry.name(), platform, description, is_gpu }, suite))
 }

@@ -19,14 +19,14 @@ pub(crate) struct Args {
 
 #[derive(Serialize)]
 struct Listing<'a> {
-    devices: Vec<Device<'a>>,
+    devices: Vec<DeviceRow<'a>>,
     ignored: Vec<Ignored<'a>>,
     unavailable: Vec<Unavailable<'a>>,
     settings: Vec<Setting<'a>>,
 }
 
 #[derive(Serialize)]
-struct Device<'a> {
+struct DeviceRow<'a> {
     name: &'a str,
     platform: &'a str,
     description: String,
@@ -84,7 +84,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::FAILURE)
 }
 
-impl<'a> Device<'a> {
+impl<'a> DeviceRow<'a> {
     /// Asks for the limit alone: opening the device would start any recording that is set.
     fn new(runtime: &Runtime, index: usize, entry: &'a DeviceEntry) -> Self {
         let (info, limit) = (entry.info(), runtime.memory_limit(index));
@@ -143,7 +143,7 @@ impl<'a> Listing<'a> {
             origin: setting.origin().to_string(),
         });
         Self {
-            devices: devices.map(|(index, entry)| Device::new(runtime, index, entry)).collect(),
+            devices: devices.map(|(index, entry)| DeviceRow::new(runtime, index, entry)).collect(),
             ignored: ignored.collect(),
             unavailable: unavailable.collect(),
             settings: settings.collect(),
@@ -153,7 +153,7 @@ impl<'a> Listing<'a> {
     fn print(&self, out: &mut impl Write) -> io::Result<()> {
         writeln!(out, "Devices{}", if self.devices.is_empty() { "\n  none" } else { "" })?;
         for device in &self.devices {
-            let Device { name, platform, description, .. } = device;
+            let DeviceRow { name, platform, description, .. } = device;
             let mark = if device.integrated { "  (integrated)" } else { "" };
             writeln!(out, "  {name}  {platform}  {description}{mark}")?;
             if let Some(limit) = device.memory_limit_bytes {

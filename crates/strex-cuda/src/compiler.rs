@@ -38,6 +38,12 @@ struct Nvrtc {
 ///
 /// The target is such as `sm_90` or `sm_90a`, for a cubin, or `compute_75`, for PTX that runs on that
 /// capability and every later one. It overrides any in the options.
+///
+/// # Errors
+///
+/// - [`ErrorKind::Compile`] if the source does not compile. The message holds NVRTC's log.
+/// - [`ErrorKind::Unsupported`] if NVRTC is not installed, or does not know the target.
+/// - [`ErrorKind::BrokenDriver`] if NVRTC is installed but cannot be used.
 pub fn compile(source: &str, options: &[&str], target: &str) -> Result<Vec<u8>> {
     compile_source(&Source::new(source).with_options(options), target)
 }
@@ -110,8 +116,9 @@ fn lower_ptx(image: Vec<u8>, (major, minor): Release) -> Vec<u8> {
 }
 
 impl Nvrtc {
-    /// The preferred NVRTC if it `serves`, and else one of another major version that does: NVRTC 13
-    /// has dropped Pascal and Volta, which a CUDA 13 driver still runs. With none, the preferred one.
+    /// Chooses an NVRTC that `serves` accepts: the preferred one, or else one of another major
+    /// version. NVRTC 13 has dropped Pascal and Volta, which a CUDA 13 driver still runs. If none
+    /// is accepted, this gives the preferred one.
     fn best(driver: Option<Release>, serves: impl Fn(&Self) -> bool) -> Result<&'static Self> {
         static OTHERS: OnceLock<Vec<Nvrtc>> = OnceLock::new();
         let preferred = Self::preferred(driver)?;
@@ -128,7 +135,7 @@ impl Nvrtc {
         Ok(others.iter().find(|other| serves(other)).unwrap_or(preferred))
     }
 
-    /// One that the process has already, or else one of the driver's major version.
+    /// The NVRTC that the process has loaded already, or else one of the driver's major version.
     fn preferred(driver: Option<Release>) -> Result<&'static Self> {
         static NVRTC: OnceLock<Result<Nvrtc>> = OnceLock::new();
         let load = || {
@@ -161,8 +168,9 @@ impl Nvrtc {
             calls.nvrtcGetNumSupportedArchs(&mut count).map_err(broken)?;
             let mut capabilities = vec![0u32; count.try_into().unwrap_or(0)];
             calls.nvrtcGetSupportedArchs(capabilities.as_mut_ptr().cast()).map_err(broken)?;
-            // NVRTC asks for its other half by bare name, which finds it off the search path only if
-            // it is loaded already. If it is missing, the compiler's log says so.
+            // NVRTC loads its builtins library by bare name. Outside the search path, that works
+            // only if the library is loaded already, so load it here. If it is missing, the
+            // compiler's log says so.
             let builtins = format!("libnvrtc-builtins.so.{major}.{minor}");
             let _ = Library::find_in(&[&builtins], library.folder());
             let load = |names| Rtc::load(&library, names, Backend::Cuda);

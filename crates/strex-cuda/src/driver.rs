@@ -72,8 +72,9 @@ impl Cuda {
     }
 }
 
-/// A MIG instance, which the driver names as in `NVIDIA H100 MIG 1g.10gb`, has a prefix of its own.
-fn spell(uuid: CUuuid, name: &str) -> String {
+/// A UUID as `CUDA_VISIBLE_DEVICES` spells it. It starts with `MIG-` for a MIG instance, which the
+/// driver names as in `NVIDIA H100 MIG 1g.10gb`.
+fn uuid_text(uuid: CUuuid, name: &str) -> String {
     let kind = if name.contains(" MIG ") { "MIG" } else { "GPU" };
     let hex = format!("{:032x}", u128::from_be_bytes(uuid.bytes.map(|c| c.to_ne_bytes()[0])));
     format!("{kind}-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
@@ -139,7 +140,8 @@ unsafe impl Vendor for Cuda {
             | sys::CUDA_ERROR_MPS_CLIENT_TERMINATED
             | sys::CUDA_ERROR_EXTERNAL_DEVICE => Some(ErrorKind::DeviceLost),
             sys::CUDA_ERROR_UNSUPPORTED_PTX_VERSION => Some(ErrorKind::InvalidArgument),
-            // WSL2 answers so when Windows will not make more memory resident.
+            // Under WSL2, an allocation gives this status when Windows will not make more memory
+            // resident.
             api::NOT_READY if ALLOCATING_CALLS.contains(&failure.call) => {
                 Some(ErrorKind::OutOfMemory)
             }
@@ -147,7 +149,8 @@ unsafe impl Vendor for Cuda {
         }
     }
 
-    /// `cuda.h` does not say whether these statuses last, so an unrelated call is asked.
+    /// `cuda.h` does not say whether these errors are sticky. So this makes an unrelated call, and
+    /// sees whether it fails in the same way.
     fn is_sticky(&self, core: &api::Core, failure: Failure) -> bool {
         let undecided = [
             sys::CUDA_ERROR_ECC_UNCORRECTABLE,
@@ -189,7 +192,7 @@ unsafe impl Vendor for Cuda {
         );
         let description = Description::new(ordinal, text(&name)).with_architecture(architecture);
         let mut info = DeviceInfo::new(description, total as u64);
-        info.uuid = uuid.map(|uuid| spell(uuid, &text(&name)));
+        info.uuid = uuid.map(|uuid| uuid_text(uuid, &text(&name)));
         info.is_integrated = get(CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0;
         info.multiprocessors = get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
         info.wave_width = get(CU_DEVICE_ATTRIBUTE_WARP_SIZE)?;
@@ -299,8 +302,8 @@ unsafe impl Vendor for Cuda {
         let fixed = CUfunction_attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES as c_uint;
         let limit = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES as c_uint;
         let mut fixed_bytes = 0;
-        // The limit only permits: each launch takes what it asks for. Raising it here keeps launches
-        // to one call.
+        // Raise the kernel's limit on dynamic shared memory as far as it goes, so that a launch
+        // needs no second call. That costs nothing, since each launch takes only what it asks for.
         // SAFETY: the caller gives a live function, and the pointer is to a local.
         unsafe {
             self.calls.cuFuncGetAttribute(&mut fixed_bytes, fixed, function)?;
@@ -343,8 +346,8 @@ mod tests {
     #[test]
     fn a_uuid_is_spelled_as_the_visibility_variable_takes_it() {
         let uuid = CUuuid { bytes: std::array::from_fn(|i| (i * 17) as _) };
-        assert_eq!(spell(uuid, "NVIDIA H100"), "GPU-00112233-4455-6677-8899-aabbccddeeff");
-        assert!(spell(uuid, "NVIDIA H100 MIG 1g.10gb").starts_with("MIG-00112233-"));
+        assert_eq!(uuid_text(uuid, "NVIDIA H100"), "GPU-00112233-4455-6677-8899-aabbccddeeff");
+        assert!(uuid_text(uuid, "NVIDIA H100 MIG 1g.10gb").starts_with("MIG-00112233-"));
     }
 
     #[test]

@@ -14,8 +14,10 @@ pub use compiler::{compile, compile_source};
 
 /// The process's one `cuda` platform, which the first call loads and starts.
 ///
-/// With no driver or no device the error is [`Absent`](strex_platform::ErrorKind::Absent), and with
-/// an unusable driver it is [`BrokenDriver`](strex_platform::ErrorKind::BrokenDriver).
+/// # Errors
+///
+/// [`Absent`](strex_platform::ErrorKind::Absent) if there is no driver or no device, and
+/// [`BrokenDriver`](strex_platform::ErrorKind::BrokenDriver) if the driver is unusable.
 pub fn platform() -> Result<Arc<dyn Platform>> {
     static PLATFORM: OnceLock<Result<Arc<dyn Platform>>> = OnceLock::new();
     process::check()?;

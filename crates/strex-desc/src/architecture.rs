@@ -8,6 +8,21 @@ use serde::{Deserialize, Serialize};
 use crate::{Capability, GfxTarget, ParseError, tables};
 
 /// A device's instruction set. It prints and parses as `9.0`, `gfx90a:xnack-` or `unknown`.
+///
+/// Parsing any other text gives a [`ParseError`].
+///
+/// # Examples
+///
+/// Choose a kernel and its tile for either vendor's card:
+///
+/// ```
+/// use strex_desc::Architecture;
+///
+/// let choose = |card: Architecture| (card.has_matrix_units() == Some(true), card.wave_width());
+/// assert_eq!(choose("6.1".parse()?), (false, Some(32)));
+/// assert_eq!(choose("gfx942".parse()?), (true, Some(64)));
+/// # Ok::<(), strex_desc::ParseError>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Architecture {

@@ -12,6 +12,17 @@ use crate::{Architecture, ParseError};
 /// It prints and parses as TensorFlow's line, without the fields that are unknown:
 /// `device: 0, name: NVIDIA H100, pci bus id: 0000:06:00.0, compute capability: 9.0`. An AMD target
 /// prints under the key `gcn arch name`.
+///
+/// # Examples
+///
+/// Describe a card for a log that TensorFlow's tools read:
+///
+/// ```
+/// use strex_desc::{Architecture, Description};
+///
+/// let card = Description::new(0, "Tesla T4").with_architecture(Architecture::cuda(7, 5));
+/// assert_eq!(card.to_string(), "device: 0, name: Tesla T4, compute capability: 7.5");
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Description {
     index: usize,

@@ -15,6 +15,19 @@ use crate::{ParseError, decimal};
 ///
 /// It prints rounded to two decimals, in B, KiB, MiB or GiB, and honours a width. With serde it is
 /// written as a number, and read from a number or from text.
+///
+/// # Examples
+///
+/// Read a limit from the command line, and print it back:
+///
+/// ```
+/// use strex_desc::ByteSize;
+///
+/// let limit: ByteSize = "1.5G".parse()?;
+/// assert_eq!((limit.0, limit.to_string().as_str()), (3 << 29, "1.5 GiB"));
+/// assert!("plenty".parse::<ByteSize>().is_err());
+/// # Ok::<(), strex_desc::ParseError>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(transparent)]
 pub struct ByteSize(pub u64);

@@ -211,8 +211,8 @@ pub trait VirtualClock {
     /// The calling thread's time, on the scale of [`Events::elapsed`](crate::Events::elapsed).
     fn now(&self) -> Duration;
 
-    /// The last time until which the stream's work was held back by something that no event shows. A
-    /// simulator does that where a real thread could not have queued the work any sooner.
+    /// The latest time to which the start of the stream's work was delayed, for a reason that no
+    /// event shows. A simulator delays work that a real thread could not have queued any sooner.
     fn held_until(&self, stream: StreamHandle) -> Duration;
 }
 

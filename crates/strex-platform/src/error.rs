@@ -31,7 +31,8 @@ pub enum ErrorKind {
     DeviceLost,
     /// The process was forked after strex had started, or it is exiting.
     ProcessGone,
-    /// The program's own code, which strex was running, panicked, gave up or ran out of time.
+    /// The program's own code, which strex was running, panicked, gave up or ran out of time. A
+    /// collective whose other ranks are gone or late gives this too.
     Aborted,
 }
 
@@ -39,6 +40,18 @@ pub enum ErrorKind {
 ///
 /// Clones are cheap, so that one fault can reach every waiter. `Debug` prints the message as it is,
 /// so a compiler's log stays readable when `main` returns the error.
+///
+/// # Examples
+///
+/// Add what your own code was doing, and still let the caller act on the kind:
+///
+/// ```
+/// # use strex_platform::{Error, ErrorKind};
+/// # let error = Error::new(ErrorKind::OutOfMemory, "the card is full");
+/// let error = error.context("loading layer 7");
+/// assert_eq!(error.to_string(), "loading layer 7: the card is full");
+/// assert_eq!(error.kind(), ErrorKind::OutOfMemory);
+/// ```
 #[derive(Clone)]
 pub struct Error(Arc<Inner>);
 

@@ -10,10 +10,13 @@ use crate::{
     RustKernel, Sanitizer, StreamHandle, Transfer, Variables, VirtualClock, VirtualMemory,
 };
 
-/// An open device.
+/// An open device, as a backend implements it. Programs use the safe `strex::Device`, which is
+/// built on this.
 ///
-/// Any method may be called on any thread, and makes the device's context current by itself. A
-/// method that fails has no effect, unless its error is [`ErrorKind::DeviceLost`].
+/// Any method may be called on any thread, and makes the device's context current by itself.
+///
+/// A method that fails has no effect, unless its error is [`ErrorKind::DeviceLost`]. A failure that
+/// no other [`ErrorKind`] describes is [`ErrorKind::Driver`].
 ///
 /// An `unsafe` method requires, besides what it states, that every handle and address came from
 /// this device and has not been released.

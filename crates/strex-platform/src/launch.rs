@@ -5,6 +5,19 @@ use std::ffi::c_void;
 use crate::FunctionHandle;
 
 /// The shape of a launch: its blocks, the threads in each, and their dynamic shared memory.
+///
+/// # Examples
+///
+/// Cover a vector with one thread for each element, and a matrix with tiles in shared memory:
+///
+/// ```
+/// # use strex_platform::Grid;
+/// assert_eq!(Grid::linear(1000), Grid::new([4, 1, 1], [256, 1, 1]));
+///
+/// let (rows, columns) = (100u32, 200u32);
+/// let tiles = Grid::new([columns.div_ceil(16), rows.div_ceil(16), 1], [16, 16, 1])
+///     .with_shared_bytes(16 * 16 * 4);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Grid {

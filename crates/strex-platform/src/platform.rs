@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use crate::{Description, Executor, Result};
 
-/// A family of devices behind one driver.
+/// A family of devices behind one driver, such as all CUDA cards.
+///
+/// A backend implements this and [`Executor`], and is added to a [`Registry`](crate::Registry). The
+/// example `backend` of the `strex` crate is a whole one.
 ///
 /// # Safety
 ///

@@ -67,14 +67,22 @@ extern "C" fn on_exit() {
     }
 }
 
-/// Fails if drivers must be left alone. It costs one load.
+/// Checks that drivers may be called. It costs one load.
+///
+/// # Errors
+///
+/// [`ErrorKind::ProcessGone`] in the child of a `fork`, and once the process is exiting.
 #[inline]
 pub fn check() -> Result<()> {
     outcome(STATE.load(Relaxed))
 }
 
-/// Runs the driver calls of a background thread or a drop, unless [`check`] fails. An exit that starts meanwhile
-/// waits up to a second for them.
+/// Runs the driver calls of a background thread or a drop. An exit that starts meanwhile waits up
+/// to a second for them.
+///
+/// # Errors
+///
+/// That of [`check`], in which case `calls` does not run, or else that of `calls`.
 pub fn delay_exit<T>(calls: impl FnOnce() -> Result<T>) -> Result<T> {
     struct Leave;
     impl Drop for Leave {

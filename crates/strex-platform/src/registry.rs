@@ -15,7 +15,20 @@ struct Entry {
     executors: Mutex<HashMap<usize, Arc<dyn Executor>>>,
 }
 
-/// Named platforms, each loaded on first use.
+/// The platforms that a program can use, by name. Each is loaded on first use.
+///
+/// `strex::registry()` has the built-in platforms. Add a backend of your own with
+/// [`with`](Self::with).
+///
+/// # Examples
+///
+/// Offer a backend whose driver may be missing:
+///
+/// ```
+/// # use strex_platform::{Error, ErrorKind, Registry};
+/// let registry = Registry::new().with("tpu", || Err(Error::new(ErrorKind::Absent, "no libtpu.so")));
+/// assert_eq!(registry.platform("tpu").unwrap_err().kind(), ErrorKind::Absent);
+/// ```
 #[derive(Default)]
 pub struct Registry {
     entries: Vec<Entry>,
@@ -49,7 +62,13 @@ impl Registry {
         self.entries.iter().map(|entry| entry.name.as_str())
     }
 
-    /// The platform of that name, in any letter case, or the reason why it did not load.
+    /// The platform of that name, in any letter case.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::NotFound`] if the registry has no such name. Otherwise, the error that the
+    /// platform gave when it was first loaded: usually [`ErrorKind::Absent`] or
+    /// [`ErrorKind::BrokenDriver`].
     pub fn platform(&self, name: &str) -> Result<Arc<dyn Platform>> {
         let entry = self.entry(name)?;
         let load = || (entry.load)().inspect(|_| process::watch());
@@ -57,6 +76,11 @@ impl Registry {
     }
 
     /// The one executor of a device, which is opened on first use.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`platform`](Self::platform) and [`Platform::open`]. Also [`ErrorKind::NotFound`]
+    /// if the platform has no device with that ordinal.
     pub fn executor(&self, name: &str, ordinal: usize) -> Result<Arc<dyn Executor>> {
         let platform = self.platform(name)?;
         let mut executors =

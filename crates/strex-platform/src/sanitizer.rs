@@ -234,8 +234,8 @@ pub trait Sanitizer {
     /// The stream is live.
     unsafe fn assume_written(&self, stream: StreamHandle, range: Range<u64>) -> Result<()>;
 
-    /// Queues a note that a watched buffer now has just those addresses, of all that it was watched
-    /// with. The bytes beyond them count as unwritten.
+    /// Queues a note that a watched buffer was resized. `range` is its new extent, within the range
+    /// that [`watch`](Self::watch) was given. The bytes beyond it count as unwritten.
     ///
     /// # Safety
     ///

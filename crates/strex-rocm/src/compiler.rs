@@ -29,6 +29,13 @@ struct Hiprtc {
 /// Compiles CUDA C++ to a code object with hipRTC, and needs no device.
 ///
 /// The target is such as `gfx942`. Its features are ignored, and it overrides any in the options.
+///
+/// # Errors
+///
+/// - [`ErrorKind::Compile`] if the source does not compile. The message holds hipRTC's log.
+/// - [`ErrorKind::InvalidArgument`] if the target is not the name of an AMD processor.
+/// - [`ErrorKind::Unsupported`] if hipRTC is not installed, or does not know the target.
+/// - [`ErrorKind::BrokenDriver`] if hipRTC is installed but cannot be used.
 pub fn compile(source: &str, options: &[&str], target: &str) -> Result<Vec<u8>> {
     compile_source(&Source::new(source).with_options(options), target)
 }

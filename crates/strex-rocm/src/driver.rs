@@ -89,7 +89,8 @@ unsafe impl Vendor for Hip {
             pages_by_default: false,
             pages_flaw: pages_flaw.map(|flaw| format!("{flaw}; use regions, or ROCm 6.2 or later")),
             runs_span_mappings: self.release >= (6, 4),
-            // In a capture, 6.3 crashes on such a copy and 7.2 cannot instantiate it.
+            // If a captured pitched copy spans two mappings, HIP 6.3 crashes, and 7.2 cannot
+            // instantiate the graph.
             rows_span_mappings: false,
             // On 6.0 and 6.1, the work after a graph can overtake one of its branches. 6.2 is untested.
             graphs_branch: self.release >= (6, 3),
@@ -119,7 +120,7 @@ unsafe impl Vendor for Hip {
             sys::hipErrorLaunchFailure if failure.call == sys::CORE.launch => {
                 Some(ErrorKind::InvalidArgument)
             }
-            // HIP 6.0 refuses an image so.
+            // HIP 6.0 gives this status for an image that it refuses.
             sys::hipErrorSharedObjectInitFailed if failure.call == "hipModuleLoadData" => {
                 Some(ErrorKind::InvalidArgument)
             }
@@ -178,9 +179,12 @@ unsafe impl Vendor for Hip {
         Ok(value != 0)
     }
 
-    /// HIP shuts ROCr down as the process exits, and ROCr 6.4 then crashes if a page is still mapped:
-    /// it frees each card's state first. With strex as one more user, ROCr is never shut down. 7.2 does
-    /// not crash, and the releases between are taken to be like 6.4.
+    /// Keeps ROCr, the runtime under HIP, from ever shutting down, by registering strex as one more
+    /// user.
+    ///
+    /// HIP shuts ROCr down as the process exits. ROCr 6.4 then crashes if a page is still mapped,
+    /// because it frees each card's state first. 7.2 does not crash, and the releases between are
+    /// taken to be like 6.4.
     fn before_map(&self) {
         static HELD: Once = Once::new();
         if let Some(rocr) = self.rocr.as_ref().filter(|_| ((6, 4)..(7, 2)).contains(&self.release))

@@ -1,5 +1,8 @@
 //! The lock file, which records who holds and who awaits each card.
 //!
+//! Each request gets a *ticket*: a number that is its name and its place in the queue. A waiter
+//! sleeps on a *bell*: a word of the file that others change to wake it.
+//!
 //! | Bytes | Content |
 //! |---|---|
 //! | 0..16 | [`MAGIC`] |
@@ -177,12 +180,12 @@ impl Ledger {
         })
     }
 
-    /// Shows that the waiter is not suspended.
-    pub(super) fn beat(&self) -> Result<(), Error> {
+    /// Rewrites the waiter's records with the present time, to show that it is not suspended.
+    pub(super) fn heartbeat(&self) -> Result<(), Error> {
         self.write_own().map_err(|source| self.error(source))
     }
 
-    /// The value of this waiter's bell. Read it before the entries, so that no ring is lost.
+    /// The value of this waiter's bell. Read it before the entries, so that no wake-up is lost.
     pub(super) fn bell(&self) -> Result<u32, Error> {
         self.read(bell_of(self.ticket)).map(u32::from_ne_bytes).map_err(|source| self.error(source))
     }

@@ -23,7 +23,8 @@ const LINEAGE: &str = "STREX_SLOT";
 /// Names the lock file's folder.
 const LOCK_DIR: &str = "STREX_LOCK_DIR";
 
-/// The bounds of the first waiter's pause, which is an eighth of the time that it has been first.
+/// The first waiter in a queue polls. It pauses for an eighth of the time that it has been first,
+/// within these bounds.
 const SHORTEST_POLL: Duration = Duration::from_millis(2);
 const LONGEST_POLL: Duration = Duration::from_millis(50);
 
@@ -54,7 +55,26 @@ impl Card {
     }
 }
 
-/// What a process asks for.
+/// What a process asks for: a share of one card's memory. [`acquire`](Self::acquire) waits until a
+/// card has room for it.
+///
+/// # Examples
+///
+/// Take a whole card for a benchmark, and give up if another job has it:
+///
+/// ```
+/// use std::time::Duration;
+/// use strex_slots::{Card, Error, Request};
+/// # let folder = tempfile::tempdir()?;
+///
+/// let cards = [Card::new("0000:3b:00.0").with_memory(16 << 30)];
+/// let request = Request::new().cap(0).timeout(Duration::ZERO).lock_dir(folder.path());
+/// let slot = request.acquire(&cards)?;
+/// assert!(matches!(request.acquire(&cards), Err(Error::TimedOut(_))));
+/// drop(slot);
+/// assert!(request.acquire(&cards).is_ok());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Request {
     cap: u64,
@@ -101,7 +121,7 @@ impl Request {
         self
     }
 
-    /// The most processes that this one will make on a card: 8 by default, and at least 1.
+    /// The most processes on a card, this one included: 8 by default, and at least 1.
     #[must_use]
     pub fn slots_per_card(mut self, slots: usize) -> Self {
         self.slots_per_card = slots.max(1);
@@ -124,7 +144,14 @@ impl Request {
 
     /// Waits for a slot on the least busy of `cards` that has room.
     ///
-    /// A process that [`Slot::exec`] itself started gives up that slot by asking for another.
+    /// If [`Slot::exec`] started this very process, asking for another slot gives up that one.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::TooLarge`] if no card could hold the request, even when empty.
+    /// - [`Error::LargerThanParent`] if the process runs inside a slot with a lower cap.
+    /// - [`Error::TimedOut`] if the [timeout](Self::timeout) passes.
+    /// - [`Error::LockFile`] if the lock file cannot be used.
     pub fn acquire(&self, cards: &[Card]) -> Result<Slot, Error> {
         self.acquire_with(cards, |_| {})
     }
@@ -209,7 +236,7 @@ impl Request {
             }
             if last_beat.elapsed() >= HEARTBEAT {
                 last_beat = Instant::now();
-                ledger.beat()?;
+                ledger.heartbeat()?;
                 report(&state());
             }
             let pause = if turn == Turn::First {

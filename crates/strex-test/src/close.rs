@@ -9,6 +9,20 @@ use strex_desc::{Architecture, Family};
 /// Two finite elements are close if `|actual - expected| <= absolute + relative * |expected|`. An
 /// infinity is close only to the same infinity, whatever the tolerance. NaN is close to nothing,
 /// unless [`nan_equals_nan`](Self::nan_equals_nan) is set.
+///
+/// # Examples
+///
+/// Allow one generation of AMD cards a larger error than the others:
+///
+/// ```
+/// use strex_test::{Architecture, Family, Tolerance};
+///
+/// let tolerance = Tolerance::new(1e-6, 1e-6).on(Family::Gfx11, 1e-3, 1e-3);
+/// let (actual, expected) = ([0.5004f32], [0.5f32]);
+/// assert!(tolerance.check(&actual, &expected, &"gfx1100".parse()?).is_ok());
+/// assert!(tolerance.check(&actual, &expected, &Architecture::cuda(9, 0)).is_err());
+/// # Ok::<(), strex::ParseError>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tolerance {
     bounds: Bounds,
@@ -58,6 +72,10 @@ impl Tolerance {
     }
 
     /// Compares results that were computed on `architecture`. [`assert_close`] panics instead.
+    ///
+    /// # Errors
+    ///
+    /// A [`Mismatch`] if the lengths differ, or any element is not close.
     pub fn check<A, E>(
         &self,
         actual: &[A],
@@ -126,8 +144,10 @@ pub fn assert_close<A, E>(
     }
 }
 
-/// A failed comparison. It prints how many elements differ, the architecture, the tolerance, and
-/// among those elements the largest absolute and relative differences and the first that is NaN or
+/// A failed comparison.
+///
+/// It prints how many elements differ, the architecture and the tolerance. Among those elements, it
+/// shows the largest absolute difference, the largest relative one and the first that is NaN or
 /// infinite, each with its index and values.
 #[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]

@@ -12,7 +12,22 @@ pub fn gpu_available() -> bool {
 
 /// The kind of GPU that a test needs.
 ///
-/// Questions go to [`strex::runtime`], so call [`strex::init`] first if the test has options.
+/// It looks among the devices of [`strex::runtime`], so call [`strex::init`] first if the test has
+/// options.
+///
+/// # Examples
+///
+/// Test the `bf16` path only on a card that has it:
+///
+/// ```
+/// use strex_test::Gpu;
+///
+/// match Gpu::cuda_at_least(8, 0).find() {
+///     Ok(index) => println!("testing bf16 on {}", strex::open(index)?),
+///     Err(reason) => println!("not testing bf16: {reason}"),
+/// }
+/// # Ok::<(), strex::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Gpu {
     /// The least CUDA capability, or `None` if any vendor will do.

@@ -49,8 +49,9 @@ pub fn skipped<T: Skipped>(reason: fmt::Arguments<'_>) -> T {
     if !matches!(setting.to_string_lossy().trim(), "" | "0" | "false" | "no" | "off") {
         panic!("this test would be skipped, and STREX_FAIL_ON_SKIP is set: {reason}");
     }
-    // The harness names a test's thread after it, and captures only the printing macros. The line
-    // starts afresh because the harness may be in the middle of one.
+    // The harness names a test's thread after the test. It captures only the printing macros, so a
+    // direct write is shown. The text starts with a newline, because the harness may be in the
+    // middle of a line.
     let line = format!("\nSKIPPED {}: {reason}\n", thread::current().name().unwrap_or("a test"));
     let _ = io::stderr().write_all(line.as_bytes());
     T::value()

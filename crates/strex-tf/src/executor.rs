@@ -184,7 +184,8 @@ unsafe extern "C" fn host_callback(
     let argument = argument as usize;
     let call = move |reached: Result<()>| {
         logged(|| {
-            // TensorFlow takes the call to mean that the work before it succeeded.
+            // Skip the callback after a fault. TensorFlow would take the call to mean that the work
+            // before it succeeded.
             reached?;
             // SAFETY: this is the one call, with a valid status.
             with_status(|_, status| unsafe { callback(argument as _, status) })

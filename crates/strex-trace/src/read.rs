@@ -21,7 +21,8 @@ const GZIP: &[u8] = b"\x1f\x8b";
 const PICKLE: u8 = 0x80;
 /// The most that a file may hold, once decompressed.
 const MAX_BYTES: u64 = 4 << 30;
-/// A gzipped file may expand to this much, and beyond it by [`MAX_RATIO`].
+/// A gzipped file may always expand to this much. Beyond it, the file's size may grow by a factor
+/// of at most [`MAX_RATIO`].
 const FREE_EXPANSION: u64 = 64 << 20;
 const MAX_RATIO: u64 = 200;
 /// The most text between two events. It stops a flood of comments early, and bounds one value.
@@ -92,6 +93,11 @@ impl Trace {
     /// Reads a text trace, RMM's CSV log, `torch.profiler`'s JSON, a TensorFlow log with an
     /// out-of-memory dump or, with the feature `snapshot`, a PyTorch memory snapshot. Any of them may
     /// be gzipped. [`Reader`] has the options.
+    ///
+    /// # Errors
+    ///
+    /// A [`ReadError`] if the file cannot be read, is of no known kind, is malformed or is too
+    /// large.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, ReadError> {
         let read = || Reader::new().read(File::open(&path)?);
         read().map_err(|error| error.in_file(&path))
@@ -109,6 +115,25 @@ pub enum Contents {
 }
 
 /// Reads a [`Trace`] from any source of bytes.
+///
+/// # Examples
+///
+/// Read a trace from memory, and find the line at fault in a damaged one:
+///
+/// ```
+/// use strex_trace::Reader;
+///
+/// let trace = Reader::new().read("a 1 4096\nf 1\n".as_bytes())?;
+/// assert_eq!(trace.peak_live_bytes(), 4096);
+///
+/// let error = Reader::new().read("a 1 4096\na 2 many\nf 1\n".as_bytes()).unwrap_err();
+/// assert_eq!(error.line(), Some(2));
+/// # Ok::<(), strex_trace::ReadError>(())
+/// ```
+///
+/// # Errors
+///
+/// As for [`Trace::open`]. Also if the file lacks the [device](Self::device) that was picked.
 #[derive(Clone, Debug, Default)]
 pub struct Reader {
     device: Option<u32>,
@@ -245,7 +270,7 @@ fn peek(input: &mut dyn Read, bytes: u64) -> io::Result<(Vec<u8>, impl Read)> {
     Ok((start.clone(), Cursor::new(start).chain(input)))
 }
 
-/// Stops a compression bomb, and says in the decoder's errors that the compression is at fault.
+/// A gzip decoder that stops a compression bomb. Its errors say that the compression is at fault.
 struct Gunzip<R> {
     /// What is left of the `Take` counts the compressed bytes.
     decoder: MultiGzDecoder<io::Take<R>>,

@@ -20,7 +20,12 @@ use crate::trace::{Event, Trace};
 
 const DEFAULT_PAGE: u64 = 2 << 20;
 
-/// A trace and the allocator's options for it.
+/// Runs a trace through the allocator, with no GPU, to see how much memory it needs under given
+/// options.
+///
+/// # Examples
+///
+/// Find the smallest limit for a job that fragments its memory:
 ///
 /// ```
 /// use strex_trace::{MemoryKind, Reader, Replay};
@@ -140,7 +145,8 @@ impl<S: Source<Error = Infallible>> Machine<S> {
                         return Ok(Some(block));
                     }
                     Err(Error::OutOfMemory(report)) => return Err(report),
-                    // Zero bytes: the trace's alignments are valid, and the source cannot fail.
+                    // The request is for zero bytes. Nothing else can fail here: the trace's
+                    // alignments are valid, and the source has no errors.
                     Err(_) => {}
                 }
             }
@@ -260,6 +266,10 @@ impl<'a> Replay<'a> {
     }
 
     /// Replays the trace once, and gives the allocator's figures at its end.
+    ///
+    /// # Errors
+    ///
+    /// The [`Failure`] of the first request that runs out of memory.
     pub fn run(&self) -> Result<Stats, Failure> {
         let mut machine = self.machine(identity);
         machine.pass(&self.ops()).map_err(|(event, report)| self.failure(event, report))?;
@@ -292,8 +302,10 @@ impl<'a> Replay<'a> {
         outcome
     }
 
-    /// The time of an event in the best of several warm passes through the thread-safe allocator:
-    /// five at least, and up to a hundred if they fit in 0.1 s.
+    /// Measures how long the thread-safe allocator takes for one event of the trace.
+    ///
+    /// The result is the best of several warm passes: five at least, and up to a hundred if they
+    /// fit in 0.1 s. It fails as [`run`](Self::run) does.
     pub fn nanoseconds_per_event(&self) -> Result<f64, Failure> {
         let ops = self.ops();
         let mut machine = self.machine(identity);
@@ -361,7 +373,8 @@ impl<'a> Replay<'a> {
         }
     }
 
-    /// Its regions ascend, as a device shows them to its allocator.
+    /// A source whose regions have ascending addresses, which is how a device shows them to its
+    /// allocator.
     fn source(&self) -> AddressSource {
         AddressSource::new().with_page_size(Some(self.page_size))
     }

@@ -56,7 +56,8 @@ pub(crate) fn parse(input: impl Read, wanted: Option<u32>) -> Result<Trace, Read
                 "the row has fewer fields than the header".into(),
             ));
         }
-        // A row's own position is that of any blank lines before it.
+        // If blank lines come before a row, the row's position is that of the first of them. So the
+        // reader's position is used too.
         let line = row.position().map_or(0, csv::Position::line).max(reader.position().line() - 1);
         let at_line = |message| ReadError::at_line(line, message);
         let Some(columns) = &columns else {

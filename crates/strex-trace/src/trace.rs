@@ -79,6 +79,19 @@ impl Request {
 }
 
 /// One device's allocations and frees, in order. [`Trace::open`] reads one.
+///
+/// # Examples
+///
+/// Find the largest allocation of a job, and its label:
+///
+/// ```
+/// # let file = "a 1 1024 0 bias\na 2 4096 0 weights\nf 1\n";
+/// # let trace = strex_trace::Reader::new().read(file.as_bytes())?;
+/// let requests = (0..).zip(trace.requests());
+/// let (index, largest) = requests.max_by_key(|(_, request)| request.bytes()).unwrap();
+/// assert_eq!((largest.bytes(), trace.label(index)), (4096, Some("weights")));
+/// # Ok::<(), strex_trace::ReadError>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Trace {
     events: Vec<Event>,

@@ -129,7 +129,7 @@ pub(crate) fn progress(message: &'static str, length: u64) -> ProgressBar {
         .with_style(style.expect("the template is valid"))
         .with_message(message)
         .with_finish(ProgressFinish::AndClear);
-    // The bar panics if its ticker's thread cannot start, so another thread tries first.
+    // The bar panics if its ticker's thread cannot start, so first check that a thread can.
     let can_tick =
         || process::spawn("strex-progress", || ()).is_ok_and(|trial| trial.join().is_ok());
     if !bar.is_hidden() && can_tick() {

@@ -120,8 +120,10 @@ pub(super) fn variable(name: &str) -> Option<String> {
     env::var_os(name).map(|value| value.to_string_lossy().into_owned())
 }
 
-/// Whether `name` is the program's, less Cargo's hash, or is a run of the `::` segments of an
-/// argument, which is how cargo-nextest names the one test that a process runs.
+/// Whether `name` names the command's test binary, module or test.
+///
+/// It may be the program's file name without Cargo's hash. It may also be consecutive `::` segments
+/// of an argument, since cargo-nextest passes the name of the one test that a process runs.
 fn names(name: &str, command: &[OsString]) -> bool {
     let [program, arguments @ ..] = command else { return false };
     let file = Path::new(program).file_name().unwrap_or_default().to_string_lossy();

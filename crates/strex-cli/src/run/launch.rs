@@ -91,7 +91,8 @@ fn no_slot(error: Error) -> Result<ExitCode> {
 }
 
 fn not_started(command: &Command, error: &io::Error) -> ExitCode {
-    // The attempt restored this signal's default, so a closed standard error would end the process.
+    // The failed `exec` has restored SIGPIPE's default, so writing to a closed standard error would
+    // end the process.
     // SAFETY: ignoring a signal installs no handler.
     unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
     tell!("strex: cannot run {}: {error}", command.get_program().display());

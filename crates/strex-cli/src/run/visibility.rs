@@ -141,8 +141,8 @@ fn entry(list: &Option<Vec<String>>, position: usize) -> Option<String> {
     list.as_ref().map_or_else(|| Some(position.to_string()), |list| list.get(position).cloned())
 }
 
-/// Whether a vendor that sees no card in `list`, because its first entry is not one of its own,
-/// might see one in `chosen` alone.
+/// Whether a list of just `chosen` might show a card that `list` hides. A vendor's driver sees no
+/// card at all if the first entry is not one of its own, but `chosen` may be.
 fn could_reveal(list: &[String], chosen: &str) -> bool {
     let number = |entry: &str| entry.parse::<usize>().ok();
     let first = list.first().and_then(|first| number(first));

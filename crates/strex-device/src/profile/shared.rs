@@ -94,7 +94,7 @@ impl Profile {
 
 impl State {
     pub(super) fn device(&mut self, pid: u32) -> &mut DeviceState {
-        self.devices.get_mut(&pid).expect("a device outlasts its profiler and its tracks")
+        self.devices.get_mut(&pid).expect("a device outlives its profiler and its tracks")
     }
 
     pub(super) fn remove_device(&mut self, pid: u32) -> Option<DeviceState> {

@@ -21,11 +21,12 @@ const SPARE_MAPPINGS: usize = 16;
 /// The size of a thread's stack, unless `RUST_MIN_STACK` changes it.
 const STACK_BYTES: usize = 2 << 20;
 
-/// A thread cannot start while its parent holds the dynamic loader's lock, as a library's
-/// initialiser does, so the wait for it has an end.
+/// The longest wait for a new thread to run. A thread cannot start while its parent holds the
+/// dynamic loader's lock, as a library's initialiser does, so the wait needs a limit.
 const LONGEST_START: Duration = Duration::from_secs(1);
 
-/// Held for each check, and while a thread starts, so that no check takes what the thread needs.
+/// Held during each check and while a thread starts. A check maps memory for a moment, and must not
+/// take what a starting thread needs.
 static TURN: Mutex<()> = Mutex::new(());
 
 /// Starts a thread with a name, and returns once it runs.
@@ -82,7 +83,8 @@ fn start<F, H>(
         Error::new(ErrorKind::Driver, format!("cannot start the thread `{name}`: {cause}"))
     };
     let (starting, started) = mpsc::channel();
-    // The task is shared so that a refused body, whose drop may call strex, outlives the lock.
+    // If the thread does not start, `body` is dropped, and its drop may call strex. This second
+    // reference makes that happen after `TURN` is released.
     let task = Arc::new(Mutex::new(Some((body, starting))));
     let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
     probe(STACK_BYTES + SPARE_BYTES).map_err(|cause| refused(&cause))?;

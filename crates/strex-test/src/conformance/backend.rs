@@ -55,21 +55,21 @@ fn pages(rig: &Rig) -> Checked {
     ensure(page.is_power_of_two(), format_args!("a page has {page} bytes"))?;
     let base = pages.reserve(4 * page)?;
     let (first, second) = (base + page, base + 2 * page);
-    // SAFETY: the two pages are reserved. The buffer over their seam is dropped, and its work is
+    // SAFETY: the two pages are reserved. The buffer across the two is dropped, and its work is
     // complete, before either is unmapped.
     unsafe {
         pages.map(first, page)?;
         pages.map(second, page)?;
-        let mut seam = stream.adopt_buffer::<u32>(second - 256, 128)?;
-        stream.upload_into(&mut seam, &ramp(0)[..128])?;
-        same("data across two mappings", &stream.download(&seam)?, &ramp(0)[..128])?;
-        drop(seam);
+        let mut straddling = stream.adopt_buffer::<u32>(second - 256, 128)?;
+        stream.upload_into(&mut straddling, &ramp(0)[..128])?;
+        same("data across two mappings", &stream.download(&straddling)?, &ramp(0)[..128])?;
+        drop(straddling);
         pages.unmap(second, page)?;
         pages.map(second, page)?;
-        let mut seam = stream.adopt_buffer::<u32>(second - 256, 128)?;
-        stream.upload_into(seam.view_mut(64..)?, &ramp(64)[..64])?;
-        same("data after one was mapped again", &stream.download(&seam)?, &ramp(0)[..128])?;
-        drop(seam);
+        let mut straddling = stream.adopt_buffer::<u32>(second - 256, 128)?;
+        stream.upload_into(straddling.view_mut(64..)?, &ramp(64)[..64])?;
+        same("data after one was mapped again", &stream.download(&straddling)?, &ramp(0)[..128])?;
+        drop(straddling);
         pages.unmap(first, page)?;
         pages.unmap(second, page)?;
         Ok(pages.unreserve(base, 4 * page)?)

@@ -38,7 +38,7 @@ fn saxpy(rig: &Rig) -> Checked {
         stream.launch(&saxpy, Grid::linear(n), (2.0f32, &x, y.view_mut(1..=n)?, n))?;
         stream.launch(&saxpy, Grid::linear(0), (2.0f32, &x, &mut y, 0usize))?;
     }
-    // The module has to outlast its launch.
+    // strex must keep the module loaded until its launch is complete.
     drop(saxpy);
     let inner = (0..n).map(|i| 2.0 * i as f32 + 1.0);
     let wanted: Vec<f32> = [1.0].into_iter().chain(inner).chain([1.0]).collect();

@@ -30,7 +30,7 @@ fn statistics(rig: &Rig) -> Checked {
     equal("the driver calls once warm", device.memory_stats().source_calls, warm.source_calls)
 }
 
-/// No size is a whole number of pages, so buffers lie across the seams between mappings.
+/// No size is a whole number of pages, so buffers span the boundaries between mappings.
 fn growth(rig: &Rig, kind: MemoryKind) -> Checked {
     let device = rig.open_kind(rig.suite.ordinal, kind)?;
     let (stream, mut held) = (device.stream(), Vec::new());

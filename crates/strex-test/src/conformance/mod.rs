@@ -84,7 +84,9 @@ pub enum Outcome {
     Skipped(String),
 }
 
-/// The suite, aimed at one device.
+/// The conformance checks, for one device. [The module's page](self) has an example.
+///
+/// Running a check never fails or panics: whatever goes wrong is in its [`Outcome`].
 #[derive(Clone, Debug)]
 pub struct Suite {
     platform: Arc<dyn Platform>,

@@ -251,7 +251,8 @@ pub(super) fn require(suite: &Suite, ordinal: usize, kind: MemoryKind) -> Checke
     }
 }
 
-/// A fraction bounds one device, where a cap would bind the process's others on the card too.
+/// Opens a device with about that limit. The limit is set as a fraction, because a cap would also
+/// bind the process's other devices on the card.
 fn open(suite: &Suite, ordinal: usize, limit: usize, options: Options) -> Checked<Device> {
     let total = suite.platform.describe(ordinal)?.total_memory;
     let fraction = (limit as f64 / total as f64).min(1.0);
@@ -267,13 +268,14 @@ fn open(suite: &Suite, ordinal: usize, limit: usize, options: Options) -> Checke
     Ok(runtime.open(index.unwrap_or(runtime.devices().len()))?)
 }
 
-/// A kernel that dawdles before it touches memory, so that work which fails to wait overtakes it.
+/// A kernel that spins for a while before it touches memory. Work that fails to wait for it
+/// overtakes it, and gives a wrong result.
 pub(super) struct Slow(pub(super) Kernel);
 
 impl Slow {
     pub(super) const GRID: Grid = Grid::new([1, 1, 1], [1, 1, 1]);
 
-    /// Milliseconds, on a CPU and on a GPU.
+    /// This many rounds take milliseconds, on a CPU and on a GPU.
     pub(super) const ROUNDS: u32 = 400_000;
 
     /// Queues `y = x + 1`. The two may be the same memory.

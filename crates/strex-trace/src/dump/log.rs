@@ -30,7 +30,7 @@ const MAX_SEARCH: usize = 256 << 20;
 /// What the log says of one failure.
 #[derive(Default)]
 pub(super) struct Dump {
-    pub(super) request: Option<Request>,
+    pub(super) request: Option<FailedRequest>,
     pub(super) chunks: Vec<Chunk>,
     /// The sum of the sizes of the regions, if the log gives them.
     pub(super) region_bytes: Option<u64>,
@@ -66,7 +66,7 @@ impl Figure {
     }
 }
 
-pub(super) struct Request {
+pub(super) struct FailedRequest {
     /// Such as `GPU_0_bfc`.
     pub(super) allocator: String,
     pub(super) bytes: u64,
@@ -187,11 +187,11 @@ fn after<'a>(words: &'a [&'a str], phrase: &[&str]) -> Option<&'a [&'a str]> {
 }
 
 /// `rest` is the end of `words`, from the size on.
-fn request(words: &[&str], rest: &[&str]) -> Option<Request> {
+fn request(words: &[&str], rest: &[&str]) -> Option<FailedRequest> {
     let exact = after(rest, &["(rounded", "to"]).and_then(|rest| rest.first()?.split(')').next());
     let ByteSize(bytes) = exact.or(rest.first().copied())?.trim_end_matches('.').parse().ok()?;
     let allocator = name(after(words, &["allocator"])).trim_matches(['(', ')']).to_owned();
-    Some(Request { allocator, bytes, op: name(after(rest, &["by", "op"])) })
+    Some(FailedRequest { allocator, bytes, op: name(after(rest, &["by", "op"])) })
 }
 
 fn chunk(words: &[&str]) -> Result<Option<Chunk>, String> {

@@ -31,7 +31,8 @@ pub(crate) fn parse(input: impl Read, wanted: Option<u32>) -> Result<Trace, Read
     if regions.len() > MAX_REGIONS {
         return Err(ReadError::invalid(format!("a dump may have {MAX_REGIONS} regions at most")));
     }
-    // strex's allocator enlarges a region that is far smaller than those before it.
+    // Rebuild the smallest regions first. strex's allocator would enlarge a region that is far
+    // smaller than those before it.
     regions.sort_by_cached_key(|chunks| chunks.iter().map(|chunk| chunk.bytes).sum::<u64>());
 
     let mut builder = Builder::new();

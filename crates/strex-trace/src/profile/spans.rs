@@ -115,7 +115,7 @@ impl Labeller<'_> {
         let depth = if self.spent < LABEL_BUDGET { MAX_LINES } else { 1 };
         let open = self.open.entry(now.thread).or_default();
         while open.pop_if(|span| span.end < now.time).is_some() {}
-        // A `record_function` block may outlast the function that opened it.
+        // A `record_function` block may end later than the function that opened it.
         let running = open.iter().rev().take(depth).filter(|span| span.end >= now.time);
         let names: Vec<u32> = running.map(|span| span.name).collect();
         *self.known.entry(names).or_insert_with_key(|names| {

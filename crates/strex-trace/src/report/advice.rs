@@ -31,7 +31,8 @@ pub(super) fn answer(analysis: &Analysis<'_>) -> String {
         }
         (Some(failure), Some(limit), _) => {
             let best = analysis.best_fit();
-            // Otherwise the limit was cut to whole pages, or blocks were larger than asked.
+            // If fragmentation is not the cause, rounding is: the limit was cut to whole pages, or
+            // blocks were larger than asked.
             let is_fragmented = failure.report().cause() == Cause::Fragmented;
             format!(
                 "This job needs only {peak} at once, but {} makes it run out of memory under a \
@@ -118,8 +119,8 @@ pub(super) fn within_the_limit(analysis: &Analysis<'_>) -> Option<Remedy> {
     let best = best.bytes.filter(|&bytes| bytes <= limit).map(|_| with_options_of(replay, best));
     let collecting = [*replay, replay.policy(Policy::Tight).memory(MemoryKind::Pages)];
     let collecting = collecting.map(|replay| replay.garbage_collection(true));
-    // Any allocator packs one moment's blocks without holes. Only pages would also close the holes
-    // that the job's earlier frees left.
+    // A trace of one moment fits without holes under any options, so a replay proves little. Only
+    // pages would also close the holes that the job's earlier frees left.
     let is_one_moment = analysis.frees_nothing();
     let others = best.into_iter().chain(collecting);
     others.filter(|other| !is_one_moment || other.memory_in_use() == MemoryKind::Pages).find_map(

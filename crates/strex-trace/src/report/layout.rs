@@ -161,7 +161,7 @@ impl Log {
         }
     }
 
-    fn hold(&mut self, address: u64, bytes: u64) {
+    fn note_reserved(&mut self, address: u64, bytes: u64) {
         let span = self.span_of(address);
         let used = &mut self.spans[span].addresses;
         used.end = used.end.max(address + bytes);
@@ -171,7 +171,7 @@ impl Log {
         self.step(|total| total + bytes);
     }
 
-    fn give_back(&mut self, address: u64, bytes: u64) {
+    fn note_released(&mut self, address: u64, bytes: u64) {
         if let Some(index) = self.held.remove(&address) {
             self.reserved[index].events.end = self.now;
             self.step(|total| total - bytes);
@@ -216,12 +216,12 @@ impl Source for Watched {
     fn allocate(&mut self, bytes: u64) -> Result<u64, SourceError<Infallible>> {
         let address = self.inner.allocate(bytes)?;
         self.log.open(address);
-        self.log.hold(address, bytes);
+        self.log.note_reserved(address, bytes);
         Ok(address)
     }
 
     fn release(&mut self, address: u64, bytes: u64) -> Result<(), Infallible> {
-        self.log.give_back(address, bytes);
+        self.log.note_released(address, bytes);
         self.log.close(address);
         self.inner.release(address, bytes)
     }
@@ -240,11 +240,11 @@ impl Source for Watched {
     }
 
     fn map(&mut self, address: u64, bytes: u64) -> Result<(), SourceError<Infallible>> {
-        self.inner.map(address, bytes).inspect(|()| self.log.hold(address, bytes))
+        self.inner.map(address, bytes).inspect(|()| self.log.note_reserved(address, bytes))
     }
 
     fn unmap(&mut self, address: u64, bytes: u64) -> Result<(), Infallible> {
-        self.log.give_back(address, bytes);
+        self.log.note_released(address, bytes);
         self.inner.unmap(address, bytes)
     }
 }

@@ -18,6 +18,22 @@ use self::analysis::Analysis;
 use crate::replay::Replay;
 
 /// One self-contained page on where a trace's memory went, and what limit would have fitted.
+///
+/// # Examples
+///
+/// Explain a job's memory in a sentence and a page:
+///
+/// ```
+/// use strex_trace::{Reader, Replay, Report};
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("report.html");
+///
+/// let trace = Reader::new().read("a 1 4194304 0 weights\nf 1\n".as_bytes())?;
+/// let report = Report::new(&Replay::new(&trace), "my job", |_| {});
+/// println!("{}", report.answer());
+/// std::fs::write(path, report.html())?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Report {
     answer: String,
@@ -25,9 +41,10 @@ pub struct Report {
 }
 
 impl Report {
-    /// Replays the trace as `replay` says, and finds the smallest limit under each policy and kind of
-    /// memory, on a thread each if the process can start them. `title` heads the page. `progress`
-    /// hears the share that is done.
+    /// Replays the trace as `replay` says, and finds the smallest limit under each policy and kind
+    /// of memory. Each search gets a thread, if the process can start one.
+    ///
+    /// `title` heads the page. `progress` is called with the share of the work that is done.
     pub fn new(replay: &Replay<'_>, title: &str, progress: impl Fn(f64) + Sync) -> Self {
         let done = AtomicUsize::new(0);
         let advance = || {

@@ -35,7 +35,7 @@ enum Step {
 }
 
 #[derive(Default)]
-struct Device {
+struct DeviceSnapshot {
     /// At the time of the dump, by address.
     blocks: BTreeMap<u64, Block>,
     /// At the time of the dump.
@@ -60,13 +60,13 @@ struct Fields<'a> {
 }
 
 impl<'a> Fields<'a> {
-    fn devices(&self, root: Value) -> Result<BTreeMap<u64, Device>> {
+    fn devices(&self, root: Value) -> Result<BTreeMap<u64, DeviceSnapshot>> {
         // `torch.cuda.memory_snapshot()` gives the list of segments alone.
         let segments = self.pickle.get(root, "segments")?.unwrap_or(root);
         let segments = self.pickle.list(segments)?.ok_or_else(|| {
             ReadError::invalid("the pickle is not a PyTorch memory snapshot: it has no `segments`")
         })?;
-        let mut devices = BTreeMap::<u64, Device>::new();
+        let mut devices = BTreeMap::<u64, DeviceSnapshot>::new();
         let too_many = || ReadError::invalid(format!("a snapshot may have {MAX_DEVICES} devices"));
         for (number, &segment) in segments.iter().enumerate() {
             let device = devices.entry(self.optional(segment, "device")?.unwrap_or(0)).or_default();
@@ -92,7 +92,7 @@ impl<'a> Fields<'a> {
         Ok(devices)
     }
 
-    fn segment(&self, segment: Value, device: &mut Device) -> Result<()> {
+    fn segment(&self, segment: Value, device: &mut DeviceSnapshot) -> Result<()> {
         device.reserved += i128::from(self.required(segment, "total_size")?);
         let (mut next, stream) = (self.required(segment, "address")?, self.stream(segment)?);
         for &block in self.counted(self.list(segment, "blocks")?)? {
@@ -167,7 +167,7 @@ fn expected(key: &str, what: &str) -> ReadError {
     ReadError::invalid(format!("a PyTorch memory snapshot has {what} under `{key}`"))
 }
 
-impl Device {
+impl DeviceSnapshot {
     fn rewind(self, pickle: &Pickle) -> Result<History> {
         let Self { mut blocks, mut reserved, history: steps } = self;
         for step in steps.iter().rev() {

@@ -1,14 +1,17 @@
 //! Links a pickle's opcodes, as `repugnant-pickle` decodes them, into a graph of plain data.
 //!
-//! Values are indices into one flat table. So a memo entry is a reference, which sees what is
-//! appended to its container later and costs four bytes however large the container is, and nothing
-//! recurses, neither here nor when the graph is dropped. That library's own evaluator copies shared
-//! values and recurses, which lets a small file exhaust memory or stack. `serde-pickle`, `pickled`
-//! and `pickler` overflow the stack on a deeply nested list, and none gives out its opcodes.
-//! Opcodes that name or build an object are refused.
+//! A file may be hostile, so:
 //!
-//! Sharing also lets a small file describe a vast walk, so every look at the graph is charged to a
-//! budget that is proportional to the file.
+//! - Values are indices into one flat table. A memo entry is then a reference: it sees what is
+//!   appended to its container later, and costs four bytes however large the container is.
+//! - Nothing recurses, neither here nor when the graph is dropped.
+//! - Opcodes that name or build an object are refused.
+//! - Shared values let a small file describe a vast walk. So every look at the graph is charged to
+//!   a budget that is proportional to the file's size.
+//!
+//! No library does this. `repugnant-pickle`'s own evaluator copies shared values and recurses,
+//! which lets a small file exhaust memory or stack. `serde-pickle`, `pickled` and `pickler`
+//! overflow the stack on a deeply nested list, and none of them gives out its opcodes.
 
 use std::cell::Cell;
 use std::collections::TryReserveError;
@@ -24,10 +27,11 @@ const MAX_OPCODES: u64 = 500_000_000;
 const MAX_VALUES: usize = 50_000_000;
 /// The most values and marks that wait for their container, which bounds nesting too.
 const MAX_STACK: usize = 100_000;
-/// The least that a file spends on a value, on average. A bare event in a snapshot spends five.
+/// A file must have at least this many bytes for each value, on average. A bare event in a snapshot
+/// has five.
 const BYTES_PER_VALUE: usize = 3;
 const MAX_OPCODE_BYTES: usize = 16 << 20;
-/// Steps of walking that each opcode pays for.
+/// Each opcode adds this many steps to the budget for walking the graph.
 const STEPS_PER_OPCODE: u64 = 32;
 
 type Result<T> = std::result::Result<T, ReadError>;
