@@ -18,6 +18,7 @@ pages! {
     collectives: "docs/collectives.md",
     dialect: "docs/dialect.md",
     exec: "docs/exec.md",
+    from_cuda: "docs/from-cuda.md",
     graphs: "docs/graphs.md",
     hardware: "docs/hardware.md",
     integration: "docs/integration.md",
@@ -32,4 +33,5 @@ pages! {
     tensorflow: "docs/tensorflow.md",
     testing: "docs/testing.md",
     traces: "docs/traces.md",
+    troubleshooting: "docs/troubleshooting.md",
 }
