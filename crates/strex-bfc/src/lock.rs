@@ -47,7 +47,13 @@ impl<T> Lock<T> {
     /// Takes the lock, which is not reentrant.
     #[inline(always)]
     pub fn lock(&self) -> Locked<'_, T> {
-        self.0.try_lock().unwrap_or_else(|| self.lock_contended())
+        self.try_lock().unwrap_or_else(|| self.lock_contended())
+    }
+
+    /// Takes the lock, if nobody holds it.
+    #[inline(always)]
+    pub fn try_lock(&self) -> Option<Locked<'_, T>> {
+        self.0.try_lock()
     }
 
     /// The value, for its only owner.

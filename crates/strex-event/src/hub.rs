@@ -66,7 +66,7 @@ impl Hub {
     }
 
     /// Calls the driver unless [`check`](Self::check) fails, and keeps a fault for all later callers.
-    #[inline]
+    #[inline(always)]
     pub fn call<T>(&self, call: impl FnOnce(&dyn Executor) -> Result<T>) -> Result<T> {
         self.check()?;
         call(&*self.executor).inspect_err(|error| self.note(error))

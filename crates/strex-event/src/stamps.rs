@@ -50,13 +50,16 @@ impl Stamps {
     /// The stamps that `wanted` accepts and that are not known to be complete, from the oldest
     /// timeline to the newest. Ids depend on what else the process has done, and this order does not,
     /// so a seeded simulator sees the same calls on every run.
+    #[inline]
     pub(crate) fn pending(&self, wanted: impl Fn(Stamp) -> bool) -> List {
-        let mut list = List::from_iter(self.iter().filter(|&s| !s.is_complete() && wanted(s)));
+        let mut list = List::new();
+        self.iter().filter(|&s| !s.is_complete() && wanted(s)).for_each(|stamp| list.push(stamp));
         list.sort_unstable_by_key(|&stamp| slots::birth(stamp));
         list
     }
 
     /// Whether it holds this stamp, or a later one of the same timeline.
+    #[inline]
     pub fn covers(&self, stamp: Stamp) -> bool {
         let later = self.rest().partition_point(|held| held.bits() < stamp.bits());
         let covers = |held: &Stamp| held.covers(stamp);

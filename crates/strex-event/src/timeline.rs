@@ -6,7 +6,7 @@
 //!   its event covers, and queueing takes no lock.
 //! - `marks` is in order, and holds every mark that is not known to be complete.
 //! - No thread holds two timelines' locks, or blocks on the device while it holds one.
-//! - An event returns to the pool only when it is complete and nobody holds its mark.
+//! - An event is recorded again only when it is complete and nobody holds its mark.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -14,12 +14,11 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
-use parking_lot::Mutex;
 use strex_platform::{Priority, Result, StreamHandle, process};
 
 use crate::manager::Manager;
 use crate::mark::Mark;
-use crate::{Hub, Stamp, Stamps, release, slots};
+use crate::{FairLock, Hub, Stamp, Stamps, release, slots};
 
 /// With this many marks out, complete ones are looked for before another event is created.
 const MARKS_BEFORE_REUSE: usize = 8;
@@ -43,7 +42,7 @@ pub struct Timeline {
     adopted: bool,
     id: u16,
     last: AtomicU64,
-    state: Mutex<State>,
+    state: FairLock<State>,
     pub(crate) manager: Manager,
 }
 
@@ -59,6 +58,22 @@ struct State {
     /// The other timelines' operations that the next operation here already follows.
     clock: Stamps,
     marks: VecDeque<Arc<Mark>>,
+    /// A few complete marks that nobody else holds. Reusing one takes no allocation and no other lock.
+    spare: Vec<Arc<Mark>>,
+}
+
+impl State {
+    /// Takes the complete marks out of `marks`. The events of those that are not kept go to the hub.
+    #[inline]
+    fn retire_complete_marks(&mut self) {
+        while self.marks.front().is_some_and(|mark| mark.stamp.is_complete()) {
+            let has_room = self.spare.len() < MARKS_PER_QUERY;
+            let unshared = self.marks.pop_front().filter(|mark| Arc::strong_count(mark) == 1);
+            if let Some(mark) = unshared.filter(|_| has_room) {
+                self.spare.push(mark);
+            }
+        }
+    }
 }
 
 impl Timeline {
@@ -87,7 +102,7 @@ impl Timeline {
             adopted,
             id: start.timeline(),
             last: AtomicU64::new(start.bits()),
-            state: Mutex::default(),
+            state: FairLock::new(State::default()),
             manager: Manager::default(),
         })
     }
@@ -171,7 +186,10 @@ impl Timeline {
         // never captured.
         self.hub.call(|driver| unsafe { driver.wait_event(self.handle, mark.event) })?;
         let clock = &mut self.state.lock().clock;
-        clock.join(&mark.clock);
+        // A stream that takes turns with one other needs no set of two timelines, which would allocate.
+        if !mark.clock.is_within(self.id) {
+            clock.join(&mark.clock);
+        }
         clock.insert(mark.stamp);
         clock.retain(|stamp| stamp.timeline() != self.id && !stamp.is_complete());
         Ok(Some(mark.stamp))
@@ -228,7 +246,7 @@ impl Timeline {
     fn mark_for(&self, waiter: Waiter) -> Result<Stamp> {
         self.hub.check()?;
         let last = self.last();
-        self.covering(last, waiter)?;
+        self.find(&mut self.state.lock(), last, last, waiter)?;
         Ok(last)
     }
 
@@ -267,58 +285,75 @@ impl Timeline {
 
     /// The oldest pending mark, recorded now if there is none, unless `stamp` is complete.
     pub(crate) fn oldest(&self, stamp: Stamp) -> Result<Option<Arc<Mark>>> {
-        self.find(stamp, Waiter::Stream, |_| 0)
+        let state = &mut *self.state.lock();
+        Ok(self.find(state, stamp, Stamp::origin(self.id), Waiter::Stream)?.cloned())
     }
 
     /// The earliest mark that covers `stamp`, recorded now if there is none, unless it is complete.
     pub(crate) fn covering(&self, stamp: Stamp, waiter: Waiter) -> Result<Option<Arc<Mark>>> {
-        self.find(stamp, waiter, |marks| {
-            marks.partition_point(|mark| mark.stamp.bits() < stamp.bits())
+        Ok(self.find(&mut self.state.lock(), stamp, stamp, waiter)?.cloned())
+    }
+
+    /// The earliest pending mark that covers `least`, recorded now if there is none, unless `awaited`
+    /// is complete.
+    #[inline]
+    fn find<'a>(
+        &self,
+        state: &'a mut State,
+        awaited: Stamp,
+        least: Stamp,
+        waiter: Waiter,
+    ) -> Result<Option<&'a Arc<Mark>>> {
+        state.retire_complete_marks();
+        if awaited.is_complete() {
+            return Ok(None);
+        }
+        let is_early = |mark: &Arc<Mark>| mark.stamp.bits() < least.bits();
+        if state.marks.back().is_none_or(is_early) {
+            self.record(state, waiter)?;
+        }
+        // It is usually the newest.
+        let mut newest = state.marks.iter().rev();
+        Ok(match (newest.next(), newest.next().is_none_or(is_early)) {
+            (last, true) => last,
+            _ => state.marks.get(state.marks.partition_point(is_early)),
         })
     }
 
-    fn find(
-        &self,
-        stamp: Stamp,
-        waiter: Waiter,
-        index: impl FnOnce(&VecDeque<Arc<Mark>>) -> usize,
-    ) -> Result<Option<Arc<Mark>>> {
-        let mut state = self.state.lock();
-        while state.marks.front().is_some_and(|mark| mark.stamp.is_complete()) {
-            state.marks.pop_front();
-        }
-        if stamp.is_complete() {
-            return Ok(None);
-        }
-        match state.marks.get(index(&state.marks)) {
-            Some(mark) => Ok(Some(mark.clone())),
-            None => self.record(&mut state, waiter).map(Some),
-        }
+    /// Records an event behind the work so far, and adds its mark.
+    fn record(&self, state: &mut State, waiter: Waiter) -> Result<()> {
+        let mut shared = self.unused_mark(state)?;
+        let mark = Arc::get_mut(&mut shared).expect("nobody else holds an unused mark");
+        let stamp = self.last();
+        // SAFETY: an unused mark's event is not pending, and nobody else has it.
+        self.hub.call(|driver| unsafe {
+            match waiter {
+                Waiter::Stream => driver.record_event(mark.event, self.handle),
+                Waiter::Thread => driver.record_awaited_event(mark.event, self.handle),
+            }
+        })?;
+        (mark.stamp, mark.clock) = (stamp, state.clock.clone());
+        state.marks.push_back(shared);
+        Ok(())
     }
 
-    fn record(&self, state: &mut State, waiter: Waiter) -> Result<Arc<Mark>> {
-        let mut spare = self.hub.spare_event();
-        if spare.is_none()
+    /// A mark whose stamp is complete, and that nobody else holds. A new event is the last resort.
+    fn unused_mark(&self, state: &mut State) -> Result<Arc<Mark>> {
+        let around = |event| {
+            let (stamp, hub) = (Stamp::origin(self.id), self.hub.clone());
+            Arc::new(Mark { stamp, clock: Stamps::new(), event, hub })
+        };
+        let spare =
+            |state: &mut State| state.spare.pop().or_else(|| self.hub.spare_event().map(around));
+        let mut mark = spare(state);
+        if mark.is_none()
             && state.marks.len() >= MARKS_BEFORE_REUSE
             && state.marks[MARKS_PER_QUERY - 1].query()?
         {
-            state.marks.drain(..MARKS_PER_QUERY);
-            spare = self.hub.spare_event();
+            state.retire_complete_marks();
+            mark = spare(state);
         }
-        let event = spare.map_or_else(|| self.hub.new_event(), Ok)?;
-        let stamp = self.last();
-        // SAFETY: the event is new or from the pool, so it is not pending and nobody else has it.
-        let recorded = self.hub.call(|driver| unsafe {
-            match waiter {
-                Waiter::Stream => driver.record_event(event, self.handle),
-                Waiter::Thread => driver.record_awaited_event(event, self.handle),
-            }
-        });
-        recorded.inspect_err(|_| self.hub.recycle(event))?;
-        let mark = Mark { stamp, clock: state.clock.clone(), event, hub: self.hub.clone() };
-        let mark = Arc::new(mark);
-        state.marks.push_back(mark.clone());
-        Ok(mark)
+        mark.map_or_else(|| self.hub.new_event().map(around), Ok)
     }
 }
 

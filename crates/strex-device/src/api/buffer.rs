@@ -10,7 +10,7 @@ use strex_platform::Result;
 
 use crate::api::view::Span;
 use crate::capture::Loan;
-use crate::memory::{Backing, Storage};
+use crate::memory::{Backing, OwnedStorage, Storage};
 use crate::{Device, View, ViewMut, invalid};
 
 /// An array in a device's memory, which is freed when it is dropped.
@@ -39,7 +39,7 @@ pub struct Buffer<T> {
     /// Set if the buffer is a temporary in a graph pool. All such buffers share the pool's one
     /// storage.
     pub(crate) loan: Option<Loan>,
-    pub(crate) storage: Arc<Storage>,
+    pub(crate) storage: OwnedStorage,
     pub(crate) span: Span,
     element: PhantomData<fn() -> T>,
 }
@@ -47,7 +47,7 @@ pub struct Buffer<T> {
 impl<T: Pod> Buffer<T> {
     #[inline]
     pub(crate) fn new(storage: Arc<Storage>, span: Span) -> Self {
-        Self { storage, span, loan: None, element: PhantomData }
+        Self { storage: storage.into(), span, loan: None, element: PhantomData }
     }
 
     /// The number of elements.

@@ -237,7 +237,7 @@ impl Device {
 
     #[inline]
     pub(crate) fn is_same_card(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0.card, &other.0.card)
+        self == other || Arc::ptr_eq(&self.0.card, &other.0.card)
     }
 
     pub(crate) fn card(&self) -> &Card {
@@ -276,7 +276,7 @@ impl Drop for Device {
         // open.
         if self.work().is_watched()
             && process::check().is_ok()
-            && Arc::strong_count(&self.0) as u64 - 1 <= self.pool().live_blocks()
+            && Arc::strong_count(&self.0) as u64 - 1 <= self.pool().device_handles()
         {
             self.release_retired();
         }

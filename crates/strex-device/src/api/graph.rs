@@ -8,7 +8,7 @@ use std::sync::Arc;
 use strex_platform::{Error, Result, process};
 
 use crate::capture::{self, Capture, Executable, HeldUse, Temporaries};
-use crate::memory::{Access, Backing, Storage, Use, UseList};
+use crate::memory::{Storage, Use, UseList};
 use crate::order::Kind;
 use crate::profile::Task;
 use crate::{Stream, invalid};
@@ -99,7 +99,7 @@ impl Stream {
     pub(super) fn finish(&self, capture: Capture) -> Result<Graph> {
         let _blocked = self.device.blocked("building a graph");
         let (executable, uses) = self.device.hub().call(|_| capture.finish())?;
-        let replays = Storage::new(&self.device, Backing::None, Access::default());
+        let replays = Storage::empty(&self.device);
         Ok(Graph { executable: Arc::new(executable), replays, uses })
     }
 
@@ -147,7 +147,7 @@ impl Stream {
     ///   another.
     pub fn replay(&self, graph: &Graph) -> Result<()> {
         self.device.hub().check()?;
-        if graph.replays.device != self.device {
+        if *graph.replays.device != self.device {
             return Err(invalid(format_args!(
                 "the graph was captured on another device, {}",
                 graph.replays.device.name()

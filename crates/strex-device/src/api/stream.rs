@@ -4,7 +4,6 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use strex_bfc::Request;
 use strex_event::{Stamp, Stamps, Timeline};
 use strex_platform::{ErrorKind, Priority, Result, StreamHandle, process};
 
@@ -194,38 +193,30 @@ impl Stream {
     /// [`ErrorKind::OutOfMemory`] if the buffer does not fit. The device stays usable. The error's
     /// [`detail`](crate::Error::detail) is an [`OutOfMemory`](crate::OutOfMemory) with the
     /// allocator's figures, unless the size is more than any memory holds.
+    #[inline]
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         let bytes = Span::bytes_for::<T>(len)?;
         self.device.hub().check()?;
+        // The usual case is inlined, so that the new buffer stays in registers.
+        if !capture::is_active()
+            && let Some((storage, address)) = self.take_ready_storage(bytes)
+        {
+            return Ok(Buffer::new(storage, Span { address, bytes }));
+        }
+        self.alloc_slowly(bytes)
+    }
+
+    /// Allocates inside a capture, for the sanitizer, or when no free block is ready for this stream.
+    #[cold]
+    fn alloc_slowly<T: Pod>(&self, bytes: usize) -> Result<Buffer<T>> {
         if capture::is_active()
             && let Some(temporary) = self.alloc_temporary(bytes)?
         {
             return temporary.cast();
         }
-        let (storage, address) = self.alloc_storage(bytes)?;
-        Ok(Buffer::new(storage, Span { address, bytes }))
-    }
-
-    /// Takes a free block that is ready for this stream, or else falls back on `alloc_any_storage`.
-    ///
-    /// The two are separate so that the block stays in registers here. Passing it on through memory
-    /// makes an allocation a third slower.
-    fn alloc_storage(&self, bytes: usize) -> Result<(Arc<Storage>, u64)> {
-        if !self.device.watches_next()
-            && let Ok(request) = Request::new(bytes as u64)
-            && let Some((block, address, inherited)) =
-                self.device.pool().take_ready(Client::Stream(self), request)
-        {
-            let backing = Backing::Pool { block, home: self.timeline.id(), is_watched: false };
-            return Ok((Storage::new(&self.device, backing, inherited.into()), address));
-        }
-        self.alloc_any_storage(bytes)
-    }
-
-    #[cold]
-    fn alloc_any_storage(&self, bytes: usize) -> Result<(Arc<Storage>, u64)> {
         let (backing, address, inherited) = self.alloc_block(bytes)?;
-        Ok((Storage::new(&self.device, backing, inherited.into()), address))
+        let storage = Storage::new(&self.device, backing, inherited.into());
+        Ok(Buffer::new(storage, Span { address, bytes }))
     }
 
     /// Memory from the pool, its address, and the work that its first use must follow.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use strex_event::{Hub, release};
 use strex_platform::{EventHandle, EventKind, Result, process};
 
-use crate::memory::{Access, Backing, Storage, Use};
+use crate::memory::{Storage, Use};
 use crate::order::Kind;
 use crate::{Device, Stream, capture, invalid, scope};
 
@@ -66,7 +66,7 @@ impl Stream {
             hub.call(|executor| unsafe { executor.record_event(handle, self.timeline.handle()) })?;
             return Ok(Timestamp { event, replays: None, device });
         }
-        let replays = Storage::new(&device, Backing::None, Access::default());
+        let replays = Storage::empty(&device);
         self.begin(Use::token(&replays, true), Kind::Compute)?.queue_unseen(
             |executor, stream| {
                 // SAFETY: the stream is capturing, and the graph keeps the new event.

@@ -16,13 +16,13 @@ use std::sync::atomic::{AtomicBool, fence};
 use std::time::Duration;
 
 use bytemuck::Pod;
-use parking_lot::MutexGuard;
+use strex_bfc::halves::Locked;
 use strex_platform::Result;
 
 use crate::api::kernel::LoadedModule;
 use crate::api::staging::zeroed_host_vec;
 use crate::api::view::Span;
-use crate::memory::{Access, Backing, Storage, Use};
+use crate::memory::{Access, Storage, Use};
 use crate::order::Kind;
 use crate::{Device, Module, Stream, View, ViewMut, invalid, scope};
 
@@ -38,7 +38,7 @@ pub(super) struct Variables {
 
 impl Variables {
     pub(super) fn new(device: &Device) -> Self {
-        let storage = Storage::new(device, Backing::None, Access::default());
+        let storage = Storage::empty(device);
         Self { storage, is_tracked: AtomicBool::new(false) }
     }
 
@@ -69,7 +69,7 @@ impl Variables {
         self.track(self.storage.access.lock());
     }
 
-    fn track(&self, mut access: MutexGuard<'_, Access>) {
+    fn track(&self, mut access: Locked<'_, Access>) {
         self.is_tracked.store(true, SeqCst);
         fence(SeqCst);
         access.join(&self.storage.device.work().all());

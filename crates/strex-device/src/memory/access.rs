@@ -112,7 +112,13 @@ impl Access {
         self.whole.writes = all;
     }
 
-    /// What the memory's next owner has to follow.
+    /// Starts an empty record with the work that came with its memory.
+    #[inline]
+    pub(super) fn inherit(&mut self, stamps: Stamps) {
+        self.whole.writes = stamps;
+    }
+
+    /// Empties the record, and gives what the memory's next owner has to follow.
     #[inline]
     pub(super) fn take(&mut self) -> Stamps {
         let Turns { writes, reads } = std::mem::take(self.whole());

@@ -12,6 +12,7 @@ mod pinned_source;
 mod pool;
 mod private;
 mod ranges;
+mod reuse;
 mod source;
 mod storage;
 
@@ -26,6 +27,7 @@ pub(crate) use ladder::Client;
 pub(crate) use pinned::{PIECE, PinnedPool, Staging};
 pub(crate) use pool::DevicePool;
 pub(crate) use ranges::{Operations, Ranges};
+pub(crate) use reuse::OwnedStorage;
 pub(crate) use storage::{Backing, Growable, Lent, Storage, Use, UseList};
 
 /// Values that the whole process shares, one for each platform and key, while anyone holds them.

@@ -20,6 +20,7 @@ use super::Card;
 use super::device_source::DeviceSource;
 use super::journal::{Event, Journal};
 use super::ladder::{Client, Ladder};
+use super::reuse::Reusable;
 use super::source::{Alias, DriverSource, resolve};
 use crate::profile::Profiler;
 use crate::setup::Config;
@@ -41,6 +42,8 @@ pub(super) struct Books {
     aliases: Vec<Alias>,
     /// The work that the queued blocks wait for, and perhaps some that is complete.
     pub(super) awaited: Stamps,
+    /// Empty in a pinned pool.
+    pub(super) reusable: Reusable,
 }
 
 /// What a pool does and says when it is short of memory.
@@ -85,28 +88,21 @@ impl DevicePool {
 impl<S: DriverSource> Pool<S> {
     pub(super) fn new(source: S, options: Options, terms: Terms) -> Self {
         let (supply, heap) = Supply::new(options, source.page_size());
-        let books = Lock::new(Books { heap, aliases: Vec::new(), awaited: Stamps::new() });
+        let (aliases, awaited, reusable) = Default::default();
+        let books = Lock::new(Books { heap, aliases, awaited, reusable });
         Self { books, supply: Mutex::new((supply, source)), journal: None, profiler: None, terms }
     }
 
     /// A block of at least one byte.
     pub(crate) fn allocate(&self, client: Client<'_>, bytes: u64) -> Result<Grant> {
         let request = Request::new(bytes).map_err(invalid)?;
-        if let Some(grant) = self.take_ready(client, request) {
-            return Ok(grant);
-        }
-        Ladder::new(self, client, request).climb().inspect(|_| self.report_change())
-    }
-
-    /// A block, if one needs no wait and no call to the driver.
-    #[inline(always)]
-    pub(crate) fn take_ready(&self, client: Client<'_>, request: Request) -> Option<Grant> {
         let mut books = self.books.lock();
-        let found = books.heap.take(request, client.lane())?;
-        let grant = self.grant(&books, client, request, found);
+        let ready = books.heap.take(request, client.lane());
+        let ready = ready.map(|found| self.grant(&books, client, request, found));
         drop(books);
+        let grant = ready.map_or_else(|| Ladder::new(self, client, request).climb(), Ok)?;
         self.report_change();
-        Some(grant)
+        Ok(grant)
     }
 
     /// Records a block that has just come out of the heap, which is still locked, and finds its address.
@@ -131,8 +127,19 @@ impl<S: DriverSource> Pool<S> {
     ///
     /// `home` is the id of the timeline that the block was allocated for. If any other has work
     /// pending on it, the block waits in a queue. Otherwise it merges with its free neighbours at once.
+    pub(crate) fn free(&self, block: Block, home: Option<u16>, stamps: Stamps) {
+        drop(self.take_back(block, home, stamps));
+        self.report_change();
+    }
+
+    /// The first half of `free`, which leaves the heap locked.
     #[inline(always)]
-    pub(crate) fn free(&self, block: Block, home: Option<u16>, mut stamps: Stamps) {
+    pub(super) fn take_back(
+        &self,
+        block: Block,
+        home: Option<u16>,
+        mut stamps: Stamps,
+    ) -> Locked<'_, Books> {
         let merges = |stamps: &Stamps| home.map_or(stamps.is_empty(), |id| stamps.is_within(id));
         if !merges(&stamps) {
             stamps.prune();
@@ -145,9 +152,8 @@ impl<S: DriverSource> Pool<S> {
             books.awaited.join(&stamps);
             books.heap.free_in_order(block, stamps)
         };
-        drop(books);
         freed.expect("a block has one owner, which frees it once");
-        self.report_change();
+        books
     }
 
     /// Asks the drivers about the queued blocks' work, and about `more`, without blocking.
@@ -199,6 +205,8 @@ impl<S: DriverSource> Pool<S> {
             self.with_journal(|journal| journal.push(Event::Trim));
             supply.trim(parts)
         });
+        let spares = self.books.lock().reusable.take_spares();
+        drop(spares);
         self.with_journal(Journal::write_now);
         self.report_change();
         trimmed
@@ -226,12 +234,20 @@ impl<S: DriverSource> Pool<S> {
         heap.stats()
     }
 
-    pub(crate) fn live_blocks(&self) -> u64 {
-        self.books.lock().heap.running().live_blocks()
+    /// How many handles to the device the owners of its live blocks hold.
+    pub(crate) fn device_handles(&self) -> u64 {
+        let books = self.books.lock();
+        books.heap.running().live_blocks() - books.reusable.handles_saved()
     }
 
     pub(crate) fn reset_peaks(&self) {
         self.books.lock().heap.reset_peaks();
+    }
+
+    /// Whether `report_change` has anything to do.
+    #[inline]
+    pub(super) fn is_observed(&self) -> bool {
+        self.journal.is_some() || self.profiler.is_some()
     }
 
     /// Tells the trace and the profile, if there are any, that blocks have come or gone. The heap is

@@ -12,11 +12,12 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 use strex_bfc::Block;
 use strex_bfc::halves::PrivateRange;
-use strex_event::{Stamps, release};
+use strex_event::{FairLock, Stamps, release};
 use strex_platform::{Result, process};
 
 use super::Access;
 use super::ranges::EVERYWHERE;
+use super::reuse::DeviceRef;
 use crate::{ByteSize, Device, Stream, scope};
 
 /// Where memory goes when its last buffer is dropped.
@@ -65,32 +66,38 @@ pub(crate) struct Lent {
 
 #[derive(Debug)]
 pub(crate) struct Storage {
-    /// Its place in the order of locking. Unlike an address, it is the same on every run.
+    /// Its place in the order of locking. Unlike the order of addresses, that is the same on every run.
     pub(crate) serial: u64,
-    pub(crate) device: Device,
-    pub(crate) access: Mutex<Access>,
+    pub(crate) device: DeviceRef,
+    pub(crate) access: FairLock<Access>,
     pub(crate) is_pinned: bool,
     pub(crate) backing: Backing,
     /// The label that it was allocated under, if its device is profiled.
-    label: Option<Arc<str>>,
+    pub(super) label: Option<Arc<str>>,
 }
 
 impl Storage {
-    #[inline(always)]
     pub(crate) fn new(device: &Device, backing: Backing, access: Access) -> Arc<Self> {
+        let label = device.profiler().and_then(|_| scope::label());
+        Self::build(device.clone().into(), backing, access, label)
+    }
+
+    pub(super) fn build(
+        device: DeviceRef,
+        backing: Backing,
+        access: Access,
+        label: Option<Arc<str>>,
+    ) -> Arc<Self> {
         static SERIALS: AtomicU64 = AtomicU64::new(0);
         let serial = SERIALS.fetch_add(1, Relaxed);
         let is_pinned = matches!(backing, Backing::Pinned(_));
-        let (label, device) = (device.profiler().and_then(|_| scope::label()), device.clone());
-        // `Arc::new` would build it on the stack and copy it, which stalls the processor.
-        let storage = Arc::<Self>::new_uninit();
-        let access = Mutex::new(access);
-        // SAFETY: nobody else has the new `Arc`, and this writes the whole of its value.
-        unsafe {
-            let place = Arc::as_ptr(&storage).cast_mut().cast::<Self>();
-            place.write(Self { serial, device, access, is_pinned, backing, label });
-            storage.assume_init()
-        }
+        let access = FairLock::new(access);
+        Arc::new(Self { serial, device, access, is_pinned, backing, label })
+    }
+
+    /// A storage with no memory. By itself it only orders work.
+    pub(crate) fn empty(device: &Device) -> Arc<Self> {
+        Self::new(device, Backing::None, Access::default())
     }
 
     /// Fails if the contents went with a lost card: it held them, or was to write them.
@@ -111,6 +118,7 @@ impl Storage {
     }
 
     /// Whether a graph, or a capture, holds it besides its buffer.
+    #[inline]
     pub(crate) fn is_in_graph(self: &Arc<Self>) -> bool {
         let is_held = Arc::strong_count(self) > 1;
         // If the last graph has just gone, what its thread did to the storage must be seen.
@@ -127,14 +135,10 @@ impl Storage {
 impl Drop for Storage {
     fn drop(&mut self) {
         // In a forked child, a thread that no longer exists may hold any of the locks below.
-        if process::check().is_err() {
+        if process::check().is_err() || self.free_if_reusable() {
             return;
         }
         let stamps = self.access.get_mut().take();
-        // The usual case reads the block where it is. Moving the backing out first is much slower.
-        if let Backing::Pool { block, home, is_watched: false } = self.backing {
-            return self.device.pool().free(block, Some(home), stamps);
-        }
         std::mem::replace(&mut self.backing, Backing::None).release(&self.device, stamps);
     }
 }

@@ -1,11 +1,12 @@
 //! The one path by which work reaches a stream: lock its buffers, follow their stamps, queue, stamp.
 //!
-//! Buffers are locked in the order of their serials, and stay locked until they are stamped. So a call
-//! that queues several pieces of work is still one operation on its buffers. A timeline's lock is
-//! taken only inside that, and one at a time.
+//! An operation first tries its buffers' locks without waiting. If one is taken, it lets go of them all,
+//! and waits for them in the order of their serials, so two threads cannot deadlock. The buffers stay
+//! locked until they are stamped. So a call that queues several pieces of work is still one operation
+//! on its buffers. A timeline's lock is taken only inside that, and one at a time.
 
-use parking_lot::MutexGuard;
 use smallvec::SmallVec;
+use strex_bfc::halves::Locked;
 use strex_event::{Stamp, Stamps};
 use strex_platform::{Error, ErrorKind, Executor, Result, StreamHandle, Transfer};
 
@@ -47,7 +48,7 @@ pub(crate) struct Operation<'a> {
     waited: bool,
     /// The number of the work so far, unless some has been queued since.
     stamp: Option<Stamp>,
-    locked: SmallVec<[(MutexGuard<'a, Access>, Touch); 8]>,
+    locked: SmallVec<[(Locked<'a, Access>, Touch); 8]>,
 }
 
 impl Stream {
@@ -125,6 +126,11 @@ impl Stream {
     }
 }
 
+/// The runs of uses that name one buffer.
+fn by_buffer<'u, 'a>(uses: &'u [Use<'a>]) -> impl Iterator<Item = &'u [Use<'a>]> {
+    uses.chunk_by(|a, b| a.storage.serial == b.storage.serial)
+}
+
 impl<'a> Operation<'a> {
     #[inline]
     pub(crate) fn new(stream: &'a Stream, kind: Kind) -> Self {
@@ -133,58 +139,94 @@ impl<'a> Operation<'a> {
     }
 
     /// Locks the buffers, and queues the waits that they need. In a capture it only lists them.
+    #[inline(always)]
     pub(crate) fn prepare(&mut self, uses: &mut [Use<'a>]) -> Result<()> {
-        self.prepare_with(uses, |storage| storage.access.lock())
+        if self.join_capture(uses)? {
+            return Ok(());
+        }
+        let mut needed = Stamps::new();
+        for used in &*uses {
+            // The lock of a buffer that is named twice is found taken.
+            let lock = self.counts_as_whole(used).then(|| used.storage.access.try_lock());
+            let Some(mut access) = lock.flatten() else {
+                self.locked.clear();
+                return self.lock_in_order(uses, |storage| storage.access.lock());
+            };
+            self.note_needs(access.before(used.write), &mut needed);
+            self.locked.push((access, Touch::Whole { write: used.write }));
+        }
+        if needed.is_empty() { Ok(()) } else { self.wait_for(uses, &needed) }
     }
 
     /// As `prepare`, where `lock` gives each buffer's lock.
-    #[inline]
     pub(crate) fn prepare_with(
         &mut self,
         uses: &mut [Use<'a>],
-        mut lock: impl FnMut(&'a Storage) -> MutexGuard<'a, Access>,
+        lock: impl FnMut(&'a Storage) -> Locked<'a, Access>,
     ) -> Result<()> {
-        let stream = self.stream;
-        stream.device.hub().check()?;
+        if self.join_capture(uses)? { Ok(()) } else { self.lock_in_order(uses, lock) }
+    }
+
+    /// Fails if no work may be queued now. Otherwise it says whether a capture records the operation.
+    #[inline(always)]
+    fn join_capture(&mut self, uses: &mut [Use<'a>]) -> Result<bool> {
+        self.stream.device.hub().check()?;
         scope::forbid_raw()?;
-        if let Some(handle) =
-            capture::with_current(|capture| capture.admit(stream, uses).transpose())
-        {
-            self.handle = handle?;
-            return Ok(());
+        let handle = capture::with_current(|capture| capture.admit(self.stream, uses).transpose());
+        Ok(handle.transpose()?.inspect(|&handle| self.handle = handle).is_some())
+    }
+
+    /// With one stream nothing could overlap, so a buffer's record is not divided into parts.
+    #[inline(always)]
+    fn counts_as_whole(&self, used: &Use<'_>) -> bool {
+        used.is_whole || !self.stream.device.work().has_several_streams()
+    }
+
+    /// Adds to `needed` those of `before` that may take a wait. A set of two timelines allocates, so
+    /// the others are left out.
+    #[inline(always)]
+    fn note_needs(&self, before: &Stamps, needed: &mut Stamps) {
+        let own = self.stream.timeline.id();
+        if !before.is_within(own) {
+            let others = before.iter().filter(|s| s.timeline() != own && !s.is_complete());
+            others.for_each(|stamp| needed.insert(stamp));
         }
+    }
+
+    /// The general way to prepare: it waits for locks, and allows parts of buffers and repeated ones.
+    #[inline(never)]
+    fn lock_in_order(
+        &mut self,
+        uses: &mut [Use<'a>],
+        mut lock: impl FnMut(&'a Storage) -> Locked<'a, Access>,
+    ) -> Result<()> {
         uses.sort_unstable_by_key(|used| used.storage.serial);
-        let buffers = || uses.chunk_by(|a, b| a.storage.serial == b.storage.serial);
-        let (mut needed, own) = (Stamps::new(), stream.timeline.id());
-        let mut need = |before: &Stamps| {
-            if !before.is_within(own) {
-                // Only what may need a wait is kept, since a set of two timelines allocates.
-                let others = before.iter().filter(|s| s.timeline() != own && !s.is_complete());
-                others.for_each(|stamp| needed.insert(stamp));
-            }
-        };
-        for same in buffers() {
+        let mut needed = Stamps::new();
+        for same in by_buffer(uses) {
             let mut access = lock(same[0].storage);
-            // With one stream nothing could overlap, so the buffer's record is not divided.
-            if same.iter().all(|used| used.is_whole) || !stream.device.work().has_several_streams()
-            {
+            if same.iter().all(|used| self.counts_as_whole(used)) {
                 let write = same.iter().any(|used| used.write);
-                need(access.before(write));
+                self.note_needs(access.before(write), &mut needed);
                 self.locked.push((access, Touch::Whole { write }));
             } else {
-                need(&access.claim(same.iter().map(|used| (used.extent(), used.write))));
+                let before = access.claim(same.iter().map(|used| (used.extent(), used.write)));
+                self.note_needs(&before, &mut needed);
                 self.locked.push((access, Touch::Parts));
             }
         }
-        if needed.is_empty() {
-            return Ok(());
-        }
+        if needed.is_empty() { Ok(()) } else { self.wait_for(uses, &needed) }
+    }
+
+    /// Queues the waits that the locked buffers need.
+    #[inline(never)]
+    fn wait_for(&mut self, uses: &[Use<'a>], needed: &Stamps) -> Result<()> {
+        let (stream, buffers) = (self.stream, || by_buffer(uses));
         let check_data = || {
             let mut locked = buffers().zip(&self.locked);
             locked.try_for_each(|(same, (access, _))| same[0].storage.check_intact(access))
         };
         let cause = |stamp| {
-            let needs = |(same, (access, _)): (&[Use<'a>], &(MutexGuard<'_, Access>, Touch))| {
+            let needs = |(same, (access, _)): (&[Use<'a>], &(Locked<'_, Access>, Touch))| {
                 let before = |used: &Use<'_>| access.before_part(used.extent(), used.write);
                 same.iter().find(|used| before(used).covers(stamp)).map(Use::describe)
             };
@@ -195,7 +237,7 @@ impl<'a> Operation<'a> {
         };
         // If the waits fail, the buffers stay unstamped, so that a retry waits again.
         self.waited =
-            stream.follow(&needed, &cause, check_data).inspect_err(|_| self.locked.clear())?;
+            stream.follow(needed, &cause, check_data).inspect_err(|_| self.locked.clear())?;
         Ok(())
     }
 
@@ -260,12 +302,13 @@ impl<'a> Operation<'a> {
     #[inline]
     pub(crate) fn unlock(&mut self) {
         let stamp = *self.stamp.get_or_insert_with(|| self.stream.timeline.advance());
-        while let Some((mut access, touch)) = self.locked.pop() {
-            match touch {
+        for (access, touch) in &mut self.locked {
+            match *touch {
                 Touch::Whole { write } => access.stamp(write, stamp),
                 Touch::Parts => access.stamp_claimed(stamp),
             }
         }
+        self.locked.clear();
     }
 }
 

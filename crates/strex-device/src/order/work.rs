@@ -81,7 +81,7 @@ impl Work {
     /// Retires a stream whose last handle is gone.
     pub(crate) fn remove(&self, index: u64) {
         let mut lists = self.lists.lock();
-        let timeline = lists.others.remove(&index).expect("a stream has one lease");
+        let timeline = lists.others.remove(&index).expect("a stream has one owner");
         self.others.store(lists.others.len(), Relaxed);
         if !is_finished(&timeline) {
             lists.ended.push(timeline.clone());

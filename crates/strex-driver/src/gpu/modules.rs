@@ -1,8 +1,8 @@
 //! Loading and launching kernels.
 
 use std::ffi::{CString, c_void};
+use std::mem::MaybeUninit;
 
-use smallvec::SmallVec;
 use strex_compile::names;
 use strex_platform::{
     Argument, Compiler, Error, ErrorKind, Function, FunctionHandle, Grid, ModuleHandle, Modules,
@@ -116,13 +116,20 @@ impl<V: Vendor> Modules for Device<V> {
         arguments: &[Argument],
     ) -> Result<()> {
         V::check_grid(grid)?;
-        let mut values = SmallVec::<[*mut c_void; INLINE_ARGUMENTS + 1]>::new();
-        values.extend(arguments.iter().map(|argument| argument.value.cast_mut()));
+        let count = arguments.len();
+        let (mut few, mut many) = ([MaybeUninit::uninit(); INLINE_ARGUMENTS + 1], Vec::new());
+        let values = few.get_mut(..=count).unwrap_or_else(|| {
+            many.resize(count + 1, MaybeUninit::uninit());
+            &mut many
+        });
+        for (value, argument) in values.iter_mut().zip(arguments) {
+            value.write(argument.value);
+        }
         // Later compilers give a kernel the size of its dynamic shared memory in a hidden parameter.
         // HIP 6.0 takes that for one more of the caller's. No other driver reads this entry.
-        values.push((&raw const grid.shared_bytes).cast_mut().cast());
+        values[count].write((&raw const grid.shared_bytes).cast::<c_void>());
         let (stream, values, extra) =
-            (for_driver(stream), values.as_mut_ptr(), std::ptr::null_mut());
+            (for_driver(stream), values.as_mut_ptr().cast(), std::ptr::null_mut());
         let Grid { blocks: [bx, by, bz], threads: [tx, ty, tz], shared_bytes, .. } = *grid;
         // SAFETY: the caller vouches for the kernel and its arguments, which the driver only reads.
         let launched = self.binding.run(|core| unsafe {
