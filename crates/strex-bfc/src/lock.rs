@@ -32,6 +32,8 @@ impl Pauses {
 }
 
 /// Exclusive use of the value in a [`Lock`].
+///
+/// Dropping it is a single store, so another thread may destroy the lock as soon as it has taken it.
 pub type Locked<'a, T> = SpinMutexGuard<'a, T>;
 
 /// A lock for short work. A panic does not poison it.

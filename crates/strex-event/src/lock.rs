@@ -4,15 +4,24 @@
 //! unlock, which would add a third to strex's share of a launch. So the value is behind a spin lock,
 //! and an ordinary mutex is used only to keep the waiting threads in line.
 
+use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use strex_bfc::halves::{Lock, Locked, Pauses};
+use strex_bfc::halves::{Lock, Locked};
+
+/// A waiter does not sleep for this long, which covers an ordinary call to a driver.
+const SPIN_TIME: Duration = Duration::from_micros(50);
+
+/// A nap is this part of the wait so far, so that it adds little to any wait.
+const NAP_DIVISOR: u32 = 64;
+
+const LONGEST_NAP: Duration = Duration::from_millis(1);
 
 /// A lock that may be held for long. A panic does not poison it.
 ///
-/// Only the first thread in line watches the lock: it spins, and then naps for up to a millisecond at a
-/// time. A newcomer joins the line if there is one, so a thread that takes the lock again and again
+/// Only the first thread in line watches the lock: it spins, and then looks again between naps.
+/// A newcomer joins the line if there is one, so a thread that takes the lock again and again
 /// cannot keep the others out.
 #[derive(Debug)]
 pub struct FairLock<T> {
@@ -42,17 +51,27 @@ impl<T> FairLock<T> {
     #[cold]
     fn wait_in_line(&self) -> Locked<'_, T> {
         let _first = self.line.lock();
-        self.value.lock()
+        self.watch(None).expect("there is no deadline")
     }
 
     /// Takes the lock, unless that takes longer than `timeout`.
     pub fn try_lock_for(&self, timeout: Duration) -> Option<Locked<'_, T>> {
-        let (deadline, mut pauses) = (Instant::now() + timeout, Pauses::default());
+        let deadline = Instant::now() + timeout;
         let _first = self.line.try_lock_until(deadline)?;
+        self.watch(Some(deadline))
+    }
+
+    /// What the first in line does. Everyone waits while it naps, so its naps stay short.
+    fn watch(&self, deadline: Option<Instant>) -> Option<Locked<'_, T>> {
+        let start = Instant::now();
         loop {
-            match self.value.try_lock() {
-                None if Instant::now() < deadline => pauses.pause(),
-                outcome => return outcome,
+            let (locked, now) = (self.value.try_lock(), Instant::now());
+            if locked.is_some() || deadline.is_some_and(|deadline| now >= deadline) {
+                return locked;
+            }
+            match now - start {
+                waited if waited < SPIN_TIME => thread::yield_now(),
+                waited => thread::sleep((waited / NAP_DIVISOR).min(LONGEST_NAP)),
             }
         }
     }
@@ -66,8 +85,6 @@ impl<T> FairLock<T> {
 
 #[cfg(test)]
 mod tests {
-    use std::thread;
-
     use super::*;
 
     #[test]

@@ -42,6 +42,11 @@ struct Parts {
 
 impl Access {
     #[inline]
+    pub(crate) fn is_divided(&self) -> bool {
+        self.parts.is_some()
+    }
+
+    #[inline]
     fn whole(&mut self) -> &mut Turns<Stamps> {
         if self.parts.is_some() {
             self.join_parts();

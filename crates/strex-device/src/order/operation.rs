@@ -146,9 +146,10 @@ impl<'a> Operation<'a> {
         }
         let mut needed = Stamps::new();
         for used in &*uses {
-            // The lock of a buffer that is named twice is found taken.
+            // The lock of a buffer that is named twice is found taken. Nothing may change before that is
+            // known, so a record that is divided into parts is left to the general way too.
             let lock = self.counts_as_whole(used).then(|| used.storage.access.try_lock());
-            let Some(mut access) = lock.flatten() else {
+            let Some(mut access) = lock.flatten().filter(|access| !access.is_divided()) else {
                 self.locked.clear();
                 return self.lock_in_order(uses, |storage| storage.access.lock());
             };
