@@ -32,6 +32,8 @@ impl Pauses {
 }
 
 /// Exclusive use of the value in a [`Lock`].
+///
+/// Dropping it is a single store, so another thread may destroy the lock as soon as it has taken it.
 pub type Locked<'a, T> = SpinMutexGuard<'a, T>;
 
 /// A lock for short work. A panic does not poison it.
@@ -47,7 +49,13 @@ impl<T> Lock<T> {
     /// Takes the lock, which is not reentrant.
     #[inline(always)]
     pub fn lock(&self) -> Locked<'_, T> {
-        self.0.try_lock().unwrap_or_else(|| self.lock_contended())
+        self.try_lock().unwrap_or_else(|| self.lock_contended())
+    }
+
+    /// Takes the lock, if nobody holds it.
+    #[inline(always)]
+    pub fn try_lock(&self) -> Option<Locked<'_, T>> {
+        self.0.try_lock()
     }
 
     /// The value, for its only owner.
