@@ -77,3 +77,30 @@ static IS_INTEL: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
     let vendor = unsafe { std::arch::x86_64::__cpuid(0) };
     vendor.ebx.to_le_bytes() == *b"Genu"
 });
+
+#[cfg(test)]
+mod tests {
+    use super::super::image;
+    use super::*;
+
+    /// Images that release 0.1 wrote have these names, and they mean the same on every processor.
+    const PORTABLE: [&str; 4] = ["x86_64-avx512", "x86_64-sse4.2", "x86_64", "aarch64"];
+
+    #[test]
+    fn only_the_levels_of_the_first_release_are_portable() {
+        for level in Level::supported() {
+            assert_eq!(level.is_portable, PORTABLE.contains(&level.name), "{level:?}");
+        }
+    }
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn each_level_has_its_own_entry_in_the_cache_and_its_image_loads() {
+        let source = strex_platform::Source::new("__global__ void k() { __syncthreads(); }");
+        for level in Level::supported() {
+            let image = super::super::compiler::compile_as(&source, level, 32, false).unwrap();
+            assert!(image.starts_with(format!("strex-host 1 {}\n", level.name).as_bytes()));
+            image::unwrap(&image).unwrap();
+        }
+    }
+}

@@ -7,3 +7,4 @@ mod dialect;
 mod process;
 mod rig;
 mod streams;
+mod waiting;

@@ -225,7 +225,7 @@ STREX_FN Paused pause() {
 
 // Runs the other threads until it is this one's turn again.
 STREX_FN Block& yield(Paused paused) {
-  Thread* next = paused.me->next;
+  Thread* next = successor(paused.me);
 #ifdef __clang__
   // It is never null. Without a branch here, Clang delays arithmetic past the switch and spills its inputs.
   if (!next) __builtin_trap();

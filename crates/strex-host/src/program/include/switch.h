@@ -12,6 +12,18 @@ struct alignas(32) Thread {
   Thread* next;  // The one to run after it.
 };
 
+// The thread that runs after this one.
+STREX_FN Thread* successor(Thread* thread) {
+#if defined(__x86_64__) && !defined(__clang__)
+  // It is nearly always the neighbour. A predicted branch lets the processor go there before it has
+  // loaded the link. In C++ the compiler would see that both ways give `next`, and drop the branch.
+  __asm__ goto("cmp %0, 24(%1); jne %l[elsewhere]" : : "r"(thread + 1), "r"(thread) : "memory", "cc" : elsewhere);
+  return thread + 1;
+elsewhere: __attribute__((cold));
+#endif
+  return thread->next;
+}
+
 // The two ends of a switch. Each stays in its register, where the thread that continues finds it.
 struct Switch { Thread *to, *from; };
 
