@@ -36,6 +36,8 @@ fn errors_of_kernels() -> Result<()> {
     assert_quoted(device.compile("__global__ void k() {}\nvoid host() { k<<<1, 1>>>(); }"));
     let module = device.compile("__global__ void k(float a, float* x) { __trap(); }")?;
     assert_quoted(module.kernel("missing"));
+    let overloads = device.compile("__global__ void k(int) {} __global__ void k(float) {}")?;
+    assert_quoted(overloads.kernel("k"));
 
     let (stream, kernel, one) = (device.stream(), module.kernel("k")?, Grid::linear(1));
     let (mut x, mut elsewhere) = (stream.zeros::<f32>(1)?, other.stream().zeros::<f32>(1)?);

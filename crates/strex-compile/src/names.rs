@@ -31,11 +31,20 @@ pub(crate) fn check(name: &str) -> Result<()> {
     Ok(())
 }
 
-/// The error for a name that no kernel of a module has, or that several have.
+/// The error for a name that no kernel of a module has.
 pub fn unknown(name: &str) -> Error {
     let message = format!(
-        "the module has no one kernel {name:?}; a template's instance must be asked for with \
-         `Source::with_kernel`, and overloaded kernels cannot be told apart"
+        "the module has no kernel named {name:?}; a C++ kernel's name includes its namespaces, and \
+         a template's instance must be asked for with `Source::with_kernel`"
+    );
+    Error::new(ErrorKind::NotFound, message)
+}
+
+/// The error for a name that several kernels of a module have.
+pub fn ambiguous(name: &str) -> Error {
+    let message = format!(
+        "the kernel name {name:?} is ambiguous, because it is overloaded; give each kernel a name \
+         of its own"
     );
     Error::new(ErrorKind::NotFound, message)
 }

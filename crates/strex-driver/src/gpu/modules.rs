@@ -104,7 +104,8 @@ impl<V: Vendor> Modules for Device<V> {
         let found = symbols.iter().filter_map(|symbol| find(symbol).transpose());
         match <[_; 1]>::try_from(found.collect::<Result<Vec<_>>>()?) {
             Ok([function]) => Ok(function),
-            Err(_) => Err(names::unknown(name)),
+            Err(found) if found.is_empty() => Err(names::unknown(name)),
+            Err(_) => Err(names::ambiguous(name)),
         }
     }
 

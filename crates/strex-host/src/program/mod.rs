@@ -91,6 +91,10 @@ impl Program {
         let answers =
             |kernel: &&Kernel| kernel.name() == canonical || matches!(kernel.0.code, Code::Rust(_));
         self.kernels.iter().find(answers).ok_or_else(|| {
+            if self.globals.as_ref().is_some_and(|globals| globals.overloaded.contains(&canonical))
+            {
+                return names::ambiguous(name);
+            }
             let known = self.kernels.iter().map(Kernel::name).collect::<Vec<_>>();
             let message = format!("{}. Its kernels are {known:?}", names::unknown(name));
             Error::new(ErrorKind::NotFound, message)

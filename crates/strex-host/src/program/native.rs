@@ -63,11 +63,13 @@ unsafe impl Send for Native {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Native {}
 
-/// A library's writable global variables, which keep it loaded.
+/// A library's global names, other than those in its table of kernels. They keep it loaded.
 #[derive(Debug)]
 pub(super) struct Globals {
-    /// The addresses of each, by its symbol.
+    /// The addresses of each writable variable, by its symbol.
     pub(super) places: HashMap<Vec<u8>, Range<u64>>,
+    /// The names that several kernels share.
+    pub(super) overloaded: Vec<String>,
     _library: Arc<Library>,
 }
 
@@ -104,7 +106,14 @@ pub(super) unsafe fn load(image: &[u8]) -> Result<(Vec<Native>, Globals)> {
         Some((symbol.name.to_vec(), start..start + symbol.size as u64))
     };
     let variables = symbols.iter().filter(|symbol| symbol.is_writable_variable());
-    Ok((kernels, Globals { places: variables.filter_map(place).collect(), _library: library }))
+    let places = variables.filter_map(place).collect();
+    // SAFETY: where the symbol exists, it is an array that a string literal filled.
+    let overloaded = unsafe {
+        let names = library.get::<*const c_char>(source::OVERLOADED);
+        names.map(|names| CStr::from_ptr(*names).to_string_lossy()).unwrap_or_default()
+    };
+    let overloaded = overloaded.split_whitespace().map(String::from).collect();
+    Ok((kernels, Globals { places, overloaded, _library: library }))
 }
 
 fn refused(error: libloading::Error) -> Error {

@@ -62,9 +62,10 @@ fn cpp_kernels_and_templates_are_found_by_name() {
     let module = device().compile_source(&source).unwrap();
     let names = ["plain", "a::b::plain", "sized<uint16_t,N>", "sized< float, 1 >"];
     assert_eq!(names.map(|name| answer(&device(), &module, name, 1)), [1, 2, 10, 4]);
-    for name in ["twice", "sized", "sized<int, 1>"] {
+    let hint = "with_kernel";
+    for (name, text) in [("twice", "is ambiguous"), ("sized", hint), ("sized<int, 1>", hint)] {
         let error = module.kernel(name).unwrap_err();
-        assert!(error.kind() == ErrorKind::NotFound && error.to_string().contains("with_kernel"));
+        assert!(error.kind() == ErrorKind::NotFound && error.to_string().contains(text), "{error}");
     }
     let error = device().compile_source(&source.with_kernel("ghost<int>")).unwrap_err();
     assert!(error.kind() == ErrorKind::Compile && error.to_string().contains("ghost"), "{error}");

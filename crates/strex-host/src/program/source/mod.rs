@@ -20,6 +20,9 @@ pub(super) const TABLE: &str = "__strex_kernels";
 /// The symbol of a checked build's second table, which has each kernel's parameter types.
 pub(super) const SIGNATURES: &str = "__strex_signatures";
 
+/// The symbol of a string with the names that several kernels share, separated by spaces.
+pub(super) const OVERLOADED: &str = "__strex_overloaded";
+
 /// Only a checked build still has this after preprocessing.
 const BOUNDS: &str = "__launch_bounds__";
 
@@ -62,14 +65,18 @@ pub(super) fn translate(
         let by_row = !pass.waiters.are_called_in(&[template.unwrap_or_default().trim(), "("]);
         entries.push(Entry { address, by_row, name: names::canonical(name) });
     }
-    let cpp = pass.cpp_entries.into_values().filter(|_| with_cpp);
-    entries.extend(cpp.flatten());
+    let mut overloaded = Vec::new();
+    for definitions in pass.cpp_entries.into_values().filter(|_| with_cpp) {
+        let is_alone = definitions.len() == 1;
+        match definitions.into_iter().flatten().next() {
+            Some(entry) if is_alone => entries.push(entry),
+            entry => overloaded.extend(entry.map(|entry| entry.name)),
+        }
+    }
+    let export = "extern \"C\" __attribute__((visibility(\"default\")))";
     let table = |element: &str, symbol: &str, row: &dyn Fn(&Entry) -> String| {
         let rows = String::from_iter(entries.iter().map(row));
-        format!(
-            "extern \"C\" __attribute__((visibility(\"default\"))) {element} const {symbol}[] = \
-             {{\n{rows}{{}}}};\n"
-        )
+        format!("{export} {element} const {symbol}[] = {{\n{rows}{{}}}};\n")
     };
     let mut tables = table("__strex::Entry", TABLE, &|Entry { address, by_row, name }| {
         format!("__strex::entry<{address}, {}>(\"{name}\"),\n", *by_row && !is_checked)
@@ -77,6 +84,9 @@ pub(super) fn translate(
     if is_checked {
         let signature = |entry: &Entry| format!("__strex::signature({}),\n", entry.address);
         tables += &table("const char* const*", SIGNATURES, &signature);
+    }
+    if !overloaded.is_empty() {
+        tables += &format!("{export} const char {OVERLOADED}[] = \"{}\";\n", overloaded.join(" "));
     }
     format!("{text}{rest}\n# 1 \"strex_kernels\"\n{tables}")
 }
@@ -154,8 +164,8 @@ struct Pass<'a> {
     c_names: HashSet<String>,
     edits: Vec<(usize, String)>,
     entries: Vec<Entry>,
-    /// For each name of a C++ kernel, its entry, or none if the name is a template or is overloaded.
-    cpp_entries: BTreeMap<String, Option<Entry>>,
+    /// The definitions under each name of a C++ kernel. A template or a member has no entry.
+    cpp_entries: BTreeMap<String, Vec<Option<Entry>>>,
 }
 
 impl<'a> Pass<'a> {
@@ -275,7 +285,7 @@ impl<'a> Pass<'a> {
             let is_member = self.scopes.iter().any(|scope| matches!(scope, Scope::Other));
             let is_plain = !is_member && !head.contains(&"template");
             let own = is_plain.then(|| entry(&path[2..]));
-            self.cpp_entries.entry(path).and_modify(|other| *other = None).or_insert(own);
+            self.cpp_entries.entry(path).or_default().push(own);
             return None;
         }
         self.entries.push(entry(name));
@@ -345,6 +355,20 @@ mod tests {
             kernels(source),
             ["::later", "::a::b::in", "::mangled", "::n::outside", "::nested"]
         );
+    }
+
+    #[test]
+    fn only_a_kernel_that_is_not_seen_to_wait_gets_a_loop_over_a_row() {
+        let source = "template <int n> float sum(float x) { return __shfl_xor_sync(~0, x, n); }
+            float outer(float x) { return sum<1>(x); }
+            __global__ void a() { __syncthreads(); }
+            __global__ void b() { outer(1); }
+            __global__ void c(int sum) { sum = 1; }
+            template <int> __global__ void d() { group.sync(); }";
+        let text = translate(source, &["d<1>".into()], true, false);
+        for entry in ["&::a, false", "&::b, false", "&::c, true", "__strex_instance0, false"] {
+            assert!(text.contains(entry), "{entry}: {text}");
+        }
     }
 
     #[test]
