@@ -99,7 +99,7 @@ fn gpu_shaped_kernels_run_without_pocl_and_the_skip_names_its_remedy() {
 #[ignore = "needs STREX_POCL, from `ci/peer.sh pocl`"]
 fn gpu_shaped_kernels_agree_with_pocl() {
     let printed = prints(&mut bench("kernels"), &["ratio ≤ 1.00"]);
-    assert_eq!(printed.matches("| PoCL ").count(), 7, "{printed}");
+    assert_eq!(printed.matches("| PoCL ").count(), 8, "{printed}");
 }
 
 #[test]

@@ -13,7 +13,7 @@ use anyhow::{Result, ensure};
 use strex::{Buffer, Kernel, Module, Options, Stream};
 
 use self::cases::Case;
-use self::pocl::Pocl;
+use self::pocl::{FAST_MATH, IN_ORDER, Pocl};
 use crate::table::{Figure, Table, Target};
 use crate::timing::{Budget, Contestant, time};
 
@@ -91,20 +91,26 @@ pub(crate) fn measure(budget: Budget) -> Result<()> {
             None => table.report(title, times[0], Target::None),
         };
         let module = device.compile(CUDA)?;
-        let peer = pocl.as_ref().map(|pocl| anyhow::Ok((pocl, pocl.build(OPENCL)?))).transpose()?;
+        let mut peers = Vec::new();
+        if let Some(pocl) = &pocl {
+            peers.extend(
+                [pocl.build(OPENCL, IN_ORDER)?, pocl.build(OPENCL, FAST_MATH)?]
+                    .map(|program| (pocl, program)),
+            );
+        }
 
-        let mut logarithms = [0.0; 2];
+        let mut logarithms = [0.0; 3];
         for case in &cases {
             let mut ours = Launch::new(&stream, &module, case)?;
-            let theirs = peer.as_ref().map(|(pocl, program)| pocl.prepare(program, case));
-            let theirs = theirs.transpose()?;
+            let theirs = peers.iter().map(|(pocl, program)| pocl.prepare(program, case));
+            let theirs = theirs.collect::<Result<Vec<_>>>()?;
             let mut contestants: Vec<Contestant> = vec![Box::new(|| time(|| ours.run(REPEATS)))];
-            if let Some(theirs) = &theirs {
+            for theirs in &theirs {
                 contestants.push(Box::new(|| time(|| theirs.run(REPEATS))));
             }
             let times = budget.race(REPEATS, &mut contestants)?;
             drop(contestants);
-            if let Some(theirs) = theirs {
+            for theirs in theirs {
                 let is_same = agree(&stream.download(&ours.output)?, &theirs.output()?);
                 ensure!(is_same, "strex and PoCL disagree on `{}`", case.kernel);
             }
@@ -113,6 +119,9 @@ pub(crate) fn measure(budget: Budget) -> Result<()> {
         }
         let means = logarithms.map(|sum| Figure::Nanoseconds((sum / cases.len() as f64).exp()));
         row("Geometric mean", &means, Target::Ratio(1.0));
+        if pocl.is_some() {
+            row("The same, with fast math for PoCL alone", &[means[0], means[2]], Target::None);
+        }
 
         let ours = || time(|| Ok(device.compile(&unseen(CUDA)).map(drop)?));
         let mut contestants: Vec<Contestant> = vec![Box::new(ours)];
@@ -127,7 +136,7 @@ pub(crate) fn measure(budget: Budget) -> Result<()> {
 /// PoCL finishes compiling a kernel at its first launch, so that counts, less a second launch.
 fn compile_on(pocl: &Pocl, cases: &[Case]) -> Result<Duration> {
     let start = std::time::Instant::now();
-    let program = pocl.build(&unseen(OPENCL))?;
+    let program = pocl.build(&unseen(OPENCL), IN_ORDER)?;
     cases.iter().try_fold(start.elapsed(), |spent, case| {
         let launch = pocl.prepare(&program, case)?;
         Ok(spent + time(|| launch.run(1))?.saturating_sub(time(|| launch.run(1))?))

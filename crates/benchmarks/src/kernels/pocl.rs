@@ -58,6 +58,12 @@ api! {
     clFinish(Handle) -> Status;
 }
 
+/// Build options with which PoCL may fuse a product with a sum, but keeps the order of a sum.
+pub(super) const IN_ORDER: &CStr = c"-cl-std=CL3.0";
+
+/// Build options with which PoCL may also reorder sums, which strex never does.
+pub(super) const FAST_MATH: &CStr = c"-cl-std=CL3.0 -cl-fast-relaxed-math -w";
+
 fn check(status: Status) -> Result<()> {
     ensure!(status == 0, "OpenCL gave the error {status}");
     Ok(())
@@ -127,7 +133,7 @@ impl Pocl {
     }
 
     /// Parses the source. PoCL generates a kernel's code at its first launch, for that block size.
-    pub(super) fn build(&self, source: &str) -> Result<Program> {
+    pub(super) fn build(&self, source: &str, options: &CStr) -> Result<Program> {
         let Self { api, device, context, .. } = self;
         // SAFETY: the handles are live, and each text has the length that is given or ends with NUL.
         unsafe {
@@ -140,8 +146,7 @@ impl Pocl {
                     status,
                 )
             })?;
-            let options = c"-cl-std=CL3.0".as_ptr();
-            if (api.clBuildProgram)(program, 1, device, options, null(), null()) != 0 {
+            if (api.clBuildProgram)(program, 1, device, options.as_ptr(), null(), null()) != 0 {
                 let log = text(|size, to| {
                     (api.clGetProgramBuildInfo)(
                         program,

@@ -1,6 +1,6 @@
 //! The stacks that a block's threads run on, and the two functions that enter and leave them.
 //!
-//! Threads switch among themselves with `include/switch.h`. Precompiled images from release 0.1 use
+//! Threads switch among themselves with `include/switch.h`. Images that release 0.1 compiled use
 //! these two functions for that as well.
 //!
 //! A context is a stack pointer, with the callee-saved registers and the return address behind it.
