@@ -36,6 +36,14 @@ KERNEL(churns_alone) { out[global()] = churn(out[global()], [] {}); }
 KERNEL(churns_inline) { out[global()] = churn(out[global()], [] { __syncthreads(), __syncwarp(); }); }
 KERNEL(churns_in_a_call) { out[global()] = churn(out[global()], Hidden::wait); }
 
+KERNEL(allocates) {
+  alignas(256) volatile unsigned fixed = global();
+  auto grown = (volatile unsigned*)__builtin_alloca(4 * (thread() + 1));
+  grown[thread()] = global();
+  __syncthreads();
+  out[global()] = fixed + grown[thread()];
+}
+
 KERNEL(passes_a_scalar) {
   __shared__ unsigned latest;
   latest = global();

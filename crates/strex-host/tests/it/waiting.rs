@@ -55,6 +55,11 @@ fn a_thread_keeps_its_variables_and_indices_while_others_run() {
 }
 
 #[test]
+fn an_aligned_frame_that_grows_lasts_through_a_barrier() {
+    assert_gives("allocates", GRID, &[0; ALL], &Vec::from_iter((0..ALL as u32).map(|i| 2 * i)));
+}
+
+#[test]
 fn a_shared_scalar_is_read_again_after_a_barrier_in_a_call() {
     let last_threads = Vec::from_iter((0..ALL).map(|i| ((i / THREADS + 1) * THREADS - 1) as u32));
     assert_gives("passes_a_scalar", GRID, &[0; ALL], &last_threads);
