@@ -30,7 +30,7 @@ const FILES: [(&str, &[u8]); 7] = traces!(
 const FEW: usize = 3;
 
 #[derive(Clone, Copy, Debug)]
-enum Step {
+pub(crate) enum Step {
     Allocate { slot: usize, bytes: usize },
     Free { slot: usize },
 }
@@ -38,7 +38,7 @@ enum Step {
 /// A trace that frees all that it allocates.
 pub(crate) struct Workload {
     pub(crate) name: String,
-    steps: Vec<Step>,
+    pub(crate) steps: Vec<Step>,
     pub(crate) peak_live_bytes: u64,
     /// The most blocks that are live at once.
     pub(crate) slots: usize,

@@ -55,7 +55,7 @@ fn every_driver_comparison_runs_on_the_hip_stand_in_and_none_is_judged() {
 #[test]
 fn launches_run_over_both_idle_stand_ins() {
     let folder = Standins::built().unwrap().folder().unwrap();
-    let texts = ["does nothing, on cuda", "does nothing, on rocm", "adds ≤ 100 ns"];
+    let texts = ["does nothing, on cuda", "does nothing, on rocm", "adds ≤ 50 ns"];
     prints(bench("launch").env("STANDIN_FOLDER", folder), &texts);
 }
 
@@ -100,7 +100,8 @@ fn allocators_are_compared_on_a_users_trace_and_missing_peers_are_named() {
     std::fs::write(&trace, "a 1 4194304\na 2 4194304\nf 1\na 3 8388608\n").unwrap();
     let mut command = bench(&format!("--allocator {}", trace.path().display()));
     command.envs(["TF", "TORCH", "RMM"].map(|peer| (format!("STREX_{peer}_REPLAY"), "")));
-    let printed = prints(&mut command, &["Skipped RMM's pool: STREX_RMM_REPLAY is not set"]);
+    let texts = ["Skipped RMM's pool: STREX_RMM_REPLAY is not set", "Uploads and communication"];
+    let printed = prints(&mut command, &texts);
     // The hole is too small for the third block, but its pages can move. Eight pages take 25 calls.
     let strex = printed.lines().find(|line| line.starts_with("| strex ")).unwrap();
     let cells = Vec::from_iter(strex.split('|').map(str::trim));

@@ -270,10 +270,12 @@ impl<T: Tag> Heap<T> {
         hole
     }
 
-    /// Merges a hole with the run of holes around it whose lanes `accept` allows.
-    pub(crate) fn merge_run(&mut self, mut id: Id, accept: impl Fn(State) -> bool) -> Id {
-        let joins =
-            |heap: &Self, id: Id| heap.nodes[id].state.is_free() && accept(heap.nodes[id].state);
+    /// Merges a hole, of any lane, with the run of holes around it whose lanes `accept` allows.
+    pub(crate) fn merge_run(&mut self, hole: Id, accept: impl Fn(State) -> bool) -> Id {
+        let joins = |heap: &Self, id: Id| {
+            id == hole || heap.nodes[id].state.is_free() && accept(heap.nodes[id].state)
+        };
+        let mut id = hole;
         while joins(self, self.nodes[id].prev) {
             id = self.nodes[id].prev;
         }

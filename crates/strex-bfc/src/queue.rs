@@ -33,6 +33,12 @@ impl<T: Tag> Heap<T> {
         Ok(())
     }
 
+    /// Whether any block waits in a queue.
+    #[inline]
+    pub fn has_queued_blocks(&self) -> bool {
+        self.lanes.queued_bytes > 0
+    }
+
     /// Puts a held node in the queue that its tag names, or among the holes if that is idle.
     fn enqueue(&mut self, arrival: u64, id: Id) {
         match self.lane_of(self.nodes[id].tag.lane()) {
@@ -66,9 +72,11 @@ impl<T: Tag> Heap<T> {
         self.lanes.queues().map(|queue| queue.entries.len()).sum()
     }
 
-    /// What to do after polling, on a miss in `lane`: settles if that is due, and in any case takes
-    /// the blocks that are ready off the front of each queue. Amortised, it costs a step for each lane.
-    pub fn collect(&mut self, lane: Lane, mut prune: impl FnMut(&mut T)) {
+    /// Frees the queued blocks whose work is over. Call it after polling the device.
+    ///
+    /// It [settles](Self::settle) all busy memory if that is due, and in any case takes the finished
+    /// blocks off the front of each queue. Amortised, it costs a step for each lane.
+    pub fn collect(&mut self, mut prune: impl FnMut(&mut T)) {
         self.settle_if_due(&mut prune);
         for lane in self.all_lanes().skip(1) {
             while let Some(&(arrival, id)) = self.lanes[lane].queue.entries.front() {
@@ -80,13 +88,20 @@ impl<T: Tag> Heap<T> {
                 self.enqueue(arrival, id);
             }
         }
-        // A stream needs no wait for its own work.
-        let own = self.ready_lane(lane);
-        while own != State::IDLE
-            && let Some((_, id)) = self.dequeue(own)
-        {
-            self.restore(id);
-        }
+    }
+
+    /// As [`take`](Self::take). If that finds nothing, the lane's own queue is emptied for a second try.
+    ///
+    /// A stream needs no wait for its own work. But the blocks in its queue came from other streams, which
+    /// will want them again, and would have to grow the pool if this stream kept them busy.
+    pub fn take_or_dequeue(&mut self, request: Request, lane: Lane) -> Option<(Block, T)> {
+        self.take(request, lane).or_else(|| {
+            let own = Some(self.ready_lane(lane)).filter(|&own| own != State::IDLE)?;
+            while let Some((_, id)) = self.dequeue(own) {
+                self.restore(id);
+            }
+            self.take(request, lane)
+        })
     }
 
     /// Each queue whose oldest tag `accept` allows: when that block came, its node and its lane.

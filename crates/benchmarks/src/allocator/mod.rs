@@ -8,6 +8,7 @@ mod host;
 mod peers;
 mod public;
 mod report;
+mod streams;
 
 use std::time::Duration;
 
@@ -90,6 +91,11 @@ fn race(allocators: &[&dyn Allocator], workload: &Workload) -> Result<Vec<Run>> 
     Ok(best)
 }
 
+fn geometric_mean(values: impl ExactSizeIterator<Item = f64>) -> f64 {
+    let count = values.len() as f64;
+    (values.map(f64::ln).sum::<f64>() / count).exp()
+}
+
 pub(crate) fn run(workloads: &[Workload]) -> Result<()> {
     let peers = Peer::all();
     let mut allocators: Vec<&dyn Allocator> = vec![&public::ONE_STREAM, &public::TWO_STREAMS];
@@ -119,5 +125,6 @@ pub(crate) fn run(workloads: &[Workload]) -> Result<()> {
             row.traces.push(Figures { nanoseconds, reserved, smallest_limit, calls });
         }
     }
-    report::print(workloads, &rows, peers.iter().filter_map(|peer| peer.as_ref().err()))
+    report::print(workloads, &rows, peers.iter().filter_map(|peer| peer.as_ref().err()))?;
+    streams::compare(workloads, &Vec::from_iter(peers.iter().flatten()))
 }

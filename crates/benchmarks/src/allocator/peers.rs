@@ -24,7 +24,7 @@ const SETTINGS: [[&str; 4]; 5] = [
 ];
 
 pub(super) struct Peer {
-    name: &'static str,
+    pub(super) name: &'static str,
     tool: OsString,
     growing: &'static str,
     fitting: &'static str,
@@ -41,14 +41,15 @@ impl Peer {
         })
     }
 
+    /// The most bytes that PyTorch reserves for a script on several streams.
+    pub(super) fn on_streams(&self, script: &str) -> Result<f64> {
+        self.ask(script, &format!("--streams {}", self.growing))?("peak_reserved")
+    }
+
     /// Runs the tool, and gives a way to read its figures.
-    fn ask(
-        &self,
-        workload: &Workload,
-        flags: &str,
-    ) -> Result<impl Fn(&str) -> Result<f64> + use<>> {
+    fn ask(&self, input: &str, flags: &str) -> Result<impl Fn(&str) -> Result<f64> + use<>> {
         let (name, trace) = (self.name, tempfile::NamedTempFile::new()?);
-        std::fs::write(&trace, workload.text())?;
+        std::fs::write(&trace, input)?;
         let output =
             Command::new(&self.tool).args(flags.split_whitespace()).arg(trace.path()).output();
         let output = output.with_context(|| format!("cannot run {:?}", self.tool))?;
@@ -73,13 +74,15 @@ impl Allocator for Peer {
 
     fn run(&self, workload: &Workload) -> Result<Run> {
         let (limit, growing) = (card_bytes(workload), self.growing);
-        let figure = self
-            .ask(workload, &format!("--mode time --limit {limit} --repeat {PASSES} {growing}"))?;
+        let figure = self.ask(
+            &workload.text(),
+            &format!("--mode time --limit {limit} --repeat {PASSES} {growing}"),
+        )?;
         let calls = figure("driver_calls").ok();
         Ok(Run { nanoseconds: figure("ns_best")?, reserved_bytes: figure("peak_reserved")?, calls })
     }
 
     fn smallest_limit(&self, workload: &Workload) -> Result<f64> {
-        self.ask(workload, &format!("--mode minfit {}", self.fitting))?("minfit")
+        self.ask(&workload.text(), &format!("--mode minfit {}", self.fitting))?("minfit")
     }
 }

@@ -3,15 +3,14 @@
 use anyhow::Result;
 
 use super::peers::{EXPANDABLE, PYTORCH, RMM};
-use super::{Allocator, Figures, Row, bare, host, public};
+use super::{Allocator, Figures, Row, bare, geometric_mean, host, public};
 use crate::table::Figure::{Count, Nanoseconds, OverPeak};
 use crate::table::{Figure, Table, Target, print_grid};
 use crate::workload::Workload;
 
 impl Row {
     fn mean(&self, figure: impl Fn(&Figures) -> f64) -> f64 {
-        (self.traces.iter().map(|trace| figure(trace).ln()).sum::<f64>() / self.traces.len() as f64)
-            .exp()
+        geometric_mean(self.traces.iter().map(figure))
     }
 
     fn time(&self) -> Figure {

@@ -118,7 +118,7 @@ pub(crate) fn run_idle_launches(budget: Budget) -> Result<()> {
     );
     Table::new(title).print(|table| {
         let bench = Bench::new(&device, vendor, budget)?;
-        launches::compare(table, &bench, Target::Added(100.0))?;
+        launches::compare(table, &bench, Target::Added(50.0))?;
         launches::profile(table, &bench, Target::Added(2000.0))
     })
 }

@@ -11,6 +11,8 @@ use crate::driver::{Driver, PAGE, overlaps};
 use crate::work::Work;
 use crate::{BOTH, KIB, preallocated};
 
+type Interruption = Box<dyn FnOnce(&mut Heap<Work>)>;
+
 /// A heap, and a model of what its users hold.
 struct Pool {
     heap: Heap<Work>,
@@ -18,6 +20,8 @@ struct Pool {
     rng: Rng,
     /// Whether other threads are at work during calls to the source.
     is_shared: bool,
+    /// What another thread does during the next call to the source.
+    interruption: Option<Interruption>,
     live: Vec<Block>,
     /// The last work on each granule.
     used: BTreeMap<u64, Work>,
@@ -59,12 +63,15 @@ impl Pool {
     fn new(options: Options, capacity: u64) -> (Supply, Self) {
         let driver = Driver::new(capacity);
         let (supply, heap) = Supply::new(options, driver.page_size());
-        let (live, used, done, operations) = Default::default();
+        let (is_shared, interruption, live, used, done, operations) = Default::default();
         let rng = Rng::with_seed(capacity);
-        (supply, Self { heap, driver, rng, is_shared: false, live, used, done, operations })
+        (supply, Self { heap, driver, rng, is_shared, interruption, live, used, done, operations })
     }
 
     fn let_others_work(&mut self) {
+        if let Some(interrupt) = self.interruption.take() {
+            interrupt(&mut self.heap);
+        }
         if self.is_shared {
             (0..self.rng.u8(..3)).for_each(|_| self.use_heap());
         }
@@ -82,7 +89,8 @@ impl Pool {
             2 => _ = self.heap.take_oldest(request, |_| true).map(|found| self.keep(found)),
             3 => {
                 self.done.join(&Work::on(self.rng.u32(..3), self.operations));
-                self.heap.collect(lane, |tag| tag.prune(&self.done));
+                self.heap.collect(|tag| tag.prune(&self.done));
+                _ = self.heap.take_or_dequeue(request, lane).map(|found| self.keep(found));
             }
             4 => self.heap.settle(|tag| tag.prune(&self.done)),
             _ if self.live.is_empty() => {}
@@ -151,6 +159,24 @@ fn blocks_stay_whole_while_others_use_the_heap_during_the_sources_calls() {
     }
 }
 
+#[test]
+fn a_stream_that_loses_its_lane_while_pages_are_mapped_still_gets_its_block() {
+    let (mut supply, mut pool) = Pool::new(Options::new().memory(MemoryKind::Pages), 64 * PAGE);
+    // From here on, a new stream takes over the lane of one that has no holes.
+    (0..64).for_each(|stream| assert_eq!(pool.heap.take(bytes(1), Lane::Stream(stream)), None));
+    let (grower, newcomer) = (Lane::Stream(100), Lane::Stream(101));
+    let mut grow = |pool: &mut Pool, size| supply.grow(pool, bytes(size), grower).unwrap().unwrap();
+    let [low, high] = [PAGE, PAGE].map(|size| grow(&mut pool, size).0);
+    pool.heap.free(high, Work::on(100, 1)).unwrap();
+    pool.interruption = Some(Box::new(move |heap| {
+        assert_eq!(heap.take(bytes(1), newcomer), None);
+        heap.free(low, Work::default()).unwrap();
+    }));
+    let (block, inherited) = grow(&mut pool, 3 * PAGE);
+    assert_eq!((block.size(), inherited), (3 * PAGE, Work::on(100, 1)));
+    assert_eq!(pool.heap.stats().in_use_bytes, 3 * PAGE);
+}
+
 /// A full heap of four blocks of 1 KiB, which are freed in order with this work.
 fn queued(work: [Work; 4]) -> (Heap<Work>, [u64; 4]) {
     let (mut supply, mut pool) = Pool::new(preallocated(4 * KIB), 4 * KIB);
@@ -193,13 +219,17 @@ fn only_the_queues_that_are_asked_for_count_and_give_blocks() {
 }
 
 #[test]
-fn collecting_frees_finished_blocks_and_the_requesters_own() {
+fn a_stream_takes_finished_blocks_before_it_empties_its_own_queue() {
     let (mut heap, addresses) = queued(two_streams_in_turn());
-    heap.collect(Lane::Stream(2), |work| work.prune(&Work::on(1, 1)));
-    assert_eq!((heap.backlog(|_| true), heap.spare_bytes()), (KIB, 3 * KIB));
-    let mut take = |lane| heap.take(bytes(KIB), lane).map(|(block, _)| block.address());
-    assert_eq!([Lane::Idle; 2].map(&mut take), [Some(addresses[0]), None]);
-    assert_eq!([Lane::Stream(2); 3].map(take), [Some(addresses[1]), Some(addresses[3]), None]);
+    heap.collect(|work| work.prune(&Work::on(1, 1)));
+    let mut take = |lane| {
+        let address = heap.take_or_dequeue(bytes(KIB), lane).map(|(block, _)| block.address());
+        (address, heap.backlog(|_| true))
+    };
+    assert_eq!(take(Lane::Stream(2)), (Some(addresses[0]), 3 * KIB));
+    assert_eq!(take(Lane::Idle), (None, 3 * KIB));
+    let rest = [Some(addresses[1]), Some(addresses[3]), None].map(|address| (address, KIB));
+    assert_eq!([Lane::Stream(2); 3].map(take), rest);
 }
 
 #[test]
@@ -213,7 +243,7 @@ fn a_run_of_misses_does_not_visit_every_queued_block_each_time() {
     }
     let mut visits = 0;
     for done in 1..=1000 {
-        pool.heap.collect(Lane::Idle, |work| {
+        pool.heap.collect(|work| {
             visits += 1;
             work.prune(&Work::on(1, done));
         });

@@ -198,7 +198,8 @@ impl Device {
     }
 
     /// Blocks until the work queued so far on every stream is complete, as
-    /// [`Stream::synchronize`](crate::Stream::synchronize) does for one.
+    /// [`Stream::synchronize`](crate::Stream::synchronize) does for one. Work that is being captured
+    /// is not queued, so this does not wait for it.
     ///
     /// # Errors
     ///

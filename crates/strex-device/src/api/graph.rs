@@ -147,12 +147,7 @@ impl Stream {
     ///   another.
     pub fn replay(&self, graph: &Graph) -> Result<()> {
         self.device.hub().check()?;
-        if *graph.replays.device != self.device {
-            return Err(invalid(format_args!(
-                "the graph was captured on another device, {}",
-                graph.replays.device.name()
-            )));
-        }
+        self.check_device("the graph was captured", &graph.replays.device)?;
         let mut uses: UseList<'_> = graph.uses.iter().map(HeldUse::borrow).collect();
         let task = |uses: &[Use<'_>]| Task::on("replay", "replay", uses);
         if let Some(nested) = capture::of(self, |capture| capture.nest(&graph.executable, &uses)) {

@@ -9,7 +9,7 @@ use strex_platform::{Error, Result, process};
 
 use crate::capture::{PoolMemory, Temporaries};
 use crate::memory::{Backing, Client, Storage};
-use crate::{Device, Graph, Stream, invalid};
+use crate::{Device, Graph, Stream};
 
 /// Memory for the temporaries of several graphs, such as one for each batch size.
 ///
@@ -140,13 +140,7 @@ impl Stream {
         pool: &GraphPool,
         mut body: impl FnMut() -> Result<R, E>,
     ) -> Result<(Graph, R), E> {
-        if pool.device != self.device {
-            let (there, here) = (pool.device.name(), self.device.name());
-            return Err(invalid(format_args!(
-                "the pool is on {there}, but the stream is on another device, {here}"
-            ))
-            .into());
-        }
+        self.check_device("the pool is", &pool.device)?;
         let (rehearsal, result) = self.record(Temporaries::rehearsed(pool.memory()?), &mut body)?;
         let plan = rehearsal.into_plan()?;
         drop(result);

@@ -99,12 +99,7 @@ impl Stream {
         let growable = storage
             .growable()
             .ok_or_else(|| invalid("only a buffer from `alloc_growable` can be resized"))?;
-        if *storage.device != self.device {
-            let (there, here) = (storage.device.name(), self.device.name());
-            return Err(invalid(format_args!(
-                "the buffer is on {there}, but the stream is on another device, {here}"
-            )));
-        }
+        self.check_device("the buffer is", &storage.device)?;
         self.check_resizing(len, buffer.capacity())?;
         let span = Span { address, bytes: Span::bytes_for::<T>(len)? };
         if !storage.is_in_graph() {

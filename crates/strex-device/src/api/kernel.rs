@@ -51,12 +51,7 @@ impl LoadedModule {
     /// graph keeps the module loaded.
     #[inline]
     pub(super) fn prepare_use_on(&self, stream: &Stream) -> Result<()> {
-        if self.device != stream.device {
-            let (there, here) = (self.device.name(), stream.device.name());
-            return Err(invalid(format_args!(
-                "it was loaded on {there}, but the stream is on another device, {here}"
-            )));
-        }
+        stream.check_device("it was loaded", &self.device)?;
         capture::of(stream, |capture| capture.keep(&self.loaded));
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 use strex_event::{Stamp, Stamps, Timeline};
-use strex_platform::{ErrorKind, Priority, Result, StreamHandle, process};
+use strex_platform::{Error, ErrorKind, Priority, Result, StreamHandle, process};
 
 use crate::api::view::Span;
 use crate::memory::{Backing, Client, Storage};
@@ -204,6 +204,23 @@ impl Stream {
             return Ok(Buffer::new(storage, Span { address, bytes }));
         }
         self.alloc_slowly(bytes)
+    }
+
+    /// Fails unless `owner` is this stream's device. `subject` starts the message, as in "the pool is".
+    #[inline]
+    pub(super) fn check_device(&self, subject: &str, owner: &Device) -> Result<()> {
+        if *owner == self.device { Ok(()) } else { Err(self.wrong_device(subject, owner)) }
+    }
+
+    #[cold]
+    fn wrong_device(&self, subject: &str, owner: &Device) -> Error {
+        let (there, here) = (owner.name(), self.device.name());
+        let is_twin = there == here && owner.is_same_card(&self.device);
+        let advice =
+            if is_twin { ", which was opened separately; open it once and clone it" } else { "" };
+        invalid(format_args!(
+            "{subject} on {there}, but the stream is on another device, {here}{advice}"
+        ))
     }
 
     /// Allocates inside a capture, for the sanitizer, or when no free block is ready for this stream.

@@ -233,8 +233,8 @@ impl<'a, S: DriverSource> Ladder<'a, S> {
     fn take_after(&self, prune: impl FnMut(&mut Stamps)) -> Step {
         self.client.device().hub().check()?;
         let (mut books, lane) = (self.pool.books.lock(), self.client.lane());
-        books.heap.collect(lane, prune);
-        let found = books.heap.take(self.request, lane);
+        books.heap.collect(prune);
+        let found = books.heap.take_or_dequeue(self.request, lane);
         Ok(found.map(|found| self.pool.grant(&books, self.client, self.request, found)))
     }
 

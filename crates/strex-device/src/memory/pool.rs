@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use strex_bfc::halves::{Heap, Holder, Lock, Locked, Supply};
-use strex_bfc::{Block, Lane, Options, Request, Stats};
+use strex_bfc::{Block, Options, Request, Stats};
 use strex_event::{Hub, Stamps, release};
 use strex_platform::Result;
 
@@ -25,6 +25,9 @@ use super::source::{Alias, DriverSource, resolve};
 use crate::profile::Profiler;
 use crate::setup::Config;
 use crate::{invalid, scope};
+
+/// The size from which a request is worth a few queries of the driver, to find it a better place.
+const WORTH_A_POLL: u64 = 1 << 20;
 
 pub(crate) type DevicePool = Pool<DeviceSource>;
 
@@ -44,6 +47,24 @@ pub(super) struct Books {
     pub(super) awaited: Stamps,
     /// Empty in a pinned pool.
     pub(super) reusable: Reusable,
+}
+
+impl Books {
+    /// Takes a block that needs no wait, unless the request does better to ask the driver first.
+    ///
+    /// Blocks that wait in the queues may have come free. A large request that passed them over would cut
+    /// up a larger hole, and the pool would later grow to replace that.
+    #[inline(always)]
+    pub(super) fn take_ready(
+        &mut self,
+        client: Client<'_>,
+        request: Request,
+    ) -> Option<(Block, Stamps)> {
+        let polls_first = self.heap.has_queued_blocks()
+            && request.bytes() >= WORTH_A_POLL
+            && matches!(client, Client::Stream(_));
+        if polls_first { None } else { self.heap.take(request, client.lane()) }
+    }
 }
 
 /// What a pool does and says when it is short of memory.
@@ -97,7 +118,7 @@ impl<S: DriverSource> Pool<S> {
     pub(crate) fn allocate(&self, client: Client<'_>, bytes: u64) -> Result<Grant> {
         let request = Request::new(bytes).map_err(invalid)?;
         let mut books = self.books.lock();
-        let ready = books.heap.take(request, client.lane());
+        let ready = books.take_ready(client, request);
         let ready = ready.map(|found| self.grant(&books, client, request, found));
         drop(books);
         let grant = ready.map_or_else(|| Ladder::new(self, client, request).climb(), Ok)?;
@@ -183,7 +204,7 @@ impl<S: DriverSource> Pool<S> {
     /// As `wait_for`, for the work at the front of a queue. It does not visit the blocks behind.
     pub(super) fn wait_for_oldest(&self, work: &Stamps) -> Result<()> {
         work.outlast()?;
-        self.books.lock().heap.collect(Lane::Idle, |stamps| forget(stamps, work));
+        self.books.lock().heap.collect(|stamps| forget(stamps, work));
         Ok(())
     }
 

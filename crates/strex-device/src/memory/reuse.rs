@@ -7,7 +7,7 @@
 //! Invariants:
 //! - A spare has no backing and no stamps, and nothing else refers to it.
 //! - A reusable storage does not count among its device's handles. The pool holds one handle for all
-//!   those that have a block. A spare must therefore not touch its device.
+//!   those that have a block. A spare can outlive its device, so it never touches that, even in its drop.
 //! - No `Weak` is ever made of a reusable storage. So when its strong count is one, its holder is alone.
 
 use std::fmt;
@@ -76,7 +76,7 @@ impl Stream {
         let request = Request::new(bytes as u64).ok().filter(|_| !device.watches_next())?;
         let pool = device.pool();
         let mut books = pool.books.lock();
-        let found = books.heap.take(request, client.lane())?;
+        let found = books.take_ready(client, request)?;
         let (block, address, inherited) = pool.grant(&books, client, request, found);
         let spare = books.reusable.begin_use(device);
         drop(books);
@@ -98,7 +98,8 @@ impl Stream {
 
 #[cold]
 fn new_spare(device: &Device) -> Arc<Storage> {
-    // SAFETY: the copy is never dropped, and is used only while the pool holds a handle for it.
+    // SAFETY: the copy is never dropped, and is used only while the storage has a block. The pool then
+    // holds a handle to this same device, because only that device's streams take its spares.
     let device = ManuallyDrop::new(unsafe { ptr::read(device) });
     Storage::build(DeviceRef { device, is_reusable: true }, Backing::None, Access::default(), None)
 }
@@ -110,6 +111,7 @@ fn free_and_keep(storage: Arc<Storage>) {
     if !storage.device.is_reusable || storage.is_in_graph() || process::check().is_err() {
         return;
     }
+    debug_assert_eq!(Arc::weak_count(&storage), 0);
     // SAFETY: the strong count is one, and there is no `Weak`.
     let own = unsafe { &mut *Arc::as_ptr(&storage).cast_mut() };
     let stamps = own.access.get_mut().take();
@@ -120,7 +122,7 @@ fn free_and_keep(storage: Arc<Storage>) {
     let has_more_to_do = own.device.pool().is_observed() || own.device.work().is_watched();
     let device = has_more_to_do.then(|| own.device.clone());
     // SAFETY: the pool keeps the device open until `end_use` has been called and the lock released. That
-    // release is the last use of this reference.
+    // release is a single store, and is the last use of this reference.
     let pool = unsafe { &*ptr::from_ref(own.device.pool()) };
     let mut books = pool.take_back(block, Some(home), stamps);
     books.reusable.spares.push(storage);

@@ -296,10 +296,11 @@ impl Discovery {
         let Some(list) = list else { return Ok(gpus) };
         let source = settings.source("visible_devices");
         if let Some(entry) = list.iter().find(|&&entry| entry >= count) {
-            let last = count - 1;
-            return Err(invalid(format!(
-                "{source} has the entry {entry}, but the {platform} devices are 0 to {last}"
-            )));
+            let known = match count - 1 {
+                0 => format!("the only {platform} device is 0"),
+                last => format!("the {platform} devices are 0 to {last}"),
+            };
+            return Err(invalid(format!("{source} has the entry {entry}, but {known}")));
         }
         let position = |card: &FoundCard| list.iter().position(|&entry| entry == card.0);
         for (_, info) in gpus.extract_if(.., |card| position(card).is_none()) {

@@ -93,7 +93,7 @@ impl Limit {
         let source = settings.source("memory_reserve");
         // The driver and this process's context take some of every card.
         let is_shared = total - available > (total / 20).max((total / 4).min(1024 * MIB));
-        let others = if is_shared { "stop other users of the card or " } else { "" };
+        let others = if is_shared { "stop other programs that use this memory, or " } else { "" };
         let hint = format!(
             "The limit is the {} that was available, less a reserve of {}; \
              to raise it, {others}lower the reserve with {source}.",

@@ -251,3 +251,15 @@ fn the_rest_of_a_block_that_a_busy_card_reads_is_the_last_resort_too() -> Result
     }
     Ok(())
 }
+
+#[test]
+fn a_kernel_of_a_device_that_was_opened_twice_says_so() -> Result<()> {
+    let (sim, first, second) = two_cards(Card::h100(), Options::new());
+    let (mix, twin) = (Mix::new(&first)?, Device::open_with(sim.platform(), 0, Options::new())?);
+    for (device, is_twin) in [(second, false), (twin, true)] {
+        let stream = device.stream();
+        let error = mix.run(&stream, &mut stream.zeros(1)?, &stream.zeros(1)?).unwrap_err();
+        assert_eq!(error.to_string().contains("open it once"), is_twin, "{error}");
+    }
+    Ok(())
+}

@@ -22,6 +22,7 @@ mod random;
 mod recording;
 mod refusals;
 mod retries;
+mod reuse;
 mod stress;
 mod support;
 mod tensors;

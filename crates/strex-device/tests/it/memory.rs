@@ -386,3 +386,24 @@ fn a_block_whose_work_is_known_to_be_complete_is_free_at_once() -> Result<()> {
     assert_eq!(rig.device.memory_stats().peak_in_use_bytes, 0);
     Ok(())
 }
+
+#[test]
+fn a_large_request_looks_for_a_block_that_came_free_before_it_cuts_up_a_larger_hole() -> Result<()>
+{
+    let rig = rig();
+    let (a, b) = rig.streams();
+    let mut sent = a.alloc::<u8>(2 << 20)?;
+    let (address, _between) = (sent.address(), a.alloc::<u8>(1)?);
+    drop(a.alloc::<u8>(64 << 20)?);
+    b.fill(&mut sent, 1)?;
+    let _recorded = b.mark()?;
+    drop(sent);
+    rig.sim.run_all();
+
+    rig.sim.clear_calls();
+    assert_ne!(a.alloc::<u8>(1 << 10)?.address(), address);
+    assert_eq!(rig.sim.total_calls(), 0, "a small request is not worth a query");
+    assert_eq!(a.alloc::<u8>(2 << 20)?.address(), address);
+    rig.finish();
+    Ok(())
+}

@@ -1,6 +1,6 @@
 //! Two streams on parts of one buffer.
 
-use strex_device::{Result, Stream};
+use strex_device::{Grid, Result, Stream};
 use strex_sim::Call;
 
 use crate::support::*;
@@ -52,6 +52,23 @@ fn only_work_that_overlaps_waits() -> Result<()> {
         waits(&b, false, 0..8)?,
     ];
     assert_eq!(seen, [0, 0, 1, 0, 1, 1]);
+    rig.finish();
+    Ok(())
+}
+
+#[test]
+fn a_launch_that_reads_a_whole_buffer_and_writes_a_part_waits_for_no_reader_of_the_rest()
+-> Result<()> {
+    let rig = rig();
+    let (a, b) = rig.streams();
+    let (x, mut out) = (a.zeros::<u32>(8)?, b.zeros::<u32>(4)?);
+    let kernel = rig.device.rust_kernel("both", |_, _: (*const u32, *mut u32)| {})?;
+    rig.device.synchronize()?;
+    rig.mix.run(&b, &mut out, x.view(4..8)?)?;
+    rig.sim.clear_calls();
+    // SAFETY: the arguments match the kernel, which touches no memory.
+    unsafe { a.launch(&kernel, Grid::linear(1), (&x, x.shared_mut().view_mut(0..4)?))? };
+    assert_eq!(rig.sim.count(Call::WaitEvent), 0);
     rig.finish();
     Ok(())
 }
