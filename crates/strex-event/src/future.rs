@@ -11,7 +11,8 @@ use crate::{Stamp, manager, slots};
 
 /// The future of a [`Stamp`]. The event manager wakes it, so it needs no particular executor.
 ///
-/// Inside a callback, polling it blocks until it is ready.
+/// Polling it blocks until the work is complete in two cases: inside a callback, and while another
+/// thread is dropping the stamp's timeline.
 #[derive(Debug)]
 #[must_use = "a future does nothing until it is awaited"]
 pub struct Completion {

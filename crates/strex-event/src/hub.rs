@@ -12,7 +12,7 @@ use strex_platform::{
 pub struct Hub {
     platform: Arc<dyn Platform>,
     executor: Arc<dyn Executor>,
-    /// None of these is pending.
+    /// Spare events, ready to be recorded. None of them is still waiting for work.
     events: Mutex<Vec<EventHandle>>,
     fault: OnceLock<Error>,
 }
@@ -38,7 +38,8 @@ impl Hub {
         Arc::ptr_eq(&self.platform, &other.platform)
     }
 
-    /// Fails if the device has faulted, or the process has forked or is exiting.
+    /// Fails if the device is lost or [stopped](Self::stop), or the process has forked or is
+    /// exiting.
     #[inline]
     pub fn check(&self) -> Result<()> {
         process::check()?;
@@ -49,8 +50,8 @@ impl Hub {
         self.fault.get().is_some_and(|fault| fault.kind() == ErrorKind::DeviceLost)
     }
 
-    /// Makes every later call fail with [`ErrorKind::Aborted`] and that message, because work that is
-    /// queued will give wrong results.
+    /// Stops the device, for when its queued work is going to give wrong results. Every later call
+    /// fails with [`ErrorKind::Aborted`] and that message.
     ///
     /// Unlike a lost device, this one may still be running that work. None of it is ever reported
     /// complete, so the memory that it uses is never reused.
@@ -59,21 +60,23 @@ impl Hub {
         self.fault.get_or_init(|| Error::new(ErrorKind::Aborted, message));
     }
 
-    /// Fails if the device was stopped. A waiter asks this once its work has ended.
+    /// Fails if the device was stopped. A waiter checks this after its event completes, so that a
+    /// stopped device's work never counts as complete.
     #[inline]
     pub(crate) fn check_not_stopped(&self) -> Result<()> {
         self.fault.get().filter(|_| !self.is_lost()).cloned().map_or(Ok(()), Err)
     }
 
-    /// Calls the driver unless [`check`](Self::check) fails, and keeps a fault for all later callers.
+    /// Calls the driver, unless [`check`](Self::check) fails. If the call finds the device lost,
+    /// every later call gets the same error.
     #[inline(always)]
     pub fn call<T>(&self, call: impl FnOnce(&dyn Executor) -> Result<T>) -> Result<T> {
         self.check()?;
-        call(&*self.executor).inspect_err(|error| self.note(error))
+        call(&*self.executor).inspect_err(|error| self.keep_if_lost(error))
     }
 
     #[cold]
-    fn note(&self, error: &Error) {
+    fn keep_if_lost(&self, error: &Error) {
         if error.kind() == ErrorKind::DeviceLost {
             self.fault.get_or_init(|| error.clone());
         }
@@ -95,7 +98,7 @@ impl Hub {
 impl Drop for Hub {
     fn drop(&mut self) {
         if process::check().is_ok() {
-            crate::slots::disown(self);
+            crate::slots::share_spare_slots(self);
         }
         for &event in self.events.get_mut().iter() {
             // SAFETY: the pool owns the event, and is going away.
@@ -104,10 +107,12 @@ impl Drop for Hub {
     }
 }
 
-/// Makes a driver call on behalf of a `Drop`, and says whether the resource is gone.
+/// Makes a driver call for a `Drop`, which cannot return an error. Says whether the resource is
+/// gone, which it also is if the device is lost.
 ///
-/// A call that fails is tried once more, and then logged as an error that starts with `doing`; it
-/// never surfaces from an unrelated call. After a fork, or during the exit, nothing is called.
+/// A call that fails is tried once more. A second failure is logged as an error that starts with
+/// `doing`, and is never returned from an unrelated call. After a fork, or during the exit, nothing
+/// is called.
 pub fn release(doing: &str, mut call: impl FnMut() -> Result<()>) -> bool {
     let mut attempt = || match process::delay_exit(&mut call) {
         Err(error) if error.kind() == ErrorKind::DeviceLost => Ok(()),

@@ -10,17 +10,18 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use strex_bfc::halves::{Lock, Locked};
 
-/// A waiter does not sleep for this long, which covers an ordinary call to a driver.
+/// A waiter yields for this long before it starts to nap. An ordinary driver call takes less.
 const SPIN_TIME: Duration = Duration::from_micros(50);
 
-/// A nap is this part of the wait so far, so that it adds little to any wait.
+/// A nap lasts for the wait so far divided by this, so it makes any wait only a little longer.
 const NAP_DIVISOR: u32 = 64;
 
 const LONGEST_NAP: Duration = Duration::from_millis(1);
 
-/// A lock that may be held for long. A panic does not poison it.
+/// A lock that threads get in turn, and that may be held for a long time. A panic does not poison
+/// it.
 ///
-/// Only the first thread in line watches the lock: it spins, and then looks again between naps.
+/// Only the first thread in line polls the lock: it yields at first, and later naps between tries.
 /// A newcomer joins the line if there is one, so a thread that takes the lock again and again
 /// cannot keep the others out.
 #[derive(Debug)]
@@ -51,18 +52,19 @@ impl<T> FairLock<T> {
     #[cold]
     fn wait_in_line(&self) -> Locked<'_, T> {
         let _first = self.line.lock();
-        self.watch(None).expect("there is no deadline")
+        self.poll_until_free(None).expect("there is no deadline")
     }
 
     /// Takes the lock, unless that takes longer than `timeout`.
     pub fn try_lock_for(&self, timeout: Duration) -> Option<Locked<'_, T>> {
         let deadline = Instant::now() + timeout;
         let _first = self.line.try_lock_until(deadline)?;
-        self.watch(Some(deadline))
+        self.poll_until_free(Some(deadline))
     }
 
-    /// What the first in line does. Everyone waits while it naps, so its naps stay short.
-    fn watch(&self, deadline: Option<Instant>) -> Option<Locked<'_, T>> {
+    /// Tries the lock until it is free or the deadline passes. Only the first thread in line calls
+    /// this. Its naps delay every thread behind it, so they stay short.
+    fn poll_until_free(&self, deadline: Option<Instant>) -> Option<Locked<'_, T>> {
         let start = Instant::now();
         loop {
             let (locked, now) = (self.value.try_lock(), Instant::now());

@@ -22,7 +22,7 @@ use crate::timeline::Waiter;
 use crate::{Stamp, Timeline};
 
 /// How long the thread spins, for a mark or for its next callback, before it sleeps. Waking a
-/// thread takes tens of microseconds, which matters only after work that is about this short.
+/// thread takes tens of microseconds, which is little beside any longer wait.
 const SPIN: Duration = Duration::from_micros(200);
 
 thread_local! {
@@ -40,7 +40,8 @@ struct Entry {
     callback: Box<dyn FnOnce(Result<()>) + Send>,
 }
 
-/// A timeline's side of its thread. Dropping it closes the channel, which ends the thread.
+/// A timeline's handle to its callback thread. Dropping it closes the channel, which ends the
+/// thread.
 #[derive(Default)]
 pub(crate) struct Manager {
     /// Absent until the first callback starts the thread.
@@ -49,10 +50,11 @@ pub(crate) struct Manager {
     unfinished: Arc<AtomicUsize>,
 }
 
-/// The thread's side.
+/// The state of a callback thread.
 struct Callbacks {
     receiver: Receiver<Entry>,
-    /// What has been received, in the order of the stamps, and of arrival among equal ones.
+    /// The callbacks received so far, sorted by stamp. Those with equal stamps are in order of
+    /// arrival.
     waiting: VecDeque<Entry>,
     unfinished: Arc<AtomicUsize>,
 }
@@ -77,8 +79,8 @@ impl Manager {
 }
 
 impl Timeline {
-    /// Runs `callback` on this timeline's thread once `stamp`, one of its own, is complete, or with
-    /// the error that keeps it from being so.
+    /// Runs `callback` on this timeline's callback thread once `stamp` is complete. If the wait
+    /// fails, the callback gets the error. The stamp must be this timeline's.
     ///
     /// If this fails, the callback is dropped unrun. A panic in it is logged and goes no further.
     /// Callbacks that are pending when the process exits never run.
@@ -91,7 +93,7 @@ impl Timeline {
         if stamp.timeline() != self.id() {
             return Err(Error::new(ErrorKind::InvalidArgument, "the stamp is another timeline's"));
         }
-        self.covering(stamp, Waiter::Thread)?;
+        self.covering_mark(stamp, Waiter::Thread)?;
         self.manager.send(Entry { timeline: self.clone(), stamp, callback: Box::new(callback) })
     }
 
@@ -125,7 +127,8 @@ impl Callbacks {
             while let Some(entry) = self.pop_if(Stamp::is_complete) {
                 self.run(entry, Ok(()));
             }
-            // One failure goes to one callback. If it lasts, the next round fails the next.
+            // An error fails only the first callback. If the error persists, the next pass of the
+            // loop fails the next callback.
             if let Err(error) = outcome
                 && let Some(entry) = self.pop_if(|_| true)
             {
@@ -160,10 +163,11 @@ impl Callbacks {
     }
 
     fn run(&self, Entry { timeline, callback, .. }: Entry, outcome: Result<()>) {
-        // The callback may drop the device's last handle. That must end the timeline too, so this
-        // reference to it goes first.
+        // If the callback drops the device's last handle, the timeline must be dropped with it. So
+        // release this reference first.
         drop(timeline);
-        // It may also call the driver, so the exit waits for it or else keeps it from starting.
+        // The callback may call the driver. So the process's exit waits for a callback that is
+        // running, and none starts after the exit has begun.
         let call = || {
             process::delay_exit(|| {
                 callback(outcome);
@@ -179,10 +183,12 @@ impl Callbacks {
     }
 }
 
-/// Waits for the oldest mark and not the callback's own, since a callback for an earlier stamp may
-/// be registered meanwhile.
+/// Waits for the timeline's oldest pending mark, unless `stamp` is complete.
+///
+/// Waiting for the mark that covers `stamp` would delay a callback for an earlier stamp, if one is
+/// registered meanwhile.
 fn await_oldest_mark(timeline: &Timeline, stamp: Stamp) -> Result<()> {
-    let Some(mark) = timeline.oldest(stamp)? else { return Ok(()) };
+    let Some(mark) = timeline.oldest_mark(stamp)? else { return Ok(()) };
     let start = Instant::now();
     while !mark.query()? {
         if start.elapsed() >= SPIN {

@@ -6,7 +6,8 @@ use strex_platform::{EventHandle, Result, process};
 
 use crate::{Hub, Stamp, Stamps, release, slots};
 
-/// A recorded event, with its stream's last stamp and clock as they were just before.
+/// A recorded event, with its stream's last stamp and clock as they were just before the recording.
+/// When the event completes, all of those stamps are complete.
 pub(crate) struct Mark {
     pub(crate) stamp: Stamp,
     pub(crate) clock: Stamps,
@@ -33,6 +34,7 @@ impl Mark {
         Ok(())
     }
 
+    /// Tells the whole process that the mark's stamps are complete.
     fn publish(&self) {
         self.clock.iter().for_each(slots::complete);
         slots::complete(self.stamp);
@@ -44,7 +46,8 @@ impl Drop for Mark {
         if process::check().is_err() {
             return;
         }
-        // A stamp has at most one mark, so only this event or a later one can have completed it.
+        // Only a complete event may be reused. A stamp has at most one mark, so if the stamp is
+        // complete, then this event or one that follows it has completed.
         if self.stamp.is_complete() {
             self.hub.recycle(self.event);
         } else {

@@ -1,10 +1,12 @@
 //! The process-wide table of timelines, so that a stamp means the same on every device.
 //!
-//! A slot is reused only once all of its work is complete, and its numbering goes on from there. An
-//! old stamp therefore stays complete for ever.
+//! Each timeline has a *slot* in the table, whose index is the timeline's id. A slot is reused only
+//! once all of its work is complete, and the new timeline continues the old one's numbers. So an
+//! old stamp stays complete for ever.
 //!
-//! A pool takes the free blocks of a slot's last timeline for those of its next. So a device keeps its
-//! spare slots while there are others, and its allocations do not depend on other devices' streams.
+//! A memory pool knows a stream by its id, so a slot's new timeline inherits the free blocks of the
+//! old one. To keep a device's allocations independent of other devices' streams, a device reuses
+//! its own slots. It takes another open device's spare slot only when the table is full.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
@@ -23,14 +25,15 @@ const SLOTS: usize = 1 << u16::BITS;
 static COMPLETE: [AtomicU64; SLOTS] = [const { AtomicU64::new(0) }; SLOTS];
 
 /// How many timelines the process had made before the one in each slot.
-static BIRTHS: [AtomicU64; SLOTS] = [const { AtomicU64::new(0) }; SLOTS];
+static CREATION_ORDER: [AtomicU64; SLOTS] = [const { AtomicU64::new(0) }; SLOTS];
 
 static TABLE: RwLock<Table> =
     RwLock::new(Table { timelines: Vec::new(), spare: BTreeMap::new(), made: 0 });
 
 struct Table {
     timelines: Vec<Weak<Timeline>>,
-    /// By the address of the hub that had them, or zero if that is gone.
+    /// The slots that are free to reuse, by the address of the hub that last had them. The key is
+    /// zero if that hub has been dropped.
     spare: BTreeMap<usize, Vec<u16>>,
     made: u64,
 }
@@ -53,15 +56,16 @@ pub(crate) fn is_complete(stamp: Stamp) -> bool {
 }
 
 /// The place of a pending stamp's timeline in the order of creation.
-pub(crate) fn birth(stamp: Stamp) -> u64 {
-    BIRTHS[usize::from(stamp.timeline())].load(Relaxed)
+pub(crate) fn creation_order(stamp: Stamp) -> u64 {
+    CREATION_ORDER[usize::from(stamp.timeline())].load(Relaxed)
 }
 
 pub(crate) fn complete(stamp: Stamp) {
     COMPLETE[usize::from(stamp.timeline())].fetch_max(stamp.bits(), AcqRel);
 }
 
-/// Takes a slot for the timeline that `make` builds from the complete stamp that it starts at.
+/// Gives a new timeline a slot. `make` builds the timeline from its starting stamp, which is
+/// complete.
 pub(crate) fn claim(hub: &Hub, make: impl FnOnce(Stamp) -> Timeline) -> Result<Arc<Timeline>> {
     let mut table = TABLE.write();
     let slot = match table.take_spare(hub) {
@@ -78,21 +82,21 @@ pub(crate) fn claim(hub: &Hub, make: impl FnOnce(Stamp) -> Timeline) -> Result<A
             slot
         }
     };
-    BIRTHS[usize::from(slot)].store(table.made, Relaxed);
+    CREATION_ORDER[usize::from(slot)].store(table.made, Relaxed);
     table.made += 1;
     let timeline = Arc::new(make(Stamp::from_bits(COMPLETE[usize::from(slot)].load(Acquire))));
     table.timelines[usize::from(slot)] = Arc::downgrade(&timeline);
     Ok(timeline)
 }
 
-/// Gives a slot back, with its last stamp.
+/// Frees a timeline's slot for reuse, and counts all of its stamps up to `last` as complete.
 pub(crate) fn vacate(hub: &Hub, last: Stamp) {
     complete(last);
     TABLE.write().spare.entry(key(hub)).or_default().push(last.timeline());
 }
 
 /// Lets any device have the spare slots of a hub that is going away.
-pub(crate) fn disown(hub: &Hub) {
+pub(crate) fn share_spare_slots(hub: &Hub) {
     let mut table = TABLE.write();
     let slots = table.spare.remove(&key(hub)).unwrap_or_default();
     table.spare.entry(0).or_default().extend(slots);
@@ -106,7 +110,7 @@ pub(crate) fn timeline(stamp: Stamp) -> Option<Arc<Timeline>> {
 }
 
 /// The timeline of a stamp, unless the stamp is known to be complete. If another thread is dropping
-/// the timeline, this waits for that, which completes the stamp.
+/// the timeline, this blocks until the drop has completed the stamp.
 pub(crate) fn pending(stamp: Stamp) -> Option<Arc<Timeline>> {
     let mut pauses = Pauses::default();
     while !is_complete(stamp) {

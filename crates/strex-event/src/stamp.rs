@@ -10,11 +10,13 @@ use crate::{Stamps, slots};
 /// At ten million operations a second, one stream's numbers last for most of a year.
 pub(crate) const NUMBER_BITS: u32 = 48;
 
-/// One operation of one [`Timeline`](crate::Timeline), and with it all the earlier ones.
+/// Names one operation of a [`Timeline`](crate::Timeline). A stream runs in order, so when a stamp
+/// is complete, all earlier stamps of its timeline are too.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Stamp(NonZeroU64);
 
 impl Stamp {
+    /// The stamp that a new slot starts at. It is complete from the start.
     pub(crate) fn origin(slot: u16) -> Self {
         Self::from_bits(u64::from(slot) << NUMBER_BITS | 1)
     }
@@ -61,7 +63,11 @@ impl Stamp {
         slots::is_complete(self)
     }
 
-    /// Asks the driver whether the operation is complete, without blocking.
+    /// Asks the driver whether the operation is complete.
+    ///
+    /// This does not wait for the operation. It does take the timeline's lock, and records an event
+    /// if the timeline has none pending. While another thread is dropping the timeline, it gives
+    /// `false` until that drop has waited for the work.
     pub fn poll(self) -> Result<bool> {
         process::check()?;
         if self.is_complete() {
@@ -76,8 +82,12 @@ impl Stamp {
         slots::pending(self).map_or(Ok(()), |timeline| timeline.wait(self))
     }
 
-    /// Blocks until neither the operation nor any that it follows can touch memory: they are
-    /// complete, or their devices are lost.
+    /// Blocks until the operation can no longer touch memory, even if a device is lost. Call it
+    /// before freeing memory that the operation uses.
+    ///
+    /// This is [`wait`](Self::wait), except that a lost device is not an error, since its work will
+    /// never run. The call then waits for the work on other devices that the operation follows,
+    /// which may still be running.
     pub fn outlast(self) -> Result<()> {
         match self.wait() {
             Err(error) if error.kind() == ErrorKind::DeviceLost => {

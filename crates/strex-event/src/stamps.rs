@@ -13,7 +13,8 @@ const FEW: usize = 8;
 
 type List = SmallVec<[Stamp; 3]>;
 
-/// The newest stamp of each of some timelines: a vector clock, and the tag of a free block.
+/// A set of stamps that keeps only the newest of each timeline. It serves as a vector clock, and as
+/// the allocator's tag for a free block.
 ///
 /// It takes two words, and allocates only for a second timeline.
 #[derive(Clone, Default)]
@@ -47,14 +48,15 @@ impl Stamps {
         self.rest.as_deref().map_or(&[], |rest| rest)
     }
 
-    /// The stamps that `wanted` accepts and that are not known to be complete, from the oldest
-    /// timeline to the newest. Ids depend on what else the process has done, and this order does not,
-    /// so a seeded simulator sees the same calls on every run.
+    /// The stamps that `wanted` accepts and that are not known to be complete.
+    ///
+    /// They are sorted by when their timelines were created, so that a seeded simulator sees the
+    /// same calls on every run. The order of ids would depend on what else the process has done.
     #[inline]
     pub(crate) fn pending(&self, wanted: impl Fn(Stamp) -> bool) -> List {
         let mut list = List::new();
         self.iter().filter(|&s| !s.is_complete() && wanted(s)).for_each(|stamp| list.push(stamp));
-        list.sort_unstable_by_key(|&stamp| slots::birth(stamp));
+        list.sort_unstable_by_key(|&stamp| slots::creation_order(stamp));
         list
     }
 
@@ -66,7 +68,7 @@ impl Stamps {
         self.first.as_ref().is_some_and(covers) || self.rest().get(later).is_some_and(covers)
     }
 
-    /// Whether it has no stamp of any other timeline than this one.
+    /// Whether all of its stamps, if it has any, are of this timeline.
     #[inline]
     pub fn is_within(&self, timeline: u16) -> bool {
         self.rest.is_none() && self.first.is_none_or(|first| first.timeline() == timeline)
@@ -90,7 +92,8 @@ impl Stamps {
             rest[index] = rest[index].later(stamp);
             return;
         }
-        // A complete stamp says nothing, so a long-lived set does not grow with every new stream.
+        // Drop complete stamps before growing, or a long-lived set would gain an entry for every
+        // stream that ever used it.
         if rest.len() == rest.capacity() {
             rest.retain(|held| !held.is_complete());
         }
@@ -122,8 +125,8 @@ impl Stamps {
         self.rest = Some(Box::new(all));
     }
 
-    /// Asks the drivers which of the operations are complete, without blocking. One whose driver
-    /// fails to answer stays pending.
+    /// [Polls](Stamp::poll) each stamp, so that those which have finished become known to be
+    /// complete. If a driver fails to answer, its stamp stays pending.
     pub fn poll(&self) {
         self.pending(|_| true).into_iter().for_each(|stamp| drop(stamp.poll()));
     }
@@ -140,8 +143,8 @@ impl Stamps {
 
     /// Takes out the stamps of devices that are known to be lost, and says whether there were any.
     ///
-    /// Their work will never run. But it stood for the work that it followed too, which other devices
-    /// may still be running, so the stamps of that work take their place.
+    /// A lost device's work will never run. But its stamp also implied the work that it followed,
+    /// which other devices may still be running. So the stamps of that work take its place.
     pub fn forget_lost(&mut self) -> bool {
         let lost = |stamp| slots::pending(stamp).filter(|timeline| timeline.is_lost());
         let mut forgotten = Self::new();

@@ -20,10 +20,12 @@ use crate::manager::Manager;
 use crate::mark::Mark;
 use crate::{FairLock, Hub, Stamp, Stamps, release, slots};
 
-/// With this many marks out, complete ones are looked for before another event is created.
+/// Once this many marks are pending, a timeline asks the driver whether old ones are complete
+/// before it creates another event.
 const MARKS_BEFORE_REUSE: usize = 8;
 
-/// The oldest marks that are reused together, after one query of the last of them.
+/// How many of the oldest marks one query can free for reuse. The newest of them is queried, since
+/// its completion implies the others'.
 const MARKS_PER_QUERY: usize = MARKS_BEFORE_REUSE / 2;
 
 /// The queries that a synchronous waiter makes before it sleeps. It is a count and not a time, so
@@ -33,9 +35,11 @@ const QUERIES_BEFORE_SLEEP: usize = 32;
 /// A stream whose operations are numbered.
 ///
 /// To queue an operation, [`follow`](Self::follow) the stamps that it depends on, queue it on
-/// [`handle`](Self::handle), and then [`advance`](Self::advance). Any thread may do so. Dropping a
-/// timeline waits for its work, and its stamps then count as complete even if the wait failed. So
-/// where they guard memory, [outlast](Stamp::outlast) the last one first.
+/// [`handle`](Self::handle), and then [`advance`](Self::advance). Any thread may do so.
+///
+/// Dropping a timeline waits for its work. Its stamps then count as complete even if that wait
+/// failed. So if they protect memory, call [`Stamp::outlast`] on the last one first, and drop the
+/// timeline only if that succeeds.
 pub struct Timeline {
     hub: Arc<Hub>,
     handle: StreamHandle,
@@ -63,7 +67,8 @@ struct State {
 }
 
 impl State {
-    /// Takes the complete marks out of `marks`. The events of those that are not kept go to the hub.
+    /// Takes the complete marks out of `marks`. A few go to `spare`, and the others' events return
+    /// to the hub.
     #[inline]
     fn retire_complete_marks(&mut self) {
         while self.marks.front().is_some_and(|mark| mark.stamp.is_complete()) {
@@ -136,14 +141,16 @@ impl Timeline {
         Stamp::from_bits(self.last.load(Acquire))
     }
 
-    /// The stamp of all work so far. On an adopted stream it is a new one, for the foreign work.
+    /// A stamp that covers all work queued so far. On an adopted stream this takes a new number, to
+    /// cover foreign work too.
     pub fn tail(&self) -> Stamp {
         if self.adopted { self.advance() } else { self.last() }
     }
 
     /// Makes later work here follow these operations, and says whether that took a wait.
     ///
-    /// The wait is on the device, unless the stamp is another platform's.
+    /// The stream waits, and the calling thread goes on. But for a stamp of another platform, the
+    /// calling thread blocks instead, and the result does not count that as a wait.
     #[inline]
     pub fn follow(&self, stamps: &Stamps) -> Result<bool> {
         self.follow_noting(stamps, &|_, _| {})
@@ -172,13 +179,15 @@ impl Timeline {
         Ok(waited)
     }
 
-    /// If it queues a wait, it gives the stamp of the awaited mark.
+    /// Makes later work here follow one stamp of `producer`. If that queues a wait, it gives the
+    /// stamp of the awaited mark.
     fn follow_one(&self, producer: &Self, stamp: Stamp) -> Result<Option<Stamp>> {
         if !self.hub.is_sibling_of(&producer.hub) {
             return producer.wait(stamp).map(|()| None);
         }
-        let Some(mark) = producer.covering(stamp, Waiter::Stream)? else { return Ok(None) };
-        // A wait for a lost device's event could lose this device too. A query finds that out first.
+        let Some(mark) = producer.covering_mark(stamp, Waiter::Stream)? else { return Ok(None) };
+        // Waiting for a lost device's event could lose this device too. So query another device's
+        // event first, which fails if that device is lost.
         if !Arc::ptr_eq(&self.hub, &producer.hub) && mark.query()? {
             return Ok(None);
         }
@@ -186,7 +195,8 @@ impl Timeline {
         // never captured.
         self.hub.call(|driver| unsafe { driver.wait_event(self.handle, mark.event) })?;
         let clock = &mut self.state.lock().clock;
-        // A stream that takes turns with one other needs no set of two timelines, which would allocate.
+        // Skip the join if it would add only this timeline's own stamp, as when two streams take
+        // turns. That stamp is removed below, and a set of two timelines allocates.
         if !mark.clock.is_within(self.id) {
             clock.join(&mark.clock);
         }
@@ -210,10 +220,13 @@ impl Timeline {
         self.state.lock().clock.clone()
     }
 
-    /// A function that simplifies sets of stamps for this timeline's use.
+    /// Gives a function that rewrites a set of stamps so that this stream need not wait for it,
+    /// where that is safe. A pool applies it to the tags of free blocks, to find more that this
+    /// stream can reuse.
     ///
-    /// It drops the stamps that are complete. If this timeline already follows all the others, it
-    /// replaces them with one stamp of its own.
+    /// The function drops the stamps that are complete. If this stream has already queued waits for
+    /// all the remaining stamps of other timelines, the function *absorbs* them: it replaces them
+    /// with one stamp of this timeline.
     pub fn absorber(&self) -> impl Fn(&mut Stamps) + use<> {
         let clock = self.clock();
         // The waits in `clock` are queued, so an operation that is numbered now follows them.
@@ -231,9 +244,11 @@ impl Timeline {
         }
     }
 
-    /// Records an event behind the work so far, unless one is there, and gives the last stamp.
+    /// Records an event after the work so far, unless one is already there or that work is known to
+    /// be complete. Gives the last stamp.
     ///
-    /// Without one, the first wait for that work also waits for whatever was queued after it.
+    /// Call it when something is likely to wait for this work later. Otherwise the event is
+    /// recorded at the time of the wait, which then includes whatever has been queued since.
     pub fn mark(&self) -> Result<Stamp> {
         self.mark_for(Waiter::Thread)
     }
@@ -246,7 +261,7 @@ impl Timeline {
     fn mark_for(&self, waiter: Waiter) -> Result<Stamp> {
         self.hub.check()?;
         let last = self.last();
-        self.find(&mut self.state.lock(), last, last, waiter)?;
+        self.find_or_record_mark(&mut self.state.lock(), last, last, waiter)?;
         Ok(last)
     }
 
@@ -264,7 +279,7 @@ impl Timeline {
 
     /// Queries marks, oldest first, until one is pending or `stamp` is complete.
     pub(crate) fn poll_until(&self, stamp: Stamp) -> Result<bool> {
-        while let Some(mark) = self.oldest(stamp)? {
+        while let Some(mark) = self.oldest_mark(stamp)? {
             if !mark.query()? {
                 return Ok(false);
             }
@@ -273,7 +288,7 @@ impl Timeline {
     }
 
     pub(crate) fn wait(&self, stamp: Stamp) -> Result<()> {
-        let Some(mark) = self.covering(stamp, Waiter::Thread)? else { return Ok(()) };
+        let Some(mark) = self.covering_mark(stamp, Waiter::Thread)? else { return Ok(()) };
         for _ in 0..QUERIES_BEFORE_SLEEP {
             if mark.query()? {
                 return Ok(());
@@ -283,21 +298,23 @@ impl Timeline {
         mark.synchronize()
     }
 
-    /// The oldest pending mark, recorded now if there is none, unless `stamp` is complete.
-    pub(crate) fn oldest(&self, stamp: Stamp) -> Result<Option<Arc<Mark>>> {
+    /// The oldest pending mark, which is recorded now if there is none. Gives `None` if `stamp` is
+    /// complete.
+    pub(crate) fn oldest_mark(&self, stamp: Stamp) -> Result<Option<Arc<Mark>>> {
         let state = &mut *self.state.lock();
-        Ok(self.find(state, stamp, Stamp::origin(self.id), Waiter::Stream)?.cloned())
+        Ok(self.find_or_record_mark(state, stamp, Stamp::origin(self.id), Waiter::Stream)?.cloned())
     }
 
-    /// The earliest mark that covers `stamp`, recorded now if there is none, unless it is complete.
-    pub(crate) fn covering(&self, stamp: Stamp, waiter: Waiter) -> Result<Option<Arc<Mark>>> {
-        Ok(self.find(&mut self.state.lock(), stamp, stamp, waiter)?.cloned())
+    /// The earliest mark that covers `stamp`, which is recorded now if there is none. Gives `None`
+    /// if `stamp` is complete.
+    pub(crate) fn covering_mark(&self, stamp: Stamp, waiter: Waiter) -> Result<Option<Arc<Mark>>> {
+        Ok(self.find_or_record_mark(&mut self.state.lock(), stamp, stamp, waiter)?.cloned())
     }
 
-    /// The earliest pending mark that covers `least`, recorded now if there is none, unless `awaited`
-    /// is complete.
+    /// The earliest pending mark that covers `least`, which is recorded now if there is none. Gives
+    /// `None` if `awaited` is complete.
     #[inline]
-    fn find<'a>(
+    fn find_or_record_mark<'a>(
         &self,
         state: &'a mut State,
         awaited: Stamp,
@@ -339,12 +356,12 @@ impl Timeline {
 
     /// A mark whose stamp is complete, and that nobody else holds. A new event is the last resort.
     fn unused_mark(&self, state: &mut State) -> Result<Arc<Mark>> {
-        let around = |event| {
+        let new_mark = |event| {
             let (stamp, hub) = (Stamp::origin(self.id), self.hub.clone());
             Arc::new(Mark { stamp, clock: Stamps::new(), event, hub })
         };
         let spare =
-            |state: &mut State| state.spare.pop().or_else(|| self.hub.spare_event().map(around));
+            |state: &mut State| state.spare.pop().or_else(|| self.hub.spare_event().map(new_mark));
         let mut mark = spare(state);
         if mark.is_none()
             && state.marks.len() >= MARKS_BEFORE_REUSE
@@ -353,7 +370,7 @@ impl Timeline {
             state.retire_complete_marks();
             mark = spare(state);
         }
-        mark.map_or_else(|| self.hub.new_event().map(around), Ok)
+        mark.map_or_else(|| self.hub.new_event().map(new_mark), Ok)
     }
 }
 
@@ -367,7 +384,8 @@ impl Drop for Timeline {
         if !last.is_complete() {
             release("waiting for a stream's work", || match marked {
                 Some(mark) => mark.synchronize(),
-                // SAFETY: work without a mark keeps even an adopted stream alive and uncaptured.
+                // SAFETY: an owned stream is destroyed only below. An adopted stream's owner keeps
+                // it alive and uncaptured until `let_go`, which marks the last stamp.
                 None => unsafe { self.hub.executor().synchronize_stream(self.handle) },
             });
         }
