@@ -72,7 +72,8 @@ impl AddressSource {
         (address < self.next).then(|| (index, address - self.bases[index]))
     }
 
-    /// Counts a call that takes `memory` bytes and `addresses` new addresses, and gives the first.
+    /// Counts a call that takes `memory` bytes of memory and `addresses` bytes of address space.
+    /// Gives the start of the new addresses.
     fn acquire(&mut self, memory: u64, addresses: u64) -> Result<u64, SourceError<Infallible>> {
         self.traffic.calls += 1;
         let spacing = SPACING.max(self.page_size.unwrap_or(0));
@@ -92,7 +93,7 @@ impl AddressSource {
         Ok(base)
     }
 
-    fn give_back(&mut self, memory: u64) -> Result<(), Infallible> {
+    fn count_release(&mut self, memory: u64) -> Result<(), Infallible> {
         self.traffic.calls += 1;
         self.traffic.held_bytes = self.traffic.held_bytes.saturating_sub(memory);
         self.traffic.released_bytes = self.traffic.released_bytes.saturating_add(memory);
@@ -114,7 +115,7 @@ impl Source for AddressSource {
     }
 
     fn release(&mut self, _address: u64, bytes: u64) -> Result<(), Infallible> {
-        self.give_back(bytes)
+        self.count_release(bytes)
     }
 
     fn page_size(&self) -> Option<u64> {
@@ -126,7 +127,7 @@ impl Source for AddressSource {
     }
 
     fn unreserve(&mut self, _address: u64, _bytes: u64) -> Result<(), Infallible> {
-        self.give_back(0)
+        self.count_release(0)
     }
 
     fn map(&mut self, _address: u64, bytes: u64) -> Result<(), SourceError<Infallible>> {
@@ -134,6 +135,6 @@ impl Source for AddressSource {
     }
 
     fn unmap(&mut self, _address: u64, bytes: u64) -> Result<(), Infallible> {
-        self.give_back(bytes)
+        self.count_release(bytes)
     }
 }

@@ -1,4 +1,4 @@
-//! The allocator's public face: a heap, its supply and a source, for one thread at a time.
+//! The public allocator: a heap, its supply and a source, for one thread at a time.
 
 use std::fmt;
 
@@ -12,9 +12,11 @@ use crate::{
 
 /// A best-fit allocator over a [`Source`], for one thread at a time.
 ///
-/// Without a tag, use [`allocate`](Self::allocate) and [`free`](Self::free). With one, only the caller
-/// can poll or wait for the work behind a tag. So it tries these steps itself, and stops at the first
-/// that gives a block:
+/// Without a tag, use [`allocate`](Self::allocate) and [`free`](Self::free).
+///
+/// With a [`Tag`], free memory remembers the unfinished work on it. The allocator cannot poll or
+/// wait for that work, so the caller drives each allocation. It tries these steps in order, and
+/// stops at the first that gives a block:
 ///
 /// 1. [`take`](Self::take) a block that needs no wait;
 /// 2. poll, [`settle_if_due`](Self::settle_if_due), and `take` again;
@@ -24,21 +26,24 @@ use crate::{
 /// 6. [`reclaim`](Self::reclaim);
 /// 7. report [`out_of_memory`](Self::out_of_memory).
 ///
-/// With one stream, that places every block where an untagged allocator does, whatever has completed.
+/// With one stream, these steps place every block where an untagged allocator would, however much
+/// of the work has completed.
 ///
 /// Dropping the allocator gives **all** its memory back, live and pending blocks included, and ignores
 /// the source's errors. To see them, free every block and [`trim`](Self::trim) first.
 pub struct Allocator<S: Source, T: Tag = ()> {
     pub(crate) heap: Heap<T>,
     /// Absent only while a [`SharedAllocator`](crate::SharedAllocator) has taken it out to grow.
-    pub(crate) backing: Option<(Supply, S)>,
+    pub(crate) supply_and_source: Option<(Supply, S)>,
 }
 
 const IN_PLACE: &str = "no guard is given out while the source is in use";
 
+/// A [`Holder`] that has the heap and the source to itself, and so needs no lock.
 struct Parts<'a, S, T>(&'a mut Heap<T>, &'a mut S);
 
-// SAFETY: only `Allocator::parts` makes one, from the heap that was made with the supply beside it.
+// SAFETY: only `Allocator::parts` makes one. It pairs the allocator's supply with the allocator's
+// heap, and the two were made together.
 unsafe impl<S: Source, T: Tag> Holder for Parts<'_, S, T> {
     type Tag = T;
     type Source = S;
@@ -58,8 +63,9 @@ unsafe impl<S: Source, T: Tag> Holder for Parts<'_, S, T> {
 pub enum Growth<T> {
     /// A block that needs no wait, with the tag that it inherits.
     Block(Block, T),
-    /// Growth starts by giving back free regions, and the requester's own work still uses some. Wait
-    /// for this tag, [`settle`](Allocator::settle), and start again from [`take`](Allocator::take).
+    /// The allocator would give back free regions before it grows, but the requester's own work
+    /// still uses some. Wait for this tag, [`settle`](Allocator::settle), and start again from
+    /// [`take`](Allocator::take).
     Wait(T),
     /// The limit or the source allows no more.
     Full,
@@ -93,8 +99,8 @@ impl<S: Source> Allocator<S> {
         self.heap.find(request, State::IDLE, self.heap.probes)
     }
 
-    /// What follows a miss. It takes numbers and gives a hole, so that the request and the block stay
-    /// in registers on its callers' fast paths.
+    /// The slow path, for when no hole fits. It takes plain numbers and gives a hole, so that the
+    /// request and the block can stay in registers on the fast path.
     #[cold]
     fn make_room(&mut self, bytes: u64, align: u64) -> Result<Id, Error<S::Error>> {
         let (request, (supply, mut parts)) = (Request::aligned(bytes, align)?, self.parts());
@@ -113,20 +119,22 @@ impl<S: Source, T: Tag> Allocator<S, T> {
     /// An allocator whose free memory carries tags.
     pub fn tagged(source: S, options: Options) -> Self {
         let (supply, heap) = Supply::new(options, source.page_size());
-        Self { heap, backing: Some((supply, source)) }
+        Self { heap, supply_and_source: Some((supply, source)) }
     }
 
     fn parts(&mut self) -> (&mut Supply, Parts<'_, S, T>) {
-        let (supply, source) = self.backing.as_mut().expect(IN_PLACE);
+        let (supply, source) = self.supply_and_source.as_mut().expect(IN_PLACE);
         (supply, Parts(&mut self.heap, source))
     }
 
     pub(crate) fn supply(&self) -> &Supply {
-        &self.backing.as_ref().expect(IN_PLACE).0
+        &self.supply_and_source.as_ref().expect(IN_PLACE).0
     }
 
-    /// Takes the best fit among the holes that are idle or in this stream's lane, with the tag that it
-    /// inherits. Any other `lane` gets idle holes only. Logarithmic at worst; never calls the source.
+    /// Takes the best-fitting block that needs no wait, and gives the tag that it inherits.
+    ///
+    /// For a [`Lane::Stream`] it searches the idle holes and that stream's. For any other `lane` it
+    /// searches only idle holes. It takes logarithmic time at worst, and never calls the source.
     #[inline(always)]
     pub fn take(&mut self, request: Request, lane: Lane) -> Option<(Block, T)> {
         self.heap.take(request, lane)
@@ -138,22 +146,27 @@ impl<S: Source, T: Tag> Allocator<S, T> {
         self.heap.free(block, tag)
     }
 
-    /// Lets `prune` remove finished work from the tag of every hole that is not idle, then files and
-    /// merges the holes by their new lanes.
+    /// Tells the allocator which work has finished, so that other streams can reuse that memory.
+    /// Call it after polling or waiting.
+    ///
+    /// `prune` gets the tag of every hole that is not idle, and must remove the finished work from
+    /// it. Each hole then moves to its tag's new lane, and merges with its neighbours there.
     pub fn settle(&mut self, prune: impl FnMut(&mut T)) {
         self.heap.settle(prune);
     }
 
-    /// [`settle`](Self::settle) in amortised constant time, for use on every miss. Says whether it ran.
+    /// Calls [`settle`](Self::settle), unless that ran too recently. Says whether it ran. It takes
+    /// amortised constant time, so it can be called whenever [`take`](Self::take) finds nothing.
     ///
-    /// After a run that left holes pending, the next waits for one allocation or one call of this
-    /// function for every 64 of those holes.
+    /// A run that leaves `n` holes pending puts off the next run for about `n / 64` allocations or
+    /// calls of this function.
     pub fn settle_if_due(&mut self, prune: impl FnMut(&mut T)) -> bool {
         self.heap.settle_if_due(prune)
     }
 
-    /// After a miss, makes room for a block that needs no wait: by merging the lane's holes with
-    /// their idle neighbours, or else with more memory from the source.
+    /// Makes room for a block that needs no wait, after [`take`](Self::take) has found none. It
+    /// first merges the lane's holes with their idle neighbours. If that is not enough, it asks the
+    /// source for memory.
     pub fn grow(&mut self, request: Request, lane: Lane) -> Result<Growth<T>, S::Error> {
         let (supply, mut parts) = self.parts();
         if let Some((block, tag)) = parts.0.take_merged(request, lane) {
@@ -173,20 +186,23 @@ impl<S: Source, T: Tag> Allocator<S, T> {
         self.heap.take_any(request)
     }
 
-    /// The join of the tags of all holes that are not idle, if there are any.
+    /// All the unfinished work on free memory, joined into one tag. Gives `None` if all free memory
+    /// is idle.
     pub fn pending(&self) -> Option<T> {
         self.heap.pending()
     }
 
-    /// Gives idle regions or pages back to the source and grows again, if garbage collection is on. If
-    /// the source [has stopped mapping](Source::page_size), this is where regions take over.
-    /// Like that of [`take_any`](Self::take_any), the block's tag may be in any lane.
+    /// The last resort. If garbage collection is on, it gives idle regions or pages back to the
+    /// source, and grows again. If the source [has stopped mapping](Source::page_size), it switches
+    /// to regions.
+    ///
+    /// As with [`take_any`](Self::take_any), the block's tag may be in any lane.
     pub fn reclaim(&mut self, request: Request) -> Result<Option<(Block, T)>, S::Error> {
         let (supply, mut parts) = self.parts();
         supply.reclaim(&mut parts, request)
     }
 
-    /// The report on a request for which every step has just failed.
+    /// Makes the error for a request, once every step has failed.
     pub fn out_of_memory(&self, request: Request) -> OutOfMemory {
         self.supply().out_of_memory(&self.heap, self.source(), request)
     }
@@ -227,7 +243,7 @@ impl<S: Source, T: Tag> Allocator<S, T> {
 
     /// The source.
     pub fn source(&self) -> &S {
-        &self.backing.as_ref().expect(IN_PLACE).1
+        &self.supply_and_source.as_ref().expect(IN_PLACE).1
     }
 
     /// The source, to change.

@@ -1,12 +1,16 @@
 //! One lane's holes, in order of size and then address.
 //!
 //! Sizes fall into 32 bins per power of two, and two levels of bitmap find the next bin that is not
-//! empty. Most bins hold one hole or none, and that case is inline; a bin's further holes go into a
-//! [`Crowd`], so the order stays exact at logarithmic cost. The hole that changed last is *hot*: it is
-//! in no bin, and may be cut or extended in place, as the next event so often does.
+//! empty. Most bins hold one hole or none, so a bin stores its first hole inline. Any further holes
+//! go into an ordered set, the bin's [`Crowd`], so the order stays exact at logarithmic cost.
 //!
-//! Invariants: a bin's bit is set exactly when it has a first hole, which is its lowest; a word's bit
-//! in `summary` exactly when the word is not zero; and a bin has a crowd exactly when it has more.
+//! The hole that changed last is *hot*, and is kept outside the bins. The next allocation or free
+//! often cuts or extends that same hole, and can then do so in place.
+//!
+//! Invariants:
+//! - A bin's bit in `words` is set exactly when it has a hole, and `first` is its lowest.
+//! - A word's bit in `summary` is set exactly when the word is not zero.
+//! - A bin has a crowd exactly when it has more than one hole.
 
 use std::cell::{RefCell, RefMut};
 
@@ -17,14 +21,15 @@ use crate::nodes::{Id, NIL, Nodes};
 const BIN_BITS: u32 = 5;
 const BINS: usize = 2048;
 
-/// The bin of a size from `GRANULE` to `2 * MAX_BYTES`: the top bits of its floating-point form, of
-/// which the exponent's lowest six are enough.
+/// The bin of a size from `GRANULE` to `2 * MAX_BYTES`. The index comes from the size as an `f64`:
+/// the exponent's lowest six bits, and then the mantissa's highest five.
 #[inline(always)]
 fn bin_of(size: u64) -> usize {
     ((size as i64 as f64).to_bits() >> (f64::MANTISSA_DIGITS - 1 - BIN_BITS)) as usize % BINS
 }
 
-/// A hole as one number that sorts within its bin: 40 bits of size, 56 of address and 32 of node.
+/// Packs a hole into a key that sorts by size and then address: 40 bits of size, 56 of address and
+/// 32 of node.
 #[inline]
 fn pack(size: u64, address: u64, id: Id) -> u128 {
     u128::from(size / GRANULE) << 88 | u128::from(address / GRANULE) << 32 | u128::from(id.number())
@@ -70,7 +75,7 @@ impl Bins {
         self.summary == 0 && self.hot == NIL
     }
 
-    /// Adds a hole, as the hot one.
+    /// Adds a hole as the hot one, and moves the previous hot hole into its bin.
     #[inline(always)]
     pub(crate) fn insert<T>(&mut self, nodes: &Nodes<T>, id: Id) {
         let id = std::mem::replace(&mut self.hot, id);
@@ -97,7 +102,7 @@ impl Bins {
 
     /// Makes one of its holes the hot one, so that its size and address may change.
     #[inline(always)]
-    pub(crate) fn heat<T>(&mut self, nodes: &Nodes<T>, id: Id) {
+    pub(crate) fn make_resizable<T>(&mut self, nodes: &Nodes<T>, id: Id) {
         if id != self.hot {
             self.remove_from_bin(nodes, id);
             self.insert(nodes, id);
@@ -153,7 +158,7 @@ impl Bins {
         self.crowds.get(usize::from(self.bins[bin].crowd).checked_sub(1)?).map(RefCell::borrow_mut)
     }
 
-    /// The first hole whose size and address are not below these, or `NIL`.
+    /// The first hole at or after `(size, address)` in the order, or `NIL`.
     #[inline(always)]
     pub(crate) fn first_from<T>(&self, nodes: &Nodes<T>, size: u64, address: u64) -> Id {
         let reaches = |id: Id| (nodes[id].size, nodes[id].address) >= (size, address);

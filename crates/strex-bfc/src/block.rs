@@ -36,13 +36,14 @@ impl Request {
         self.bytes
     }
 
-    /// The size in whole granules. One granule above [`MAX_BYTES`] stands for anything larger.
+    /// The size in bytes, rounded up to whole granules. Any size above [`MAX_BYTES`] becomes one
+    /// granule more than that.
     #[inline(always)]
     pub(crate) fn need(self) -> u64 {
         round_down(self.bytes.min(MAX_BYTES + 1) + (GRANULE - 1), GRANULE)
     }
 
-    /// The size of a hole that fits wherever it starts.
+    /// The size of hole that holds the request however badly the hole is aligned.
     pub(crate) fn padded(self) -> u64 {
         self.need() + (self.align - GRANULE)
     }

@@ -1,4 +1,5 @@
-//! An ordered set that is quick while it is small, and logarithmic (amortised) when it is not.
+//! The ordered set for a bin's further holes. It is quick while it is small, and takes amortised
+//! logarithmic time when it is large.
 //!
 //! A large set only logs its changes, and sorts them in when it is next read. A run of frees then
 //! has no unpredictable branches, so the processor overlaps their cache misses.
@@ -96,6 +97,8 @@ impl Crowd {
         }
     }
 
+    /// Applies the logged changes: by rebuilding the set if it is small or they are many, and
+    /// otherwise one by one.
     #[inline(never)]
     fn apply_log(&mut self) {
         let mut log = std::mem::take(&mut self.log);
@@ -112,6 +115,7 @@ impl Crowd {
         self.log = log;
     }
 
+    /// Adds the key if it is absent, and removes it if it is present.
     fn toggle(&mut self, key: u128) {
         if self.near.len() > NEAR {
             self.far.extend(self.near.drain(..self.near.len() - NEAR / 2));

@@ -71,7 +71,7 @@ pub(crate) struct Report {
 }
 
 impl OutOfMemory {
-    /// Exhaustion or fragmentation.
+    /// Why there was no room.
     pub fn cause(&self) -> Cause {
         self.0.cause
     }

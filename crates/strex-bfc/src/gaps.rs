@@ -13,10 +13,11 @@ use crate::{Request, Tag, round_down, round_up};
 /// With more gaps than this, a quick search tries only some of them.
 const FEW_GAPS: usize = 128;
 
-/// It then tries this many of those that are just too small for the request, and just large enough.
+/// A quick search tries this many gaps that are just too small for the request, and as many that
+/// are just large enough.
 const NEAREST: usize = 8;
 
-/// Where a request could go, in order of preference.
+/// A place where a request could go. Windows sort best first: by cost, and then by address.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Window {
     /// The bytes to map.
@@ -117,8 +118,9 @@ struct Search<'a, T, F> {
 }
 
 impl<T, F: Fn(State) -> bool> Search<'_, T, F> {
-    /// Tries the windows in the run around a gap, up to `reach` bytes to each side. A window starts or
-    /// ends where a node does. Gives the end of the run.
+    /// Tries the windows in the run of gaps and usable holes around `gap`, up to `reach` bytes to
+    /// each side. Only windows that start or end where a node does are tried. Gives the end of the
+    /// run.
     fn around(&mut self, gap: Id, reach: u64) -> u64 {
         let Self { heap: Heap { nodes, .. }, request, page, usable, run, best } = self;
         let open = |id: Id| nodes[id].state == State::GAP || usable(nodes[id].state);

@@ -1,11 +1,13 @@
 //! Blocks and holes: finding, cutting, freeing and merging. Nothing here calls the source.
 //!
-//! A *span* is a region or a reserved range: an edge node, then nodes that tile it in address order.
+//! A *span* is a region or a reserved range. Its nodes form a list: an empty *edge* node, and then
+//! nodes that tile the span in address order.
 //!
 //! Invariants between calls:
-//! - A free node is *filed*: it is the tail if it ends at the frontier, and otherwise in the bins that
-//!   serve the lane which its state names.
-//! - Free neighbours are merged, unless lanes are kept apart and theirs differ.
+//! - Every hole is *filed*, which means that a search can find it. The hole that ends at `frontier`
+//!   is `tail`. Any other is in the bins that serve the lane which its state names.
+//! - Neighbouring holes are merged, unless their lanes differ and [lanes are kept
+//!   apart](crate::lanes).
 
 use std::mem::take;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -15,7 +17,8 @@ use crate::lanes::Lanes;
 use crate::nodes::{Id, NIL, Node, Nodes, State};
 use crate::{Block, FreeError, GRANULE, Lane, MAX_BYTES, Options, Policy, Request, Stats, Tag};
 
-/// How many badly aligned holes the tight policy looks at before it goes on to ones that must fit.
+/// How many badly aligned holes the tight policy tries, before it skips to holes that are large
+/// enough for any alignment.
 const ALIGNMENT_PROBES: usize = 32;
 
 /// The half of an allocator that hands out blocks and takes them back.
@@ -25,24 +28,26 @@ pub struct Heap<T> {
     /// The idle holes and, until lanes are kept apart, all others too.
     common: Box<Bins>,
     pub(crate) lanes: Lanes,
-    /// The running figures; those that take a search are left zero.
+    /// The figures that are kept up to date. Those that need a search are left at zero.
     pub(crate) stats: Stats,
     /// The limit, in whole granules or pages, and at most `MAX_BYTES`.
     pub(crate) ceiling: u64,
-    /// What searches pass to `search`.
+    /// The policy's limit on badly aligned holes, for `search`.
     pub(crate) probes: usize,
     /// With pages, where the mapped memory ends.
     frontier: u64,
-    /// The hole that ends there, or `NIL`. It really goes on into the unmapped range, so it counts as
-    /// the largest, and placement does not depend on how much is mapped.
+    /// The hole that ends at `frontier`, or `NIL`. More pages can extend it, so it counts as the
+    /// largest hole. Placement then does not depend on how much is mapped.
     pub(crate) tail: Id,
-    /// A hole is split if what is left is this much, or as much as the request.
+    /// A hole is split if the remainder would be at least this large, or as large as the request.
     waste_cap: u64,
+    /// Tells this heap's blocks from those of other heaps.
     owner: u32,
 }
 
 impl<T: Tag> Heap<T> {
-    /// A tag of no size has one value, the idle default, so lanes compile away.
+    /// Whether tags carry information. A zero-sized tag is always idle, so the code for lanes
+    /// compiles away.
     pub(crate) const TAGGED: bool = size_of::<T>() != 0;
 
     pub(crate) fn new(options: &Options, ceiling: u64) -> Self {
@@ -109,12 +114,13 @@ impl<T: Tag> Heap<T> {
         lane
     }
 
-    /// Lets a hole in `lane` change in place, short of reaching or leaving the frontier.
+    /// Lets a filed hole's size and address be changed in place. The change must not move its end
+    /// to or from the frontier.
     #[inline(always)]
-    fn heat(&mut self, id: Id, lane: State) {
+    fn make_resizable(&mut self, id: Id, lane: State) {
         if id != self.tail {
             let (bins, nodes) = self.bins_and_nodes(lane);
-            bins.heat(nodes, id);
+            bins.make_resizable(nodes, id);
         }
     }
 
@@ -168,8 +174,8 @@ impl<T: Tag> Heap<T> {
         if ready && tail.size >= request.need() { self.tail } else { NIL }
     }
 
-    /// The best hole of these lanes, or `NIL`. Once `probes` holes have been large enough but badly
-    /// aligned, it goes on to those that fit wherever they start.
+    /// The best hole of these lanes, or `NIL`. After `probes` holes that are large enough but badly
+    /// aligned, it skips to those that fit at any alignment.
     #[inline(never)]
     pub(crate) fn search(
         &self,
@@ -201,12 +207,12 @@ impl<T: Tag> Heap<T> {
     #[inline(always)]
     pub(crate) fn carve(&mut self, mut hole: Id, request: Request) -> (Block, T) {
         if request.align > GRANULE {
-            hole = self.shed_padding(hole, request);
+            hole = self.split_off_padding(hole, request);
         }
         let Node { address, size: whole, state: lane, .. } = self.nodes[hole];
         let need = request.need();
         let (id, size, tag) = if whole - need >= need.min(self.waste_cap) {
-            self.heat(hole, lane);
+            self.make_resizable(hole, lane);
             let (id, prev) = (self.nodes.create(), self.nodes[hole].prev);
             (self.nodes[hole].address, self.nodes[hole].size) = (address + need, whole - need);
             self.nodes[id].address = address;
@@ -232,7 +238,7 @@ impl<T: Tag> Heap<T> {
 
     /// Leaves what precedes the aligned start as a hole of its own, and gives the rest.
     #[inline(never)]
-    fn shed_padding(&mut self, hole: Id, request: Request) -> Id {
+    fn split_off_padding(&mut self, hole: Id, request: Request) -> Id {
         let address = self.nodes[hole].address;
         let padding = request.start_from(address) - address;
         if padding == 0 {
@@ -245,7 +251,8 @@ impl<T: Tag> Heap<T> {
         rest
     }
 
-    /// Shortens an unfiled node to `size`, and gives the rest as an edge with the same tag.
+    /// Shortens an unfiled node to `size`. Gives the rest as a new node with the same tag, whose
+    /// state the caller sets.
     pub(crate) fn split(&mut self, id: Id, size: u64) -> Id {
         let rest = self.nodes.create();
         let node = &mut self.nodes[id];
@@ -259,8 +266,8 @@ impl<T: Tag> Heap<T> {
         rest
     }
 
-    /// Cuts a stretch out of an unfiled node. Gives the stretch, which is held, and what is left below
-    /// and above it. The lowest part keeps the node.
+    /// Cuts a stretch out of an unfiled node. Gives the stretch as a [held](State::HELD) node, and
+    /// what is left below and above it. The lowest part keeps the id.
     pub(crate) fn cut(&mut self, id: Id, address: u64, size: u64) -> (Id, [Option<Id>; 2]) {
         let offset = address - self.nodes[id].address;
         let middle = if offset > 0 { self.split(id, offset) } else { id };
@@ -269,7 +276,7 @@ impl<T: Tag> Heap<T> {
         (middle, [(offset > 0).then_some(id), above])
     }
 
-    /// Holds a stretch of a hole.
+    /// Cuts a stretch out of a hole, and hides it from searches and merges until `restore`.
     pub(crate) fn hold(&mut self, hole: Id, address: u64, size: u64) -> Id {
         let lane = self.unfile(hole);
         let (held, rest) = self.cut(hole, address, size);
@@ -339,14 +346,14 @@ impl<T: Tag> Heap<T> {
                 tag.join(&take(&mut self.nodes[prev].tag));
                 self.nodes.retire(prev);
             }
-            self.heat(next, lane);
+            self.make_resizable(next, lane);
             let hole = &mut self.nodes[next];
             hole.tag.join(&tag);
             (hole.address, hole.size) = (start, hole.end() - start);
             self.nodes.link(before, next);
             self.nodes.retire(id);
         } else if below == lane {
-            self.heat(prev, lane);
+            self.make_resizable(prev, lane);
             let hole = &mut self.nodes[prev];
             hole.size += size;
             hole.tag.join(&tag);
@@ -411,10 +418,11 @@ impl<T: Tag> Heap<T> {
         self.nodes.retire(edge);
     }
 
-    /// Moves the frontier to the start of a gap, or away if that is `NIL`.
+    /// Moves the frontier to the start of a gap. With `NIL`, there is no frontier.
     pub(crate) fn set_frontier(&mut self, gap: Id) {
         let last = if gap == NIL { NIL } else { self.nodes[gap].prev };
-        // At the start of a range there is none: a hole that ends there is another range's.
+        // A gap that starts its range gives no frontier, because a hole that ends at that address
+        // belongs to another range.
         let inside = self.nodes[last].state != State::EDGE;
         self.frontier = if inside { self.nodes[gap].address } else { 0 };
         for id in [self.tail, last] {
@@ -426,7 +434,8 @@ impl<T: Tag> Heap<T> {
     }
 }
 
-/// Stores only on the rare change, since the lock's next swap waits for every store.
+/// Raises a peak to `value`. It stores only on a change, which is rare, because the lock's next
+/// atomic operation waits for all earlier stores.
 #[inline(always)]
 fn raise(peak: &mut u64, value: u64) {
     if value > *peak {

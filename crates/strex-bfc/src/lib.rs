@@ -32,8 +32,9 @@ pub use source::{Source, SourceError};
 pub use stats::Stats;
 pub use tag::{Lane, Tag};
 
-/// An allocator in two halves, so that a pool can lock them apart and never makes a hit or a free wait
-/// for a driver. This is for `strex-device`, which pins this crate's version.
+/// An allocator in two halves: the `Heap` hands out blocks, and the `Supply` calls the source. A
+/// pool locks each separately, so a free, or an allocation from free memory, never waits for a
+/// driver. This is for `strex-device`, which pins this crate's version.
 #[doc(hidden)]
 pub mod halves {
     pub use crate::heap::Heap;

@@ -1,8 +1,9 @@
 //! The lock around a heap, and how threads wait for it and for frees.
 //!
-//! A heap is locked for some tens of nanoseconds at a time. A mutex with sleepers needs a second atomic
-//! read-modify-write to unlock, which would add a quarter to that. So this is a spin lock that nobody
-//! is woken from: a waiter spins, then yields, and then looks again between short naps.
+//! A heap is usually locked for some tens of nanoseconds at a time. An ordinary mutex needs a
+//! second atomic read-modify-write to unlock, which would add a quarter to that. So this is a spin
+//! lock, and unlocking wakes nobody. A waiter spins, then yields, and then tries again between
+//! short naps.
 
 use std::time::Duration;
 
@@ -33,7 +34,8 @@ impl Pauses {
 
 /// Exclusive use of the value in a [`Lock`].
 ///
-/// Dropping it is a single store, so another thread may destroy the lock as soon as it has taken it.
+/// Unlocking is a single store, and does not touch the lock afterwards. So the next thread to take
+/// the lock may destroy it at once.
 pub type Locked<'a, T> = SpinMutexGuard<'a, T>;
 
 /// A lock for short work. A panic does not poison it.

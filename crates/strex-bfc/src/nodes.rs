@@ -7,11 +7,12 @@
 use std::num::NonZeroU64;
 use std::ops::{Index, IndexMut};
 
-/// A node of the arena, as its offset in words, which an address mode scales for nothing.
+/// Names a node by its offset in the arena, in 8-byte words. The processor's addressing modes
+/// multiply by 8 at no cost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Id(u32);
 
-/// No node. It exists as an edge, so that its links can be written without a test.
+/// Stands for no node. It is a real edge node, so code can write its links without checking for it.
 pub(crate) const NIL: Id = Id(0);
 
 impl Id {
@@ -21,8 +22,11 @@ impl Id {
     }
 }
 
-/// What a node is: free, as the number of its lane; live, as the number of its allocation with the top
-/// bit set; or one of the constants.
+/// What a node is:
+///
+/// - A hole has the number of its lane.
+/// - A live block has the number of its allocation, with the top bit set.
+/// - Any other node is a `GAP`, an `EDGE` or `HELD`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct State(pub(crate) u64);
 
@@ -43,8 +47,10 @@ impl State {
     }
 }
 
-/// Half a cache line without a tag. The layout keeps apart the fields that would otherwise be loaded
-/// as one vector straight after being stored one by one, which stalls.
+/// A block, a hole, a gap or an edge. Without a tag it takes half a cache line.
+///
+/// The order of the fields keeps `address` and `size` apart. Side by side they would be loaded as
+/// one vector right after separate stores, which stalls the processor.
 #[derive(Debug)]
 #[repr(C)]
 pub(crate) struct Node<T> {
@@ -82,7 +88,8 @@ impl<T: Default> Nodes<T> {
         nodes
     }
 
-    /// An edge with a default tag, whose address, size and neighbours the caller sets.
+    /// Makes a node with the state `EDGE` and a default tag. The caller sets its address, size and
+    /// neighbours.
     #[inline]
     pub(crate) fn create(&mut self) -> Id {
         let id = self.spare;
@@ -104,7 +111,7 @@ impl<T: Default> Nodes<T> {
 
     #[cold]
     fn push(&mut self) -> Id {
-        // It takes 32 GiB of nodes to get there.
+        // The offset overflows only at 32 GiB of nodes.
         let number = u32::try_from(self.all.len() * Node::<T>::WORDS).expect("too many blocks");
         self.all.push(Node {
             address: 0,
@@ -129,7 +136,7 @@ impl<T> Nodes<T> {
     /// may be `NIL`.
     #[inline(always)]
     pub(crate) fn lower(&self, a: Id, b: Id) -> Id {
-        // The size of `NIL` wraps round to the highest.
+        // `NIL` has size zero, which wraps to the highest rank, so it loses to any hole.
         let rank = |id: Id| (self[id].size.wrapping_sub(1), self[id].address);
         if rank(b) < rank(a) { b } else { a }
     }

@@ -97,8 +97,8 @@ impl Options {
         self
     }
 
-    /// Off, the first allocation takes the whole limit, or as much of it as the source gives. With no
-    /// limit there is nothing to preallocate, and the allocator grows.
+    /// Whether to take memory as it is needed. If off, the first allocation takes the whole limit,
+    /// or as much of it as the source gives. With no limit, the allocator grows in either case.
     pub fn growth(mut self, on: bool) -> Self {
         self.growth = on;
         self

@@ -19,24 +19,29 @@ use crate::private::PrivateRange;
 use crate::supply::{Holder, Outcome, Terms, counted};
 use crate::{MAX_BYTES, Request, Source, Tag, round_down, round_up};
 
-/// Drivers charge by the call, which favours large mappings. But they unmap only whole ones, so one live
-/// byte pins all of its mapping. That matters only near the limit, so a mapping may be this part of the
-/// limit, or of the pool if that is larger.
+/// A mapping is at most the limit divided by this, or the pool's size divided by this if that is
+/// larger.
+///
+/// Each driver call is slow, which favours large mappings. But drivers unmap only whole mappings,
+/// so one live byte pins all of its mapping. That waste matters only near the limit.
 const MAPPING_DIVISOR: u64 = 1024;
 
-/// A higher limit, or none, counts as this one in the size of a mapping.
+/// When sizing a mapping, a higher limit, or none, counts as this much.
 const LARGE_LIMIT: u64 = 80 << 30;
 
-/// While the pool is small, a mapping is also at most this part of it, so that trimming gives most back.
+/// A mapping is also at most the pool's size divided by this, so that trimming a small pool gives
+/// most of it back.
 const SMALL_POOL_DIVISOR: u64 = 16;
 
-/// A range is this many times the limit: the slack lets a request go where nothing is in its way.
+/// A reserved range is this many times the limit. The spare addresses let a request go where no
+/// live block is in its way.
 const RANGE_FACTOR: u64 = 4;
 
 /// The size of a range without a limit. When one is used up, another is reserved.
 const UNLIMITED_RANGE: u64 = 1 << 40;
 
-/// The search for mappings to unmap sorts this many holes at a time, and not all of a large pool's.
+/// The search for mappings to unmap sorts this many holes at a time, to avoid sorting all the holes
+/// of a large pool.
 const HOLES_AT_A_TIME: usize = 128;
 
 #[derive(Clone, Copy, Debug)]
@@ -48,7 +53,7 @@ struct Reservation {
     was_private: bool,
 }
 
-/// A mapping that lies wholly in an idle hole.
+/// A mapping that can be unmapped, because it lies wholly in an idle hole.
 struct Victim {
     hole: Id,
     address: u64,
@@ -73,7 +78,8 @@ impl Pages {
         self.page
     }
 
-    /// Maps what the request needs beside holes that are idle or in `lane`. Gives its hole, or `NIL`.
+    /// Maps memory for a request, and gives its hole or `NIL`. The hole may include existing ones
+    /// that are idle or in `lane`.
     pub(crate) fn grow<H: Holder>(
         &mut self,
         terms: &mut Terms,
@@ -92,8 +98,8 @@ impl Pages {
             return Ok(NIL);
         }
         let usable = |state| state == State::IDLE || state == lane;
-        match self.window(terms, holder, request, usable)? {
-            Some(window) => self.place(terms, holder, (request, window), usable, false),
+        match self.find_window(terms, holder, request, usable)? {
+            Some(window) => self.map_window(terms, holder, (request, window), usable, false),
             None => Ok(NIL),
         }
     }
@@ -117,13 +123,19 @@ impl Pages {
                 return Ok(NIL);
             }
             if node.end() >= end {
-                return self.place(terms, holder, (request, Window { cost, start }), usable, false);
+                return self.map_window(
+                    terms,
+                    holder,
+                    (request, Window { cost, start }),
+                    usable,
+                    false,
+                );
             }
             id = node.next;
         }
     }
 
-    /// The same as `grow` beside any holes, and unmapping idle memory elsewhere to make room.
+    /// As `grow`, but it may use holes of any lane, and unmaps idle memory elsewhere to make room.
     pub(crate) fn reclaim<H: Holder>(
         &mut self,
         terms: &mut Terms,
@@ -131,8 +143,8 @@ impl Pages {
         request: Request,
     ) -> Outcome<Id, H> {
         let mut hole = NIL;
-        if let Some(window) = self.window(terms, holder, request, State::is_free)? {
-            hole = self.place(terms, holder, (request, window), State::is_free, true)?;
+        if let Some(window) = self.find_window(terms, holder, request, State::is_free)? {
+            hole = self.map_window(terms, holder, (request, window), State::is_free, true)?;
         }
         // Before a request fails, every gap is tried.
         if hole == NIL
@@ -141,17 +153,18 @@ impl Pages {
             && let Some(window) =
                 self.gaps.best_window(holder.heap(), (request, self.page), State::is_free, false)
         {
-            hole = self.place(terms, holder, (request, window), State::is_free, true)?;
+            hole = self.map_window(terms, holder, (request, window), State::is_free, true)?;
         }
         if hole == NIL && terms.refused {
-            // What was mapped for a request that failed would only starve the device's other users.
+            // The request has failed, so give back the idle memory, including what was just mapped
+            // for it. Other users of the device may need it.
             self.trim(holder)?;
         }
         Ok(hole)
     }
 
     /// A window for the request, in a new range if there is no other.
-    fn window<H: Holder>(
+    fn find_window<H: Holder>(
         &mut self,
         terms: &mut Terms,
         holder: &mut H,
@@ -170,7 +183,7 @@ impl Pages {
     }
 
     /// Maps a window's gaps, and gives the hole that it becomes, or `NIL`.
-    fn place<H: Holder>(
+    fn map_window<H: Holder>(
         &mut self,
         terms: &mut Terms,
         holder: &mut H,
@@ -198,7 +211,7 @@ impl Pages {
             }
             id = heap.nodes[id].next;
         }
-        let filled = self.fill(terms, holder, (&pages, cost), may_unmap, &mut held);
+        let filled = self.map_gaps(terms, holder, (&pages, cost), may_unmap, &mut held);
         let heap = holder.heap();
         let first = held.iter().copied().min_by_key(|&id| heap.nodes[id].address);
         let (Ok(true), Some(first)) = (&filled, first) else {
@@ -211,7 +224,7 @@ impl Pages {
     }
 
     /// Maps the `cost` bytes of gaps among `pages`, and adds them to `held`. Says whether it mapped all.
-    fn fill<H: Holder>(
+    fn map_gaps<H: Holder>(
         &mut self,
         terms: &mut Terms,
         holder: &mut H,
@@ -267,7 +280,7 @@ impl Pages {
         Ok(())
     }
 
-    /// The most to map in one call, on a scale of `bytes`.
+    /// The most to map in one call, for a limit or a pool of `bytes`.
     pub(crate) fn mapping_size(&self, bytes: u64) -> u64 {
         round_down(bytes / MAPPING_DIVISOR, self.page).max(self.page)
     }
@@ -300,8 +313,12 @@ impl Pages {
         Ok(true)
     }
 
-    /// Idle mappings outside `keep`, until they add up to `bytes` or there are no more. They descend:
-    /// high addresses are the least used, and holding one leaves the next in the same node.
+    /// Chooses idle mappings outside `keep` to unmap, until they add up to `bytes` or there are no
+    /// more.
+    ///
+    /// Within each batch of holes, the highest addresses come first, because they are the least
+    /// used. `unmap_all` relies on that order within a hole: cutting a mapping out leaves the
+    /// hole's id with the part below it.
     fn victims<T: Tag>(&self, heap: &Heap<T>, keep: &Range<u64>, mut bytes: u64) -> Vec<Victim> {
         let (mut large, mut victims) = (heap.large_idle_holes(self.page).peekable(), Vec::new());
         while bytes > 0 && large.peek().is_some() {
@@ -390,7 +407,8 @@ impl Pages {
         self.unreserve_empty(holder, |range| range.was_private)
     }
 
-    /// Unmaps that many bytes of idle memory, and says whether there were so many. If not, it keeps all.
+    /// Unmaps at least `bytes` of idle memory, and says whether there was that much. If not, it
+    /// unmaps nothing.
     pub(crate) fn unmap_idle<H: Holder>(&mut self, holder: &mut H, bytes: u64) -> Outcome<bool, H> {
         let victims = self.victims(holder.heap(), &(0..0), bytes);
         if victims.iter().map(|victim| victim.size).sum::<u64>() < bytes {

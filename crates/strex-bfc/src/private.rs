@@ -1,8 +1,8 @@
 //! Private ranges: reserved addresses whose owner maps and unmaps memory at their end.
 //!
-//! This is what lets one buffer grow and shrink in place. Its memory counts as one live block, under the
-//! same limit as all others. The heap has no nodes for the range until its owner returns it. It is then
-//! an ordinary range, so whatever work still uses it is waited for as with any freed block.
+//! A private range lets one buffer grow and shrink in place. Its memory counts as one live block,
+//! under the same limit as all others. The heap has no nodes for the range until its owner returns
+//! it. It then becomes an ordinary range, whose memory is a tagged hole like any freed block.
 
 use crate::heap::Heap;
 use crate::supply::{Holder, Outcome, Supply, counted};
@@ -13,7 +13,7 @@ use crate::{MemoryKind, Source, Tag, round_up};
 pub struct PrivateRange {
     pub(crate) address: u64,
     pub(crate) size: u64,
-    /// The address and size of each, in order and with no gap.
+    /// The address and size of each mapping, in order and with no gap.
     pub(crate) mappings: Vec<(u64, u64)>,
 }
 
@@ -23,12 +23,12 @@ impl PrivateRange {
         self.address
     }
 
-    /// How many addresses it has.
+    /// The size of the whole range in bytes, mapped or not.
     pub fn size(&self) -> u64 {
         self.size
     }
 
-    /// How many bytes from there have memory.
+    /// How many bytes at the start of the range have memory.
     pub fn mapped_bytes(&self) -> u64 {
         self.mappings.last().map_or(0, |(address, size)| address + size - self.address)
     }
@@ -51,7 +51,8 @@ impl Supply {
         let Some(pages) = self.pages.as_mut().filter(|_| self.memory == MemoryKind::Pages) else {
             return Ok(None);
         };
-        // Otherwise each new range would take new memory, while that of the old ones lies idle.
+        // First unmap the ranges that have been returned. Otherwise each new range would take more
+        // memory while theirs lies idle.
         pages.trim_returned(holder)?;
         let size = round_up(bytes.min(holder.heap().ceiling).max(1), pages.page_size());
         let address = self.terms.ask(holder, |source| source.reserve(size))?;
@@ -59,8 +60,8 @@ impl Supply {
         Ok(address.map(|address| PrivateRange { address, size, mappings: Vec::new() }))
     }
 
-    /// Maps memory until the range has `bytes`, and says whether it could. If not, the range is as it
-    /// was. If it `may_unmap`, it gives idle memory back to make room.
+    /// Maps memory until the range has `bytes`, and says whether it could. If not, the range is as
+    /// it was. With `may_unmap` and garbage collection on, it unmaps idle memory to make room.
     pub fn grow_private<H: Holder>(
         &mut self,
         holder: &mut H,

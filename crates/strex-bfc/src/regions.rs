@@ -7,7 +7,7 @@ use crate::nodes::{Id, NIL, State};
 use crate::supply::{Holder, Outcome, Terms, counted};
 use crate::{GRANULE, MAX_BYTES, Policy, Request, Source, Tag, round_up};
 
-/// The tight policy grows by at least this part of what it holds.
+/// The tight policy grows by at least the bytes that it holds divided by this.
 const GROWTH_DIVISOR: u64 = 8;
 
 #[derive(Clone, Copy, Debug)]
@@ -18,7 +18,7 @@ struct Region {
 }
 
 impl Region {
-    /// Its one hole, if it is wholly free, and idle or in `lane`.
+    /// The region's only hole, if the region is wholly free and that hole is idle or in `lane`.
     fn hole<T: Tag>(&self, heap: &Heap<T>, lane: State) -> Option<Id> {
         let first = heap.nodes[self.edge].next;
         let node = &heap.nodes[first];
@@ -40,7 +40,8 @@ impl Regions {
         Self { held: Vec::new(), step: round_up(step, GRANULE) }
     }
 
-    /// The work on the regions that are wholly free for `lane`, if there are any such regions.
+    /// The joined tags of the regions that are wholly free, and idle or in `lane`. Gives `None` if
+    /// there are no such regions.
     pub(crate) fn work_on_free<T: Tag>(&self, heap: &Heap<T>, lane: State) -> Option<T> {
         let holes = self.held.iter().filter_map(|region| region.hole(heap, lane));
         holes.map(|id| heap.nodes[id].tag.clone()).reduce(|mut all, tag| {
@@ -78,7 +79,7 @@ impl Regions {
             }
             // Unlike TensorFlow, the tight policy ends by asking for exactly what it needs.
             let least = if is_tight && size > request.need() { request.need() } else { 0 };
-            size = back_pedal(size).max(least);
+            size = nine_tenths(size).max(least);
             if size < request.need() {
                 return Ok(NIL);
             }
@@ -135,6 +136,6 @@ impl Regions {
 }
 
 /// Nine tenths of a refused size, in TensorFlow's arithmetic.
-fn back_pedal(size: u64) -> u64 {
+fn nine_tenths(size: u64) -> u64 {
     round_up((size as f32 * 0.9) as u64, GRANULE).min(size - GRANULE)
 }

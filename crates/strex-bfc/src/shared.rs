@@ -91,7 +91,7 @@ impl<S: Source, T: Tag> SharedAllocator<S, T> {
     #[inline(always)]
     pub fn lock(&self) -> Guard<'_, S, T> {
         let mut guard = Guard { shared: self, core: Some(self.0.lock()) };
-        if guard.backing.is_none() {
+        if guard.supply_and_source.is_none() {
             guard.wait_for_source();
         }
         guard
@@ -119,9 +119,11 @@ pub struct Guard<'a, S: Source, T: Tag = ()> {
 }
 
 impl<S: Source, T: Tag> Guard<'_, S, T> {
-    /// Releases the lock until another thread has freed a block or the time is up, then takes it again.
-    /// Says whether a block was freed, which it notices within about a millisecond. Make the last search
-    /// under the same guard, so that no free falls between it and the wait.
+    /// Releases the lock until another thread has freed a block or the time is up, then takes it
+    /// again. Says whether a block was freed, which it notices within about a millisecond.
+    ///
+    /// Use the same guard for the search that failed and for this wait. Otherwise a free between
+    /// the two would be missed.
     pub fn wait_for_free(&mut self, timeout: Duration) -> bool {
         let (seen, start) = (self.heap.stats.frees, Instant::now());
         self.wait_until(|core| core.heap.stats.frees != seen || start.elapsed() >= timeout);
@@ -136,7 +138,7 @@ impl<S: Source, T: Tag> Guard<'_, S, T> {
     /// Releases the lock until a condition holds, and no other thread is using the source.
     fn wait_until(&mut self, condition: impl Fn(&Allocator<S, T>) -> bool) {
         let mut pauses = Pauses::default();
-        while self.backing.is_none() || !condition(self) {
+        while self.supply_and_source.is_none() || !condition(self) {
             self.core = None;
             pauses.pause();
             self.core = Some(self.shared.0.lock());
@@ -145,20 +147,25 @@ impl<S: Source, T: Tag> Guard<'_, S, T> {
 }
 
 impl<S: Source> Guard<'_, S> {
-    /// Takes the source out of the allocator, so that the lock can be released while it is called.
+    /// Grows without holding the lock across calls to the source. It takes the supply and the
+    /// source out of the allocator meanwhile, so other threads that need them wait.
     fn make_room_unlocked(&mut self, request: Request) -> Result<Id, S::Error> {
-        let (mut supply, mut source) = self.backing.take().expect("the caller waited for it");
+        let (mut supply, mut source) =
+            self.supply_and_source.take().expect("the caller waited for it");
         let grow = || supply.make_room(&mut Unlocking(self, &mut source), request);
         let outcome = catch_unwind(AssertUnwindSafe(grow));
-        self.core.get_or_insert_with(|| self.shared.0.lock()).backing = Some((supply, source));
+        self.core.get_or_insert_with(|| self.shared.0.lock()).supply_and_source =
+            Some((supply, source));
         outcome.unwrap_or_else(|panic| resume_unwind(panic))
     }
 }
 
+/// A [`Holder`] that releases the lock for each call to the source.
 struct Unlocking<'a, 'b, S: Source>(&'a mut Guard<'b, S>, &'a mut S);
 
-// SAFETY: only `make_room_unlocked` makes one, for the supply that it took from beside this heap. No
-// guard, which could replace the allocator, is given out until the supply is back.
+// SAFETY: only `make_room_unlocked` makes one, for the supply that it took from this heap's
+// allocator. Another guard could replace the allocator, but none is given out until the supply is
+// back.
 unsafe impl<S: Source> Holder for Unlocking<'_, '_, S> {
     type Tag = ();
     type Source = S;

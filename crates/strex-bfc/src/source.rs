@@ -19,9 +19,9 @@ pub trait Source {
     /// The size of a page, if the source implements the four methods below: a power of two, at least
     /// [`GRANULE`](crate::GRANULE).
     ///
-    /// It is asked at the start, and again when a refused reservation or mapping is about to fail an
-    /// allocation. `None` then says that the driver refuses pages and not memory, so the allocator
-    /// tries a region. If it gets one, it grows by regions from then on.
+    /// The allocator asks at the start. It asks again when an allocation is about to fail because a
+    /// reservation or a mapping was refused. Return `None` then if the driver has memory but will
+    /// not map it. The allocator tries a region, and if it gets one, grows by regions from then on.
     fn page_size(&self) -> Option<u64> {
         None
     }
@@ -46,8 +46,8 @@ pub trait Source {
         Ok(())
     }
 
-    /// Why the last request was refused, unless that was for lack of memory on the device. The report
-    /// on a failed allocation prints this in place of blaming a full device.
+    /// Why the last request was refused, if the reason was not a full device. The out-of-memory
+    /// report prints this text instead of saying that the device is full.
     fn refusal(&self) -> Option<String> {
         None
     }

@@ -61,7 +61,8 @@ impl<T: Tag> Heap<T> {
         }
     }
 
-    /// The figures that take no search. Those that do are zero.
+    /// As [`stats`](Self::stats) in constant time, but `pending_bytes` and `largest_free_bytes` are
+    /// zero.
     #[inline]
     pub fn running(&self) -> &Stats {
         &self.stats
@@ -81,7 +82,7 @@ impl<T: Tag> Heap<T> {
         self.stats.in_use_bytes + request.need() <= self.ceiling
     }
 
-    /// What the limit leaves beside the live blocks and the queued ones.
+    /// The limit, less the live blocks and the queued ones.
     pub fn spare_bytes(&self) -> u64 {
         self.ceiling - self.stats.in_use_bytes - self.lanes.queued_bytes
     }

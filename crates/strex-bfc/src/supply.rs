@@ -1,7 +1,8 @@
 //! The half of an allocator that calls the source: it grows the heap, and gives memory back.
 //!
-//! Other threads may use the heap during any call to the source. So the nodes that a call concerns are
-//! *held* first, which hides them from searches and merges, and no other node's id is kept across it.
+//! Other threads may use the heap during any call to the source. So the nodes that a call concerns
+//! are *held* first, which hides them from searches and merges. The id of any other hole is not
+//! kept across a call, because another thread may take or merge that hole.
 
 use crate::error::Report;
 use crate::heap::Heap;
@@ -32,13 +33,14 @@ pub unsafe trait Holder {
     fn call<R>(&mut self, call: impl FnOnce(&mut Self::Source) -> R) -> R;
 }
 
-/// The result of work that a holder's source can fail.
+/// A result whose error is that of the holder's source.
 pub(crate) type Outcome<V, H> = Result<V, <<H as Holder>::Source as Source>::Error>;
 
 /// A block and the tag that it inherits, if there was room.
 type Found<H> = Option<(Block, <H as Holder>::Tag)>;
 
-/// The regions and mappings behind a [`Heap`].
+/// The half of an allocator that calls the source. It keeps the regions and mappings behind a
+/// [`Heap`].
 #[derive(Debug)]
 pub struct Supply {
     pub(crate) terms: Terms,
@@ -49,7 +51,7 @@ pub struct Supply {
     pub(crate) pages: Option<Pages>,
 }
 
-/// What both kinds of memory go by.
+/// The state that growth by regions and growth by pages share.
 #[derive(Debug)]
 pub(crate) struct Terms {
     pub(crate) options: Options,
@@ -100,11 +102,12 @@ impl Supply {
         self.memory
     }
 
-    /// Says whether it would save memory to [give back](Self::release_free_regions) the free regions
-    /// before growing for a request that none of them fits. If so, it gives the work in `lane` that
-    /// still uses them, which may be none.
+    /// Says whether to [give back](Self::release_free_regions) the free regions before growing, for
+    /// a request that none of them fits.
     ///
-    /// The caller decides, because drivers make a free wait for every stream of the device.
+    /// `Some` means that doing so would save memory. The tag is the work in `lane` that still uses
+    /// those regions, and may be idle. The caller decides, because a driver's free waits for every
+    /// stream of the device.
     pub fn outgrown<T: Tag>(&self, heap: &mut Heap<T>, request: Request, lane: Lane) -> Option<T> {
         let Options { policy, garbage_collection, .. } = self.terms.options;
         let is_useful = policy == Policy::Tight && garbage_collection && heap.has_room_for(request);
@@ -153,7 +156,8 @@ impl Supply {
         Ok(holder.heap().carve_if_any(hole, request))
     }
 
-    /// All that follows a miss where there are no tags. Gives a hole, or `NIL`.
+    /// The slow path of an untagged allocator: grows, or else collects garbage. Gives a hole, or
+    /// `NIL`.
     pub(crate) fn make_room<H: Holder<Tag = ()>>(
         &mut self,
         holder: &mut H,

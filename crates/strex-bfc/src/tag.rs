@@ -13,14 +13,14 @@ pub trait Tag: Clone + Default {
     fn lane(&self) -> Lane;
 }
 
-/// Who may use free memory without waiting.
+/// Who may use a piece of free memory without waiting. The allocator groups holes by their lane.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Lane {
     /// Anyone, and it may go back to the source.
     Idle,
     /// The stream with this id. An id above 65,535 counts as [`Lane::Mixed`].
     Stream(u32),
-    /// Nobody.
+    /// Nobody, as when the work of several streams is unfinished.
     Mixed,
 }
 
