@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use strex_platform::{Error, ErrorKind, Result};
 
-/// The folders that replace every other place to look, separated as in `PATH`.
+/// If set, this variable lists the only folders to search, separated as in `PATH`.
 const PATH_VARIABLE: &str = "STREX_DRIVER_PATH";
 
 /// A shared library that stays loaded until the process ends.
@@ -19,9 +19,9 @@ pub struct Library {
 }
 
 impl Library {
-    /// Loads the first of the files that the process already has, or else the first that is on the
-    /// loader's search path or in one of the folders. If `STREX_DRIVER_PATH` is set, it is the only
-    /// place searched.
+    /// Loads a library that has one of these file names. It prefers one that the process has
+    /// already loaded. Otherwise it tries each name on the loader's search path, and then in
+    /// `folders`. If `STREX_DRIVER_PATH` is set, only its folders are searched.
     ///
     /// The error is [`ErrorKind::Absent`] if no such file exists, and [`ErrorKind::BrokenDriver`] if
     /// one does but cannot be loaded.
@@ -65,8 +65,10 @@ impl Library {
                     Err(error) => error,
                 };
                 let reason = error.source().unwrap_or(&error).to_string();
-                // glibc starts with the bare name when it finds no such file, and otherwise with
-                // the path that it found or the dependency that it lacks. Others do not tell.
+                // Tell a missing library from a broken one. glibc's message starts with the bare
+                // name if there is no such file. Otherwise it starts with the path that was found,
+                // or with a missing dependency. Other C libraries' messages do not show the
+                // difference.
                 let tells = cfg!(all(target_os = "linux", target_env = "gnu"));
                 let found = tells && !reason.starts_with(&format!("{file}:"));
                 if found || path != Path::new(file) {

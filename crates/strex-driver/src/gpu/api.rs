@@ -16,7 +16,8 @@ use crate::{constants, symbols};
 pub type Address = u64;
 /// Physical memory that can be mapped.
 pub type Pages = u64;
-/// Captured work that is not yet ready to launch.
+/// A captured graph's *description*, such as a `CUgraph`. It must be instantiated before it can be
+/// launched.
 pub type Graph = usize;
 
 symbols! {

@@ -9,16 +9,16 @@ use strex_platform::{Direction, StreamHandle, Transfer};
 
 use super::Vendor;
 use super::api::{self, Core};
-use super::device::Device;
+use super::device::GpuExecutor;
 use crate::Outcome;
 
 /// Both drivers keep pitches in 32-bit integers.
 const MAX_PITCH: u64 = i32::MAX as u64;
 
-impl<V: Vendor> Device<V> {
+impl<V: Vendor> GpuExecutor<V> {
     /// The most bytes from `address` on that one call may cover.
     #[inline]
-    fn reach(&self, address: u64, may_span_mappings: bool) -> u64 {
+    fn bytes_per_call(&self, address: u64, may_span_mappings: bool) -> u64 {
         if may_span_mappings { u64::MAX } else { self.binding.driver.mappings.bytes_left(address) }
     }
 
@@ -37,19 +37,26 @@ impl<V: Vendor> Device<V> {
         // SAFETY: the caller vouches for every row, and each piece below lies within the rows.
         unsafe {
             if rows == 1 || pitch == row_bytes {
-                return self.queue_run(core, stream, direction, (to, from), row_bytes * rows);
+                return self.queue_contiguous(
+                    core,
+                    stream,
+                    direction,
+                    (to, from),
+                    row_bytes * rows,
+                );
             }
             let may_span = self.quirks().rows_span_mappings;
             while rows > 0 {
-                // As many rows as lie in one mapping on each side with their whole pitch, or one.
-                let fitting = (self.reach(to, may_span) / destination_pitch)
-                    .min(self.reach(from, may_span) / source_pitch);
+                // Copy as many rows at once as fit, with their whole pitch, in one mapping on each
+                // side. Copy at least one.
+                let fitting = (self.bytes_per_call(to, may_span) / destination_pitch)
+                    .min(self.bytes_per_call(from, may_span) / source_pitch);
                 let count = fitting.clamp(1, rows);
                 let band = Transfer::new(direction, to, from, row_bytes);
                 let band = band.pitched(count, destination_pitch, source_pitch);
                 if !(count > 1 && pitch <= MAX_PITCH && self.try_rows(stream, &band)?) {
                     for row in band.row_addresses() {
-                        self.queue_run(core, stream, direction, row, row_bytes)?;
+                        self.queue_contiguous(core, stream, direction, row, row_bytes)?;
                     }
                 }
                 rows -= count;
@@ -59,8 +66,9 @@ impl<V: Vendor> Device<V> {
         }
     }
 
-    /// Queues rows in one call, and says whether the driver took it. It may refuse a pitch that it
-    /// did not choose, or a last row that ends its allocation before a whole pitch does.
+    /// Queues several rows in one call, and says whether the driver accepted that. A driver may
+    /// refuse a pitch that it did not choose. It may also refuse if the allocation ends less than a
+    /// whole pitch after the start of the last row.
     ///
     /// # Safety
     ///
@@ -81,7 +89,7 @@ impl<V: Vendor> Device<V> {
     /// # Safety
     ///
     /// As for `queue_copy`.
-    unsafe fn queue_run(
+    unsafe fn queue_contiguous(
         &self,
         core: &Core,
         stream: StreamHandle,
@@ -91,9 +99,11 @@ impl<V: Vendor> Device<V> {
     ) -> Outcome {
         let may_span = self.quirks().runs_span_mappings;
         while bytes > 0 {
-            let piece = bytes.min(self.reach(to, may_span)).min(self.reach(from, may_span));
+            let piece = bytes
+                .min(self.bytes_per_call(to, may_span))
+                .min(self.bytes_per_call(from, may_span));
             let size = piece as usize;
-            // SAFETY: the caller's promise, for a part of the run.
+            // SAFETY: the caller's promise, for a part of these bytes.
             unsafe {
                 match direction {
                     Direction::HostToDevice => core.upload(to, from as *const c_void, size, stream),
@@ -121,7 +131,7 @@ impl<V: Vendor> Device<V> {
         let (size, may_span) = (pattern.len() as u64, self.quirks().runs_span_mappings);
         while count > 0 {
             // The address is aligned to the pattern, so no repeat lies across a mapping's end.
-            let repeats = count.min((self.reach(address, may_span) / size).max(1));
+            let repeats = count.min((self.bytes_per_call(address, may_span) / size).max(1));
             let n = repeats as usize;
             // SAFETY: the caller vouches for the range and its alignment.
             unsafe {

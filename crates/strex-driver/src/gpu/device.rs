@@ -1,9 +1,12 @@
 //! An open device, and the one way into its driver.
 //!
-//! Every call runs inside [`Binding::run`] or [`Binding::release`], which ask the driver what is current
-//! instead of remembering it. Another context that was current is put back afterwards, so that a drop
-//! on a framework's thread does not move that thread to another device. A thread that had none keeps
-//! this one, which saves its later calls two switches each.
+//! Every call runs inside [`Binding::run`] or [`Binding::release`], which make the device's context
+//! current. They ask the driver for the current context each time, since foreign code may change
+//! it.
+//!
+//! If the thread had another context, it is put back afterwards, so that a drop on a framework's
+//! thread does not move that thread to another device. A thread that had none keeps this one, which
+//! saves its later calls two switches each.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
@@ -16,7 +19,7 @@ use strex_platform::{
 
 use super::api::{Core, Graph};
 use super::driver::Driver;
-use super::pages::Pages;
+use super::pages::PageMapper;
 use super::records::Records;
 use super::{Context, DeviceId, Quirks, Vendor};
 use crate::Outcome;
@@ -43,7 +46,8 @@ impl<V: Vendor> Binding<V> {
         self.enter(calls).map_err(|failure| self.driver.error(failure))
     }
 
-    /// As `run`, for calls that give something back: with the driver gone, there is nothing to do.
+    /// As `run`, for calls that free something. After a fork, or once the process is exiting, it
+    /// succeeds without freeing.
     pub(super) fn release(&self, what: &str, calls: impl FnOnce(&Core) -> Outcome) -> Result<()> {
         match self.run(calls) {
             Err(error) if error.kind() == ErrorKind::ProcessGone => Ok(()),
@@ -70,26 +74,28 @@ impl<V: Vendor> Binding<V> {
     }
 }
 
-pub(super) struct Device<V: Vendor> {
+/// An open device: the [`Executor`] of both GPU backends.
+pub(super) struct GpuExecutor<V: Vendor> {
     pub(super) binding: Binding<V>,
     pub(super) info: DeviceInfo,
-    pub(super) pages: Option<Pages<V>>,
+    pub(super) pages: Option<PageMapper<V>>,
     /// Each loaded module's image: HIP does not copy it.
     pub(super) images: Mutex<HashMap<ModuleHandle, Vec<u128>>>,
-    /// The description behind each graph, from which another capture copies its nodes.
+    /// The description that each graph was instantiated from. A capture that replays the graph
+    /// copies its nodes from there.
     pub(super) descriptions: Mutex<HashMap<GraphHandle, Graph>>,
     /// Whether there is a link to each peer that was asked for so far, by ordinal.
     pub(super) links: Mutex<BTreeMap<usize, bool>>,
 }
 
-impl<V: Vendor> Device<V> {
+impl<V: Vendor> GpuExecutor<V> {
     pub(super) fn open(driver: &'static Driver<V>, ordinal: usize) -> Result<Self> {
         let (id, info) = driver.identify(ordinal)?;
         let context = driver.vendor.open(id).map_err(|failure| {
             driver.error(failure).context(format_args!("opening {} device {ordinal}", V::NAME))
         })?;
         let binding = Binding { driver, id, context };
-        let pages = Pages::new(&binding);
+        let pages = PageMapper::new(&binding);
         let (images, descriptions, links) = Default::default();
         Ok(Self { binding, info, pages, images, descriptions, links })
     }
@@ -103,21 +109,21 @@ impl<V: Vendor> Device<V> {
         &self.binding.driver.quirks
     }
 
-    /// `None` unless the vendor's events need their streams.
+    /// The stream of each event, if [this driver needs that tracked](super::records).
     #[inline]
     pub(super) fn records(&self) -> Option<&Records> {
         self.binding.driver.records.as_ref()
     }
 }
 
-impl<V: Vendor> fmt::Debug for Device<V> {
+impl<V: Vendor> fmt::Debug for GpuExecutor<V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple(V::NAME).field(&self.info.description).finish()
     }
 }
 
 // SAFETY: each method is the driver call of the same meaning, made with the right context current.
-unsafe impl<V: Vendor> Executor for Device<V> {
+unsafe impl<V: Vendor> Executor for GpuExecutor<V> {
     fn make_current(&self) -> Result<ContextHandle> {
         let Binding { driver, context, .. } = self.binding;
         process::check()?;

@@ -1,4 +1,4 @@
-//! A started driver, which is the platform, and the meaning of its statuses.
+//! Starting a driver, the platform over it, and turning its statuses into errors.
 //!
 //! The driver and each device that is opened last as long as the process. Releasing a primary
 //! context would reset it under any foreign code that forgot to retain it.
@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use strex_platform::{DeviceInfo, Error, ErrorKind, Executor, Platform, Result, process};
 
 use super::api::{self, Core, Graphs, Nodes, Paging, Queries};
-use super::device::Device;
+use super::device::GpuExecutor;
 use super::mappings::Mappings;
 use super::records::Records;
 use super::{DeviceId, Quirks, Vendor};
@@ -29,7 +29,7 @@ pub(super) struct Driver<V: Vendor> {
     pub(super) mappings: Mappings,
     pub(super) records: Option<Records>,
     count: usize,
-    devices: Mutex<BTreeMap<usize, Arc<Device<V>>>>,
+    devices: Mutex<BTreeMap<usize, Arc<GpuExecutor<V>>>>,
 }
 
 /// Starts the driver in a library. Call it once in a process, and share the result.
@@ -72,7 +72,7 @@ pub unsafe fn start<V: Vendor>(library: &Library, vendor: V) -> Result<Arc<dyn P
     let (status, cause) = match started {
         Ok(()) if count > 0 => {
             driver.count = count as usize;
-            return Ok(Arc::new(Started(Box::leak(Box::new(driver)))));
+            return Ok(Arc::new(GpuPlatform(Box::leak(Box::new(driver)))));
         }
         Ok(()) => (api::NO_DEVICE, "the driver counts no device".to_owned()),
         Err(failure) => (failure.status, driver.explain(failure)),
@@ -134,7 +134,7 @@ impl<V: Vendor> Driver<V> {
         }
     }
 
-    /// What the driver calls the device with that ordinal.
+    /// The driver's id for the device with that ordinal.
     pub(super) fn id(&self, ordinal: usize) -> Result<DeviceId> {
         process::check()?;
         if ordinal >= self.count {
@@ -161,29 +161,29 @@ impl<V: Vendor> Driver<V> {
     }
 
     /// The one executor of a device.
-    pub(super) fn device(&'static self, ordinal: usize) -> Result<Arc<Device<V>>> {
+    pub(super) fn device(&'static self, ordinal: usize) -> Result<Arc<GpuExecutor<V>>> {
         process::check()?;
         let mut devices = self.devices.lock();
         if let Some(device) = devices.get(&ordinal) {
             return Ok(device.clone());
         }
-        let device = Arc::new(Device::open(self, ordinal)?);
+        let device = Arc::new(GpuExecutor::open(self, ordinal)?);
         process::watch();
         devices.insert(ordinal, device.clone());
         Ok(device)
     }
 }
 
-struct Started<V: Vendor>(&'static Driver<V>);
+struct GpuPlatform<V: Vendor>(&'static Driver<V>);
 
-impl<V: Vendor> std::fmt::Debug for Started<V> {
+impl<V: Vendor> std::fmt::Debug for GpuPlatform<V> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct(V::NAME).field("devices", &self.0.count).finish()
     }
 }
 
 // SAFETY: every executor is of the one loaded driver, and an ordinal is the driver's own.
-unsafe impl<V: Vendor> Platform for Started<V> {
+unsafe impl<V: Vendor> Platform for GpuPlatform<V> {
     fn name(&self) -> &str {
         V::NAME
     }

@@ -5,20 +5,21 @@ use std::time::{Duration, Instant};
 use strex_platform::{EventHandle, EventKind, Events, Result, StreamHandle};
 
 use super::api::{self, Core};
-use super::device::Device;
+use super::device::GpuExecutor;
 use super::records::Fate;
 use super::streams::for_driver;
 use super::{Sleep, Vendor};
 use crate::Outcome;
 
-/// Where a driver cannot sleep on an event, each nap is this share of the wait so far.
+/// When a thread polls an event instead of sleeping in the driver, each nap lasts for the wait so
+/// far divided by this.
 const NAP_DIVISOR: u32 = 16;
 const SHORTEST_NAP: Duration = Duration::from_micros(20);
 const LONGEST_NAP: Duration = Duration::from_millis(1);
 
 const ORDER_FLAGS: u32 = api::EVENT_BLOCKING | api::EVENT_UNTIMED;
 
-/// The answer to a query, for which "not ready" is no failure.
+/// Turns the status of a query into a `bool`. "Not ready" is `false`, and not a failure.
 pub(super) fn is_ready(answer: Outcome) -> Outcome<bool> {
     match answer {
         Err(failure) if failure.status == api::NOT_READY => Ok(false),
@@ -41,9 +42,10 @@ pub(super) unsafe fn record_new(core: &Core, stream: StreamHandle) -> Outcome<Ev
     Ok(event)
 }
 
-impl<V: Vendor> Device<V> {
-    /// Gives `call` the event, or the one that stands for it once its foreign stream may be gone.
-    /// The result is `None` if there is no need to ask, because its work is complete.
+impl<V: Vendor> GpuExecutor<V> {
+    /// Calls `call` with an event that is safe to use. That is `event` itself, or its
+    /// [substitute](Fate) if its foreign stream may have been destroyed. Gives `None`, without the
+    /// call, if the event's work is known to be complete.
     #[inline]
     fn with_event<T>(
         &self,
@@ -60,7 +62,8 @@ impl<V: Vendor> Device<V> {
         }
     }
 
-    /// Forgets an event's last record, and destroys the twin that went with it.
+    /// Forgets which stream an event was last recorded on, and destroys its [twin](super::records)
+    /// if it has one.
     fn forget_record(&self, core: &Core, event: EventHandle) {
         if let Some((twin, _its_stream)) = self.records().and_then(|records| records.remove(event))
             // SAFETY: only a thread that sleeps on `event` uses the twin, and there is none now.
@@ -82,7 +85,8 @@ impl<V: Vendor> Device<V> {
             self.forget_record(core, event);
             // The default stream is never destroyed.
             let Some(records) = self.records().filter(|_| stream.0 != 0) else { return Ok(()) };
-            // A sleeper on a foreign stream's event would keep the owner from destroying the stream.
+            // Only strex's own streams get twins. A thread asleep on a foreign stream's event would
+            // keep the owner from destroying that stream.
             let wants_twin =
                 awaited && self.quirks().sleep == Sleep::LocksEvent && records.is_own(stream);
             // SAFETY: as above. Without a twin the waiter polls, so a failure costs only time.
@@ -95,7 +99,7 @@ impl<V: Vendor> Device<V> {
     }
 }
 
-impl<V: Vendor> Events for Device<V> {
+impl<V: Vendor> Events for GpuExecutor<V> {
     fn create_event(&self, kind: EventKind) -> Result<EventHandle> {
         let mut event = EventHandle(0);
         let flags = match kind {
@@ -152,7 +156,8 @@ impl<V: Vendor> Events for Device<V> {
         if self.quirks().sleep == Sleep::Freely {
             return sleep_on(event);
         }
-        // HIP's wait also returns if a card faults, so the event itself has the last word.
+        // Sleep on the twin, if there is one, and then poll the event itself. HIP's wait also
+        // returns if a card faults, so only a query shows that the work is complete.
         self.records().and_then(|records| records.twin(event)).map_or(Ok(()), sleep_on)?;
         let start = Instant::now();
         // SAFETY: as above.
@@ -164,8 +169,8 @@ impl<V: Vendor> Events for Device<V> {
 
     unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Duration> {
         let mut milliseconds = 0.0;
-        // SAFETY: the caller gives live events, and the pointer is to a local. Complete events are
-        // compared without a look at their streams.
+        // SAFETY: the caller gives live events, and the pointer is to a local. The driver compares
+        // complete events without touching their streams, which may be gone.
         self.binding.run(|core| unsafe { core.elapsed(&mut milliseconds, start, end) })?;
         Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
     }

@@ -1,4 +1,5 @@
-//! Capture, always in relaxed mode, and shaping the graph meanwhile.
+//! Capturing graphs, always in the driver's relaxed mode, and adding nodes and edges during a
+//! capture.
 
 use strex_platform::{
     Capture, EventHandle, GraphHandle, GraphNodes, NodeHandle, Result, StreamHandle,
@@ -6,11 +7,11 @@ use strex_platform::{
 
 use super::Vendor;
 use super::api::{self, Graph, Graphs, Nodes};
-use super::device::Device;
+use super::device::GpuExecutor;
 use super::streams::for_driver;
 use crate::{Failure, Outcome};
 
-impl<V: Vendor> Device<V> {
+impl<V: Vendor> GpuExecutor<V> {
     fn graphs(&self) -> &Graphs {
         self.binding.driver.graphs.as_ref().expect("capture is offered only with its calls")
     }
@@ -29,12 +30,13 @@ impl<V: Vendor> Device<V> {
         }
     }
 
-    /// The description that a stream is recording, and its frontier.
+    /// The graph that a stream is capturing, and its *frontier*: the nodes that its next work will
+    /// depend on.
     ///
     /// # Safety
     ///
     /// The stream is live, and no other thread is using it.
-    unsafe fn recording(&self, stream: StreamHandle) -> Outcome<(Graph, Vec<NodeHandle>)> {
+    unsafe fn graph_and_frontier(&self, stream: StreamHandle) -> Outcome<(Graph, Vec<NodeHandle>)> {
         let (mut status, mut id, mut graph, mut first, mut count) = (0, 0, 0, std::ptr::null(), 0);
         // SAFETY: every pointer is to a local. The driver's list lasts until the stream's next call.
         unsafe {
@@ -54,11 +56,12 @@ impl<V: Vendor> Device<V> {
         }
     }
 
-    /// Has `add` make a node behind the frontier, and makes that node the frontier.
+    /// Calls `add` to make a node that depends on the frontier, and makes that node the new
+    /// frontier.
     ///
     /// # Safety
     ///
-    /// As for `recording`.
+    /// As for `graph_and_frontier`.
     unsafe fn append(
         &self,
         stream: StreamHandle,
@@ -66,14 +69,14 @@ impl<V: Vendor> Device<V> {
     ) -> Result<()> {
         // SAFETY: the caller's promise, and the node is of this capture.
         self.binding.run(|_| unsafe {
-            let ((graph, frontier), mut node) = (self.recording(stream)?, NodeHandle(0));
+            let ((graph, frontier), mut node) = (self.graph_and_frontier(stream)?, NodeHandle(0));
             add(&mut node, graph, &frontier)?;
             self.nodes().set_frontier(stream, &mut node, 1, api::FRONTIER_REPLACE)
         })
     }
 }
 
-impl<V: Vendor> Capture for Device<V> {
+impl<V: Vendor> Capture for GpuExecutor<V> {
     unsafe fn begin_capture(&self, stream: StreamHandle) -> Result<()> {
         // SAFETY: the caller gives a live stream.
         self.binding.run(|_| unsafe { self.graphs().begin_capture(stream, api::CAPTURE_RELAXED) })
@@ -112,10 +115,10 @@ fn list(nodes: &[NodeHandle]) -> *const NodeHandle {
     if nodes.is_empty() { std::ptr::null() } else { nodes.as_ptr() }
 }
 
-impl<V: Vendor> GraphNodes for Device<V> {
+impl<V: Vendor> GraphNodes for GpuExecutor<V> {
     unsafe fn frontier(&self, stream: StreamHandle) -> Result<Vec<NodeHandle>> {
         // SAFETY: the caller gives a capturing stream.
-        Ok(self.binding.run(|_| unsafe { self.recording(stream) })?.1)
+        Ok(self.binding.run(|_| unsafe { self.graph_and_frontier(stream) })?.1)
     }
 
     unsafe fn set_frontier(&self, stream: StreamHandle, nodes: &[NodeHandle]) -> Result<()> {

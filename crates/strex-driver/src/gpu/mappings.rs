@@ -15,7 +15,7 @@ pub(super) struct Mapping {
     pub(super) memory: api::Pages,
 }
 
-/// By address, which is unique across devices.
+/// The mappings by address. Addresses are unique across devices.
 #[derive(Debug, Default)]
 pub(super) struct Mappings(RwLock<BTreeMap<u64, Mapping>>);
 

@@ -4,14 +4,14 @@ use std::ptr::NonNull;
 
 use strex_platform::{Error, ErrorKind, Memory, MemoryInfo, Result};
 
-use super::device::Device;
+use super::device::GpuExecutor;
 use super::{Vendor, api};
 
 /// More than any address space. Drivers round sizes up without checking for overflow.
 const TOO_LARGE: u64 = 1 << 57;
 
 /// A size that is safe to ask a driver for. Drivers disagree on what zero means.
-pub(super) fn request(bytes: u64) -> Result<usize> {
+pub(super) fn checked_size(bytes: u64) -> Result<usize> {
     if bytes >= TOO_LARGE {
         return Err(Error::new(
             ErrorKind::OutOfMemory,
@@ -21,7 +21,7 @@ pub(super) fn request(bytes: u64) -> Result<usize> {
     Ok(bytes.max(1) as usize)
 }
 
-impl<V: Vendor> Memory for Device<V> {
+impl<V: Vendor> Memory for GpuExecutor<V> {
     fn memory_info(&self) -> Result<MemoryInfo> {
         let (mut free, mut total) = (0, 0);
         // SAFETY: both pointers are to locals.
@@ -30,7 +30,7 @@ impl<V: Vendor> Memory for Device<V> {
     }
 
     fn allocate(&self, bytes: u64) -> Result<u64> {
-        let (mut address, bytes) = (0, request(bytes)?);
+        let (mut address, bytes) = (0, checked_size(bytes)?);
         // SAFETY: the pointer is to a local.
         self.binding.run(|core| unsafe { core.allocate(&mut address, bytes) })?;
         Ok(address)
@@ -42,8 +42,9 @@ impl<V: Vendor> Memory for Device<V> {
     }
 
     fn allocate_pinned(&self, bytes: usize) -> Result<NonNull<u8>> {
-        let (mut pointer, bytes) = (std::ptr::null_mut(), request(bytes as u64)?);
-        // Mapping is implied on CUDA. On HIP it also asks for coherent memory, as no flags would.
+        let (mut pointer, bytes) = (std::ptr::null_mut(), checked_size(bytes as u64)?);
+        // CUDA implies the mapped flag. On HIP it selects coherent memory, which is also the
+        // default when no flag is given.
         let flags = api::PINNED_PORTABLE | api::PINNED_MAPPED;
         // SAFETY: the pointer is to a local.
         self.binding.run(|core| unsafe { core.allocate_pinned(&mut pointer, bytes, flags) })?;

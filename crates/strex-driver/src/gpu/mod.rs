@@ -37,7 +37,7 @@ pub type DeviceId = c_int;
 /// What a thread makes current to use a device. Zero is none.
 pub type Context = usize;
 
-/// Where one version of a driver needs other treatment than the next.
+/// The behaviour that differs between drivers, or between versions of one.
 #[derive(Clone, Debug)]
 pub struct Quirks {
     /// Whether virtual memory is dependable enough to be the allocator's default.
@@ -61,7 +61,8 @@ pub struct Quirks {
 pub enum Sleep {
     /// It sleeps, and other threads can use the event meanwhile.
     Freely,
-    /// It sleeps, but blocks every other call on the event. So strex sleeps on a second event.
+    /// It sleeps, but blocks every other call on the event meanwhile. So strex records a second
+    /// event, the *twin*, and sleeps on that.
     LocksEvent,
     /// It spins. So strex polls, and naps between the polls.
     Never,
@@ -103,8 +104,8 @@ pub unsafe trait Vendor: Debug + Send + Sync + 'static {
     /// The kind of a failure that is particular to this vendor, such as a sticky one.
     fn kind(failure: Failure) -> Option<ErrorKind>;
 
-    /// Whether a failure whose status does not say so comes from a fault, which every later call
-    /// reports too.
+    /// Whether a failure comes from a fault, which every later call will report too. This finds the
+    /// faults that the status alone does not show.
     fn is_sticky(&self, core: &api::Core, failure: Failure) -> bool;
 
     /// Whether enabling a peer failed because a card has all the peers that it can have.
@@ -134,8 +135,8 @@ pub unsafe trait Vendor: Debug + Send + Sync + 'static {
     /// Called before each mapping is made. A mapping may still exist when the process exits.
     fn before_map(&self) {}
 
-    /// After a map that reported success: whether it really mapped the memory. If not, this undoes
-    /// whatever the call did.
+    /// Checks whether a map call that reported success really mapped the memory. If it did not,
+    /// this undoes whatever the call did.
     ///
     /// # Safety
     ///

@@ -10,7 +10,7 @@ use strex_platform::{
 };
 
 use super::Vendor;
-use super::device::Device;
+use super::device::GpuExecutor;
 use super::streams::for_driver;
 use crate::text;
 
@@ -26,7 +26,7 @@ fn aligned(image: &[u8]) -> Vec<u128> {
     copy
 }
 
-impl<V: Vendor> Device<V> {
+impl<V: Vendor> GpuExecutor<V> {
     /// The kernel with exactly that symbol, if there is one.
     ///
     /// # Safety
@@ -70,7 +70,7 @@ impl<V: Vendor> Device<V> {
     }
 }
 
-impl<V: Vendor> Modules for Device<V> {
+impl<V: Vendor> Modules for GpuExecutor<V> {
     unsafe fn load_module(&self, image: &[u8]) -> Result<ModuleHandle> {
         let (image, mut log) = (aligned(image), vec![0; LOG_BYTES]);
         // SAFETY: the caller gives a well-formed image, whose copy is kept below.
@@ -125,8 +125,9 @@ impl<V: Vendor> Modules for Device<V> {
         for (value, argument) in values.iter_mut().zip(arguments) {
             value.write(argument.value);
         }
-        // Later compilers give a kernel the size of its dynamic shared memory in a hidden parameter.
-        // HIP 6.0 takes that for one more of the caller's. No other driver reads this entry.
+        // Newer compilers give a kernel the size of its dynamic shared memory in a hidden
+        // parameter. HIP 6.0 mistakes that for an ordinary parameter, and reads one more argument
+        // than the caller gave. No other driver reads this entry.
         values[count].write((&raw const grid.shared_bytes).cast::<c_void>());
         let (stream, values, extra) =
             (for_driver(stream), values.as_mut_ptr().cast(), std::ptr::null_mut());
@@ -139,7 +140,7 @@ impl<V: Vendor> Modules for Device<V> {
     }
 }
 
-impl<V: Vendor> Compiler for Device<V> {
+impl<V: Vendor> Compiler for GpuExecutor<V> {
     fn compile(&self, source: &str, options: &[&str]) -> Result<Vec<u8>> {
         self.compile_source(&Source::new(source).with_options(options))
     }

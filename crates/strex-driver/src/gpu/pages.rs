@@ -1,8 +1,8 @@
 //! Virtual memory.
 //!
-//! Enabling a peer does not reach mapped memory, whose rights are set for each mapping and device. So
-//! one lock orders mapping, unmapping and the arrival of a peer, and every mapping is open to every
-//! peer.
+//! Enabling peer access does not cover mapped memory, whose rights are set for each mapping and
+//! device. So every mapping is opened to every peer here. One lock covers mapping, unmapping and
+//! adding a peer, so that no mapping is missed.
 
 use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
@@ -14,14 +14,15 @@ use strex_platform::{Error, ErrorKind, Result, VirtualMemory};
 use super::api::{self, PageAccess, PageProperties, Paging};
 use super::device::Binding;
 use super::mappings::Mapping;
-use super::memory::request;
+use super::memory::checked_size;
 use super::{DeviceId, Vendor};
 use crate::Outcome;
 
 /// ROCm 6 recommends 4 KiB, at which a pool of a few megabytes would be a thousand mappings.
 const SMALLEST_PAGE: usize = 2 << 20;
 
-pub(super) struct Pages<V: Vendor> {
+/// A device's virtual memory.
+pub(super) struct PageMapper<V: Vendor> {
     binding: Binding<V>,
     calls: &'static Paging,
     /// The driver's own unit, which divides `size`.
@@ -34,7 +35,8 @@ pub(super) struct Pages<V: Vendor> {
 
 #[derive(Default)]
 struct State {
-    /// Where each reservation starts in the driver, by its first whole page.
+    /// The address at which the driver made each reservation, by the page-aligned address that the
+    /// caller got.
     starts: HashMap<u64, u64>,
     peers: Vec<DeviceId>,
 }
@@ -44,8 +46,9 @@ fn properties(device: DeviceId) -> PageProperties {
     PageProperties { kind, location, device, ..PageProperties::default() }
 }
 
-/// Drivers that will not reserve or map give all kinds of status. Unless memory ran out or the device
-/// is gone, the allocator is to go on without pages.
+/// Turns a failure to reserve or map into `Unsupported`, so that the allocator goes on without
+/// pages. Drivers give all kinds of status for such a refusal. Running out of memory, a lost device
+/// and a process that is gone keep their kinds.
 fn as_refusal(error: Error) -> Error {
     match error.kind() {
         ErrorKind::OutOfMemory | ErrorKind::DeviceLost | ErrorKind::ProcessGone => error,
@@ -53,7 +56,7 @@ fn as_refusal(error: Error) -> Error {
     }
 }
 
-impl<V: Vendor> Pages<V> {
+impl<V: Vendor> PageMapper<V> {
     /// `None` if the driver or the device lacks the capability.
     pub(super) fn new(binding: &Binding<V>) -> Option<Self> {
         let (calls, mut granule) = (binding.driver.paging.as_ref()?, 0);
@@ -132,7 +135,7 @@ impl<V: Vendor> Pages<V> {
     }
 }
 
-impl<V: Vendor> VirtualMemory for Pages<V> {
+impl<V: Vendor> VirtualMemory for PageMapper<V> {
     fn page_size(&self) -> u64 {
         self.size as u64
     }
@@ -142,7 +145,7 @@ impl<V: Vendor> VirtualMemory for Pages<V> {
     }
 
     fn reserve(&self, bytes: u64) -> Result<u64> {
-        let (mut start, bytes) = (0, self.padded(request(bytes)?));
+        let (mut start, bytes) = (0, self.padded(checked_size(bytes)?));
         // SAFETY: the pointer is to a local, and the flags must be zero.
         let reserve = |_: &_| unsafe { self.calls.reserve(&mut start, bytes, self.granule, 0, 0) };
         self.binding.run(reserve).map_err(as_refusal)?;
@@ -163,11 +166,12 @@ impl<V: Vendor> VirtualMemory for Pages<V> {
     }
 
     unsafe fn map(&self, address: u64, bytes: u64) -> Result<()> {
-        let (bytes, rdma) = (request(bytes)?, self.rdma.load(Relaxed));
+        let (bytes, rdma) = (checked_size(bytes)?, self.rdma.load(Relaxed));
         // SAFETY: the caller's promise is the same.
         let map = |rdma| self.binding.run(|_| unsafe { self.create_and_map(address, bytes, rdma) });
         match map(rdma).map_err(as_refusal) {
-            // WSL2 offers the mark and then refuses access to memory that has it.
+            // WSL2 says that it supports RDMA pages, and then refuses access to them. So try again
+            // without the flag.
             Err(refusal) if rdma && refusal.kind() != ErrorKind::DeviceLost => {
                 map(false).map_err(as_refusal)?;
                 if refusal.kind() == ErrorKind::Unsupported {

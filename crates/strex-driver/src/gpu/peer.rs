@@ -1,15 +1,16 @@
 //! Links between devices, and copies over them.
 //!
-//! Addresses are unique across devices, so once access is enabled a plain device copy serves. Unlike
-//! the drivers' peer copies, it takes no context, which mapped memory does not have. The driver chooses
-//! which card makes that copy, so a link always opens each card's memory to the other.
+//! Addresses are unique across devices, so once access is enabled, a plain device-to-device copy
+//! works between cards. The drivers' own peer copies are not used: they take each side's context,
+//! and mapped memory has none. The driver chooses which card makes a plain copy, so a link always
+//! opens each card's memory to the other.
 
 use strex_platform::{Direction, Peer, Result, StreamHandle, Streams, Transfer};
 
-use super::device::Device;
+use super::device::GpuExecutor;
 use super::{DeviceId, Vendor, api};
 
-impl<V: Vendor> Device<V> {
+impl<V: Vendor> GpuExecutor<V> {
     fn can_reach(&self, from: DeviceId, to: DeviceId) -> Result<bool> {
         let mut linked = 0;
         // SAFETY: the pointer is to a local.
@@ -47,7 +48,7 @@ impl<V: Vendor> Device<V> {
     }
 }
 
-impl<V: Vendor> Peer for Device<V> {
+impl<V: Vendor> Peer for GpuExecutor<V> {
     fn enable_peer(&self, ordinal: usize) -> Result<bool> {
         if let Some(&linked) = self.links.lock().get(&ordinal) {
             return Ok(linked);

@@ -10,10 +10,10 @@ use strex_platform::{
 
 use super::Vendor;
 use super::api::{self, Queries};
-use super::device::Device;
+use super::device::GpuExecutor;
 use crate::Outcome;
 
-impl<V: Vendor> Device<V> {
+impl<V: Vendor> GpuExecutor<V> {
     fn ask(&self, call: impl FnOnce(&Queries) -> Outcome) -> Result<()> {
         let queries = self.binding.driver.queries.as_ref();
         self.binding
@@ -28,7 +28,7 @@ impl<V: Vendor> Device<V> {
     }
 }
 
-impl<V: Vendor> Variables for Device<V> {
+impl<V: Vendor> Variables for GpuExecutor<V> {
     unsafe fn variable(&self, module: ModuleHandle, name: &str) -> Result<Range<u64>> {
         let symbol = names::variable_symbol(name).and_then(|symbol| CString::new(symbol).ok());
         let symbol = symbol.ok_or_else(|| names::unknown_variable(name))?;
@@ -44,7 +44,7 @@ impl<V: Vendor> Variables for Device<V> {
     }
 }
 
-impl<V: Vendor> Occupancy for Device<V> {
+impl<V: Vendor> Occupancy for GpuExecutor<V> {
     unsafe fn limits(&self, function: FunctionHandle) -> Result<KernelLimits> {
         let get = |attribute| {
             // SAFETY: the caller gives a live function, and the pointer is to a local.

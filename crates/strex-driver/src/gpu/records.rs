@@ -3,13 +3,16 @@
 //! A HIP event points to the stream of its last record, and a query follows that pointer unchecked.
 //! So no event may be used once its stream is gone:
 //!
-//! - A stream that strex made is *retired* at first. It is destroyed once each of its events is gone
-//!   or recorded again.
-//! - A foreign stream is its owner's to destroy. When strex lets go of it, its events are never
-//!   queried or waited for again, and its [`Fate`] says what to use in their place.
+//! - A stream that strex made is not destroyed at once, but *retired*. It is destroyed when each of
+//!   its events has been destroyed or recorded again.
+//! - A foreign stream's owner may destroy it as soon as strex lets go of it. From then on its
+//!   events are never queried or waited for, and its [`Fate`] says what to use in their place.
 //!
-//! This file keeps the books and calls no driver. One table serves all of a driver's devices, because
-//! a stream may wait for another device's event.
+//! An event may also have a *twin*: a second event, recorded right after it, for threads to sleep
+//! on. See [`Sleep::LocksEvent`](super::Sleep::LocksEvent).
+//!
+//! This file only keeps the table, and calls no driver. One table serves all of a driver's devices,
+//! because a stream may wait for another device's event.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -20,16 +23,17 @@ use strex_platform::{EventHandle, StreamHandle};
 use super::Context;
 use crate::Failure;
 
-/// What stands for the events of a foreign stream.
+/// What to query or wait for in place of a foreign stream's events.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Fate {
-    /// The stream is still there, so each event stands for itself.
+    /// The stream still exists, so use the events themselves.
     Alive,
-    /// All of its work was complete when strex let go of it.
+    /// Nothing: all of its work was complete when strex let go of it.
     Finished,
-    /// This event, on a stream of strex's, completes after all of its work.
+    /// This event, which is on a stream of strex's and completes after all the foreign stream's
+    /// work.
     Relayed(EventHandle),
-    /// The driver failed before the end of its work could be established.
+    /// The driver failed when strex let go of the stream, so every use gives this failure.
     Unknown(Failure),
 }
 
@@ -44,7 +48,7 @@ pub(super) struct Origin {
 #[derive(Debug)]
 struct Record {
     origin: Arc<Origin>,
-    /// An event just behind this one, which only threads that sleep use.
+    /// The event that a thread sleeps on in this one's place.
     twin: Option<EventHandle>,
 }
 
@@ -90,7 +94,8 @@ impl Records {
         table.events.insert(event, Record { origin, twin });
     }
 
-    /// Forgets an event's record, and gives its twin with what keeps that twin's stream.
+    /// Forgets an event's record. If it has a twin, this gives the twin and its stream's entry.
+    /// Keep the entry until the twin is destroyed, so that the stream outlives it.
     pub(super) fn remove(&self, event: EventHandle) -> Option<(EventHandle, Arc<Origin>)> {
         let Record { origin, twin } = self.0.lock().events.remove(&event)?;
         Some((twin?, origin))
@@ -111,7 +116,8 @@ impl Records {
         self.0.lock().retired.push(retired);
     }
 
-    /// Gives up what was retired in that context and can now be destroyed.
+    /// Takes out the retired streams of that context that no event refers to, for the caller to
+    /// destroy.
     pub(super) fn take_unused(&self, context: Context) -> Vec<Retired> {
         let unused = |retired: &mut Retired| {
             retired.context == context && Arc::strong_count(&retired.origin) == 1

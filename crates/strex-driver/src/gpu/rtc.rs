@@ -36,12 +36,13 @@ symbols! {
     }
 }
 
-/// A compiler that gives one kind of image, behind the user's cache.
+/// A run-time compiler for one kind of image. Its results are kept in the user's cache.
 #[derive(Debug)]
 pub struct Rtc {
     calls: RtcCalls,
     backend: Backend,
-    /// What tells this compiler from another in the cache. hipRTC's own version never changes.
+    /// Identifies this compiler in the cache, by its file's path, size and time. A version number
+    /// would not do, because hipRTC's never changes.
     identity: String,
 }
 
@@ -96,7 +97,8 @@ impl Rtc {
         })
     }
 
-    /// Gives the compiler a text as it is, past the cache. The second result is the log.
+    /// Compiles a text exactly as given, without the cache. The second result is the compiler's
+    /// log.
     ///
     /// # Safety
     ///

@@ -6,19 +6,20 @@ use strex_platform::{
 
 use super::Vendor;
 use super::api::{self, Core};
-use super::device::Device;
+use super::device::GpuExecutor;
 use super::events::{is_ready, record_new};
 use super::records::{Fate, Retired};
 use crate::Outcome;
 
-/// The handle to give the driver for a stream. Null names the same queue as the legacy handle, which
-/// crashes HIP 6.0 and 6.1 in any call, and later versions in a wait for an event recorded there.
+/// The handle to give the driver for a stream. It replaces the legacy stream's handle with null,
+/// which names the same queue. The legacy handle crashes HIP 6.0 and 6.1 in any call, and later
+/// versions in a wait for an event that was recorded on it.
 #[inline]
 pub(super) fn for_driver(stream: StreamHandle) -> StreamHandle {
     if stream.0 == api::STREAM_LEGACY { StreamHandle(0) } else { stream }
 }
 
-impl<V: Vendor> Device<V> {
+impl<V: Vendor> GpuExecutor<V> {
     /// Destroys the retired streams that no event refers to any more.
     pub(super) fn destroy_unused_streams(&self, core: &Core) {
         let unused = self.records().map(|records| records.take_unused(self.binding.context));
@@ -35,7 +36,8 @@ impl<V: Vendor> Device<V> {
     }
 }
 
-/// Makes a stream that follows all the work on `foreign`, and an event at its end.
+/// Makes a stream that waits for all the work on `foreign`, and records an event on it. That event
+/// stays usable after `foreign` is destroyed.
 ///
 /// # Safety
 ///
@@ -55,7 +57,7 @@ unsafe fn relay(core: &Core, foreign: StreamHandle) -> Outcome<(StreamHandle, Ev
     }
 }
 
-impl<V: Vendor> Streams for Device<V> {
+impl<V: Vendor> Streams for GpuExecutor<V> {
     fn create_stream(&self, priority: Priority) -> Result<StreamHandle> {
         let (mut stream, mut lowest, mut highest) = (StreamHandle(0), 0, 0);
         // SAFETY: every pointer is to a local.
@@ -96,7 +98,8 @@ impl<V: Vendor> Streams for Device<V> {
     }
 
     unsafe fn release_foreign_stream(&self, foreign: StreamHandle) -> Result<()> {
-        // One of strex's own goes through `destroy_stream`, which keeps it for its events.
+        // There is nothing to do for a stream that strex made: `destroy_stream` keeps it alive for
+        // as long as its events need it.
         let Some(records) = self.records().filter(|records| !records.is_own(foreign)) else {
             return Ok(());
         };
