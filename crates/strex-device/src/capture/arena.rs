@@ -1,4 +1,5 @@
-//! The memory in which a capture places its buffers as they come, without knowing what will follow.
+//! The memory in which a capture places each buffer as it is allocated, without knowing which
+//! buffers will follow.
 //!
 //! The arena is made of *runs*: blocks of the device's pool that lie end to end, so that a buffer
 //! may span them. A *hole* is a free range in a run. A buffer gets the smallest hole that holds it.
@@ -12,8 +13,8 @@ use strex_bfc::Block;
 
 use crate::memory::{Storage, Use};
 
-/// A small buffer gets a new block if the smallest hole that holds it is over twice its size. Such
-/// blocks may add up to the arena's size divided by this.
+/// A small buffer gets a block of its own, as long as such blocks add up to at most the arena's
+/// size divided by this. A buffer is small if the best hole for it is over twice its size.
 ///
 /// A small buffer often lives long. In a large hole it would keep the next large buffer out. If the
 /// capture returned it, it would also keep the hole's whole block after the graph is gone.
@@ -25,7 +26,7 @@ const MOST_PROBES: usize = 256;
 
 struct Run {
     end: u64,
-    /// Its last block, unless the memory after that is known to be taken.
+    /// The run's last block, or `None` if the run cannot be extended.
     last: Option<Block>,
 }
 
@@ -41,7 +42,7 @@ pub(super) struct Arena {
     /// The size, the run and the address of each hole. Runs break ties, since the order of their
     /// addresses differs from one process to the next, and a seeded simulator must see the same calls.
     by_size: BTreeSet<(u64, usize, u64)>,
-    /// The same, for the holes that end a run which may be continued.
+    /// The same, for the holes at the end of a run that can be extended.
     tails: BTreeSet<(u64, usize, u64)>,
     bytes: u64,
     /// The bytes that went to small blocks, although a hole had room.
@@ -84,13 +85,14 @@ impl Arena {
         self.blocks.range(..=address).next_back().expect("the address is in a block").1.2
     }
 
-    /// The last block of the run that ends at the address, if one does and may be continued.
+    /// The last block of the run that ends at the address, if there is such a run and it can be
+    /// extended.
     pub(super) fn block_before(&self, address: u64) -> Option<Block> {
         let (_, &(end, _, run)) = self.blocks.range(..address).next_back()?;
         self.runs[run].last.filter(|_| end == address && self.runs[run].end == address)
     }
 
-    /// Notes that the run which ends with the hole at this address cannot be continued.
+    /// Notes that the run which ends with the hole at this address cannot be extended.
     pub(super) fn close(&mut self, hole: u64) {
         let run = self.run_at(hole);
         self.runs[run].last = None;
@@ -114,7 +116,8 @@ impl Arena {
         self.free(range);
     }
 
-    /// Takes a range out of the hole that it lies in, and gives the blocks that it lies in.
+    /// Allocates a range that lies in one hole, and gives the storages of the blocks that it
+    /// overlaps.
     pub(super) fn take(&mut self, range: Range<u64>) -> Vec<Arc<Storage>> {
         let (&start, &end) = self.holes.range(..=range.start).next_back().expect("it is in a hole");
         self.remove_hole(start..end);
@@ -161,7 +164,7 @@ impl Arena {
         self.tails.remove(&key);
     }
 
-    /// Every replay writes all of its blocks.
+    /// A write of each block, which every replay must declare.
     pub(super) fn uses(&self) -> impl Iterator<Item = Use<'_>> {
         self.blocks
             .iter()

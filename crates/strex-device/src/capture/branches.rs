@@ -18,7 +18,8 @@ use strex_platform::{NodeHandle, Result};
 use super::driver::PrivateStream;
 use crate::memory::{Backing, Operations, Ranges, Use};
 
-/// For each branch, the number of one of its operations, or zero for none.
+/// A vector clock over branches: for each branch, the number of one of its operations, or zero for
+/// none.
 #[derive(Clone, Debug, Default)]
 pub(super) struct BranchClock(SmallVec<[usize; 2]>);
 
@@ -55,7 +56,8 @@ struct RecordedOperation {
     branch: usize,
     /// This operation, and all those that it is ordered after.
     clock: BranchClock,
-    /// The driver's nodes that it ends with. The newest operation has none yet.
+    /// The graph nodes that end it: the frontier after its work was recorded. The newest
+    /// operation's are not known yet.
     ends: Vec<NodeHandle>,
 }
 
@@ -67,7 +69,7 @@ pub(super) struct Branches {
     memory: Ranges<BranchClock>,
 }
 
-/// The addresses by which a use is ordered.
+/// The addresses that decide which other uses this one conflicts with.
 fn footprint(used: &Use<'_>) -> Range<u64> {
     // A storage without memory gets a made-up address. No real address is this high.
     let token = 1 << 63 | used.storage.serial;
@@ -107,11 +109,12 @@ impl Branches {
             || self.streams.iter().any(|&(id, last)| id == timeline && last > 0)
     }
 
+    /// Whether any branch but the captured stream's has an operation.
     pub(super) fn are_several(&self) -> bool {
         self.streams[1..].iter().any(|&(_, last)| last > 0)
     }
 
-    /// What a branch's next operation follows in any case.
+    /// The operations that a branch's next operation follows, whatever buffers it uses.
     pub(super) fn clock(&self, branch: usize) -> &BranchClock {
         &self.operations[self.streams[branch].1].clock
     }
@@ -166,7 +169,7 @@ impl Branches {
     ) -> Result<BranchClock> {
         let last = self.count();
         self.operations[last].ends = stream.frontier()?;
-        // The newest come first, since they may imply older ones.
+        // Take the newest first. It may already follow the older ones, which then need no edge.
         needed.0.sort_unstable_by(|a, b| b.cmp(a));
         let (mut clock, mut after) = (self.operations[first].clock.clone(), vec![first]);
         for number in needed.0 {
@@ -185,6 +188,7 @@ impl Branches {
         Ok(clock)
     }
 
+    /// Notes the newest operation in its own clock, and as a user of this memory.
     fn note(&mut self, uses: &[Use<'_>]) {
         let number = self.count();
         let last = &mut self.operations[number];

@@ -15,7 +15,8 @@ fn capability(executor: &dyn Executor) -> Result<&dyn Capture> {
         .ok_or_else(|| Error::new(ErrorKind::Unsupported, "this device cannot capture graphs"))
 }
 
-/// The capability that `what` needs to be captured.
+/// The backend's calls for graph nodes. If it has none, the error says that `what` cannot be
+/// captured.
 pub(crate) fn nodes<'a>(executor: &'a dyn Executor, what: &str) -> Result<&'a dyn GraphNodes> {
     let lack = || Error::new(ErrorKind::Unsupported, format!("this device cannot capture {what}"));
     executor.graph_nodes().ok_or_else(lack)
@@ -85,7 +86,7 @@ impl Drop for PrivateStream {
 pub(crate) struct Executable {
     handle: GraphHandle,
     hub: Arc<Hub>,
-    /// One more than that of the deepest graph inside it.
+    /// How deeply graphs are nested here: 1 if it has no graph inside it.
     pub(super) depth: u32,
     _kept: Vec<Arc<dyn Any + Send + Sync>>,
 }
@@ -110,7 +111,8 @@ impl Executable {
 
 impl Drop for Executable {
     fn drop(&mut self) {
-        // SAFETY: a graph's drop holds this until its replays are complete.
+        // SAFETY: no replay is in flight, because a dropped graph keeps this until its replays are
+        // complete.
         release("destroying a graph", || unsafe {
             capability(&**self.hub.executor())?.destroy_graph(self.handle)
         });

@@ -7,8 +7,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-/// One order may compare this many pairs of buffers. The count grows with the square of the buffers that
-/// are alive together, and reaches this at about 5,000.
+/// Packing gives up after this many comparisons of two buffers in one order. The count grows with
+/// the square of the number of buffers that are alive together, and reaches this at about 5,000.
 const MOST_PAIRS: usize = 1 << 24;
 
 /// At every `STRIDE`th point in time, a list holds the placed buffers that are alive then. A search
@@ -22,10 +22,11 @@ pub(super) struct Life {
     pub(super) times: Range<usize>,
 }
 
-/// The bytes that the buffers need together, and the offset of each, unless there are too many.
+/// Gives the bytes that the buffers need together, and the offset of each. Gives `None` if packing
+/// would take too many comparisons.
 ///
-/// Two buffers whose times overlap still share memory if `can_follow` allows that for the earlier
-/// and the later one, by their indices.
+/// Two buffers whose times overlap may still share memory if `can_follow(earlier, later)` is true
+/// for their indices.
 pub(super) fn pack(
     lives: &[Life],
     can_follow: impl Fn(usize, usize) -> bool,
@@ -45,7 +46,7 @@ pub(super) fn pack(
 
 /// Closes the gaps between ranges, which may overlap. Gives the bytes that they then cover, and the
 /// offset of each.
-pub(super) fn squeeze(ranges: impl Iterator<Item = Range<u64>>) -> (u64, Vec<u64>) {
+pub(super) fn close_gaps(ranges: impl Iterator<Item = Range<u64>>) -> (u64, Vec<u64>) {
     let mut sorted = Vec::from_iter(ranges.enumerate());
     sorted.sort_unstable_by_key(|(_, range)| range.start);
     let (mut offsets, mut unused, mut end) = (vec![0; sorted.len()], 0, 0);
@@ -121,7 +122,7 @@ mod tests {
     #[test]
     fn squeezing_keeps_overlaps_and_closes_gaps() {
         let ranges = [100..110, 20..30, 25..40, 22..23];
-        assert_eq!(squeeze(ranges.into_iter()), (30, vec![20, 0, 5, 2]));
+        assert_eq!(close_gaps(ranges.into_iter()), (30, vec![20, 0, 5, 2]));
     }
 
     #[test]

@@ -4,7 +4,7 @@
 //! polling and other threads carry on. A thread's capture is in a thread-local, because the code that
 //! is captured passes the same [`Stream`] as it does outside a capture.
 //!
-//! Operations and allocations tell this folder what they use. It never calls them back.
+//! Operations and allocations call this module to say what they use. It never calls them back.
 //!
 //! | File | Its job |
 //! |---|---|
@@ -43,7 +43,7 @@ use crate::scope::{Flag, Scoped, Set, empty};
 use crate::{Stream, invalid};
 
 /// How many graphs may be inside one another.
-const DEEPEST: u32 = 32;
+const MAX_DEPTH: u32 = 32;
 
 thread_local! {
     // The hot paths read only the flag.
@@ -61,7 +61,7 @@ pub(crate) struct Capture {
     /// The modules, events and graphs that its work needs. The set has their addresses, so that
     /// each is kept once.
     kept: (Vec<Arc<dyn Any + Send + Sync>>, BTreeSet<usize>),
-    /// How deep the graphs inside it go.
+    /// The greatest `depth` of the graphs that are replayed inside it.
     depth: u32,
 }
 
@@ -77,7 +77,7 @@ pub(crate) fn with_current<R>(visit: impl FnOnce(&mut Capture) -> Option<R>) -> 
     if is_active() { CAPTURE.with(|held| visit(held.borrow_mut().as_mut()?)) } else { None }
 }
 
-/// The same, but only if the capture records what this thread now queues on that stream.
+/// As `with_current`, but only if work that this thread queues on `stream` now would be recorded.
 #[inline]
 pub(crate) fn of<R>(stream: &Stream, visit: impl FnOnce(&mut Capture) -> R) -> Option<R> {
     with_current(|capture| capture.records(stream).then(|| visit(capture)))
@@ -121,7 +121,8 @@ impl Capture {
         Ok((private.end(kept.0, depth + 1)?, uses.merged()))
     }
 
-    /// Abandons a rehearsal, and gives the places for the buffers of the real capture.
+    /// Ends a [rehearsal](temporaries) without making a graph, and gives the plan for the real
+    /// capture's buffers.
     pub(crate) fn into_plan(mut self) -> Result<Plan> {
         self.branches.end(&self.private)?;
         Ok(self.temporaries.into_plan(&self.branches))
@@ -137,7 +138,7 @@ impl Capture {
         self.branches.has_taken(stream.timeline.id())
     }
 
-    /// Whether another stream than the captured one has recorded work.
+    /// Whether any stream other than the captured one has recorded work.
     pub(crate) fn has_branches(&self) -> bool {
         self.branches.are_several()
     }
@@ -166,7 +167,8 @@ impl Capture {
         }
     }
 
-    /// Fails if something that happens now, outside the graph, ought to follow recorded work.
+    /// Checks uses that happen now, outside the graph. Fails if one conflicts with recorded work,
+    /// because it would run before that work instead of after it.
     pub(crate) fn check_apart(&self, uses: &[Use<'_>]) -> Result<()> {
         if uses.iter().all(|used| self.branches.before(used).is_empty()) {
             return Ok(());
@@ -186,15 +188,15 @@ impl Capture {
 
     /// Gets ready to record a replay of another graph, which has these uses.
     pub(crate) fn nest(&mut self, inner: &Arc<Executable>, uses: &[Use<'_>]) -> Result<()> {
-        if uses.iter().any(|used| self.temporaries.is_shared(used.storage)) {
+        if uses.iter().any(|used| self.temporaries.is_pool_memory(used.storage)) {
             return Err(invalid(
                 "a graph of a pool cannot be replayed inside a capture in the same pool, whose \
                  temporaries it would overwrite",
             ));
         }
-        if inner.depth >= DEEPEST {
+        if inner.depth >= MAX_DEPTH {
             return Err(invalid(format_args!(
-                "at most {DEEPEST} graphs can be inside one another"
+                "at most {MAX_DEPTH} graphs can be inside one another"
             )));
         }
         self.depth = self.depth.max(inner.depth);

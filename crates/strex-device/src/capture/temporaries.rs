@@ -16,11 +16,11 @@ use strex_platform::{Error, Result, process};
 
 use super::arena::{Arena, Shortfall};
 use super::branches::{BranchClock, Branches};
-use super::layout::{Life, pack, squeeze};
+use super::layout::{Life, close_gaps, pack};
 use crate::memory::{Storage, Use};
 use crate::{Device, invalid};
 
-/// The indices of the buffers that have been dropped since the capture last looked.
+/// The indices of the buffers that have been dropped since the last `Temporaries::collect`.
 type Dropped = Mutex<Vec<usize>>;
 
 /// A buffer's claim on memory of the capture that allocated it. Dropping the loan tells the capture
@@ -60,13 +60,13 @@ pub(crate) struct PoolMemory {
 
 /// Where a buffer goes.
 pub(crate) enum Place {
-    /// To these blocks of the graph's own, at that address.
+    /// In these blocks, which the graph owns, at that address.
     Blocks(Vec<Arc<Storage>>, u64, Loan),
-    /// To the pool's memory, at that address.
+    /// In the graph pool's memory, at that address.
     InPool(Arc<Storage>, u64, Loan),
-    /// To memory of its own, because it outlives a capture in a pool.
+    /// In memory of its own, because it outlives a capture in a pool.
     Apart,
-    /// To memory that the arena does not have yet.
+    /// Nowhere yet: the arena needs more memory first.
     Missing(Shortfall),
 }
 
@@ -86,8 +86,8 @@ pub(crate) struct Plan {
     pub(crate) bytes: u64,
     steps: Vec<Step>,
     operations: usize,
-    /// Every loan of the rehearsal holds this, so its count shows whether any of those buffers is
-    /// alive.
+    /// Every loan of the rehearsal holds a strong reference to this. So the count shows whether any
+    /// of the rehearsal's buffers is still alive.
     loans: Weak<Dropped>,
 }
 
@@ -117,12 +117,13 @@ struct Step {
 #[derive(Default)]
 pub(crate) struct Temporaries {
     pub(super) arena: Arena,
-    shared: Option<PoolMemory>,
+    /// The graph pool's memory, for a capture in a pool.
+    pool: Option<PoolMemory>,
     plan: Option<Plan>,
     all: Vec<Temporary>,
     dropped: Arc<Dropped>,
     drops: usize,
-    /// The storages that were made in the arena's blocks, by their serials.
+    /// The storages of the buffers that were placed in the arena's blocks, by their serials.
     lent: BTreeMap<u64, (Weak<Storage>, Range<u64>)>,
 }
 
@@ -134,22 +135,23 @@ fn second_run_differs() -> Error {
 }
 
 impl Temporaries {
-    /// For a rehearsal, whose buffers may lie in the pool's memory since its work never runs.
-    pub(crate) fn rehearsed(shared: Option<PoolMemory>) -> Self {
+    /// For a rehearsal. Its work never runs, so its buffers may lie in memory that the pool's other
+    /// graphs use.
+    pub(crate) fn rehearsed(pool: Option<PoolMemory>) -> Self {
         let mut arena = Arena::default();
-        if let Some(PoolMemory { storage, range }) = shared.clone() {
+        if let Some(PoolMemory { storage, range }) = pool.clone() {
             arena.add(range, storage, None, false);
         }
-        Self { arena, shared, ..Self::default() }
+        Self { arena, pool, ..Self::default() }
     }
 
     /// For the capture after a rehearsal. The pool has at least the plan's bytes.
-    pub(crate) fn planned(plan: Plan, shared: Option<PoolMemory>) -> Self {
-        Self { shared, plan: Some(plan), ..Self::default() }
+    pub(crate) fn planned(plan: Plan, pool: Option<PoolMemory>) -> Self {
+        Self { pool, plan: Some(plan), ..Self::default() }
     }
 
-    pub(super) fn is_shared(&self, storage: &Arc<Storage>) -> bool {
-        self.shared.as_ref().is_some_and(|shared| Arc::ptr_eq(&shared.storage, storage))
+    pub(super) fn is_pool_memory(&self, storage: &Arc<Storage>) -> bool {
+        self.pool.as_ref().is_some_and(|pool| Arc::ptr_eq(&pool.storage, storage))
     }
 
     /// Notes the storage of a buffer that was placed in blocks. The capture must not keep it alive.
@@ -195,7 +197,7 @@ impl Temporaries {
             .filter(|step| (step.size, step.drops) == (size, self.drops))
             .ok_or_else(second_run_differs)?;
         let Some(((offset, _), PoolMemory { storage, range })) =
-            step.temporary.zip(self.shared.clone())
+            step.temporary.zip(self.pool.clone())
         else {
             self.add(0..0, branch, branches);
             return Ok(Place::Apart);
@@ -214,7 +216,7 @@ impl Temporaries {
     ) -> Place {
         let (address, mut blocks) = (range.start, self.arena.take(range.clone()));
         self.add(range, branch, branches);
-        match blocks.pop_if(|block| self.is_shared(block)) {
+        match blocks.pop_if(|block| self.is_pool_memory(block)) {
             Some(storage) => Place::InPool(storage, address, self.loan()),
             None => Place::Blocks(blocks, address, self.loan()),
         }
@@ -252,7 +254,7 @@ impl Temporaries {
                 return Err(second_run_differs());
             }
             if let Some(PoolMemory { storage, range }) =
-                self.shared.as_ref().filter(|_| temporaries > 0)
+                self.pool.as_ref().filter(|_| temporaries > 0)
             {
                 keep(Use::all_of(storage, range.clone()));
             }
@@ -260,8 +262,8 @@ impl Temporaries {
         self.arena.uses().for_each(&mut keep);
         let alive = |(storage, range): (Weak<Storage>, _)| Some((storage.upgrade()?, range));
         let alive = Vec::from_iter(self.lent.into_values().filter_map(alive));
-        // Another thread may be in the middle of dropping a buffer. Wait for its loan to end, which
-        // happens once its work is noted in the blocks that it lay in.
+        // Another thread may be in the middle of dropping a buffer. The drop first copies the
+        // buffer's stamps to its blocks, and then ends the loan. So wait for the loan to end.
         while Arc::strong_count(&self.dropped) > 1 + alive.len() {
             std::thread::yield_now();
         }
@@ -269,7 +271,8 @@ impl Temporaries {
         Ok(())
     }
 
-    /// Ends a rehearsal, while what its body returned is still alive.
+    /// Ends a rehearsal, and makes the plan. The buffers that the body returned must still be
+    /// alive, which is how they are told from temporaries.
     pub(super) fn into_plan(mut self, branches: &Branches) -> Plan {
         self.collect(branches);
         let (mut by_branch, mut drops_at) =
@@ -298,7 +301,8 @@ impl Temporaries {
         });
         // The rehearsal's own layout is valid too. Use it unless packing beats it, since packing
         // gives up on very large graphs.
-        let rehearsed = squeeze(lives.iter().map(|life| self.all[life.times.start].range.clone()));
+        let rehearsed =
+            close_gaps(lives.iter().map(|life| self.all[life.times.start].range.clone()));
         let (bytes, offsets) = packed.filter(|packed| packed.0 < rehearsed.0).unwrap_or(rehearsed);
         let (mut offsets, mut drops) = (offsets.into_iter(), 0);
         let steps = self.all.iter().zip(drops_at).map(|(Temporary { range, end, .. }, dropped)| {

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::memory::{Storage, Use};
 
-/// A [`Use`] that keeps its storage.
+/// A [`Use`] that keeps its storage alive.
 pub(crate) struct HeldUse {
     storage: Arc<Storage>,
     range: Range<u64>,
@@ -22,8 +22,8 @@ impl HeldUse {
     }
 }
 
-/// Each distinct use. The key is the storage's serial, whether only a part is used, whether it is
-/// only read, and the range. So whole uses sort before parts, and writes before reads.
+/// The distinct uses of a graph. The key is `(serial, is_part, is_read, start, end)`, so whole uses
+/// sort before parts, and writes before reads.
 #[derive(Default)]
 pub(super) struct GraphUses(BTreeMap<(u64, bool, bool, u64, u64), Arc<Storage>>);
 

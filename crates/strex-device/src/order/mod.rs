@@ -1,4 +1,5 @@
-//! Putting work in order: which earlier work an operation waits for, and what waits to be released.
+//! Ordering work: queueing the waits that an operation needs, and keeping dropped objects alive
+//! until their work ends.
 
 mod operation;
 mod retired;

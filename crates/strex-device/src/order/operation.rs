@@ -1,9 +1,13 @@
-//! The one path by which work reaches a stream: lock its buffers, follow their stamps, queue, stamp.
+//! The one path by which work reaches a stream. An operation locks its buffers, queues waits for
+//! their earlier uses, queues its own work, and stamps the buffers.
 //!
-//! An operation first tries its buffers' locks without waiting. If one is taken, it lets go of them all,
-//! and waits for them in the order of their serials, so two threads cannot deadlock. The buffers stay
-//! locked until they are stamped. So a call that queues several pieces of work is still one operation
-//! on its buffers. A timeline's lock is taken only inside that, and one at a time.
+//! An operation first tries its buffers' locks without waiting. If one is taken, it releases them
+//! all, and then waits for each in the order of the buffers' serials. So two threads cannot
+//! deadlock.
+//!
+//! The buffers stay locked until they are stamped, so a call that queues several pieces of work is
+//! still one operation on its buffers. A timeline's lock is taken after the buffers' locks, and
+//! only one at a time.
 
 use smallvec::SmallVec;
 use strex_bfc::halves::Locked;
@@ -14,7 +18,8 @@ use crate::memory::{Access, Staging, Storage, Use};
 use crate::profile::{Profiler, Task};
 use crate::{Stream, capture, invalid, scope};
 
-/// What sort of work an operation is, which says who is likely to wait for just that work.
+/// What sort of work an operation is. This decides whether an event is recorded right after it, and
+/// for what kind of waiter.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
     /// A kernel, a fill, a replay or foreign work.
@@ -28,9 +33,9 @@ pub(crate) enum Kind {
 /// Names the buffer, or whatever else, that makes a stream wait for a stamp.
 type Cause<'a> = &'a dyn Fn(Stamp) -> String;
 
-/// What an operation does with a buffer.
+/// How an operation uses one buffer.
 #[derive(Clone, Copy)]
-enum Touch {
+enum Usage {
     Whole {
         write: bool,
     },
@@ -38,7 +43,8 @@ enum Touch {
     Parts,
 }
 
-/// Work that may now be queued. Dropping this stamps its buffers, whatever became of the work.
+/// An operation in progress. After `prepare`, its buffers are locked and its work may be queued.
+/// Dropping it stamps and unlocks the buffers, even if queueing failed.
 pub(crate) struct Operation<'a> {
     pub(crate) stream: &'a Stream,
     /// Where to queue the work.
@@ -46,13 +52,14 @@ pub(crate) struct Operation<'a> {
     kind: Kind,
     /// Whether it had to wait for another stream.
     waited: bool,
-    /// The number of the work so far, unless some has been queued since.
+    /// The stamp of the work queued so far, or `None` if that has not been numbered yet.
     stamp: Option<Stamp>,
-    locked: SmallVec<[(Locked<'a, Access>, Touch); 8]>,
+    locked: SmallVec<[(Locked<'a, Access>, Usage); 8]>,
 }
 
 impl Stream {
-    /// Runs `queue` after the waits that `uses` need, and stamps them. `task` names it in a profile.
+    /// Runs a whole operation: queues the waits that `uses` need, calls `queue`, and stamps the
+    /// buffers. `task` names the work in a profile.
     #[inline]
     pub(crate) fn submit<'a>(
         &'a self,
@@ -73,8 +80,10 @@ impl Stream {
         Ok(operation)
     }
 
-    /// Blocks until an operation on this buffer would start at once. A long transfer does this before
-    /// it locks the buffer, so that other threads do not have to wait for a busy stream with it.
+    /// Blocks until an operation on this buffer could start at once.
+    ///
+    /// A long copy calls this before it locks the buffer. Otherwise it would hold the lock while it
+    /// waits for a busy stream, and block every other thread that uses the buffer.
     pub(crate) fn await_turn(&self, used: Use<'_>) -> Result<()> {
         self.check_live()?;
         let mut before = used.storage.access.lock().before_part(used.extent(), used.write);
@@ -83,8 +92,8 @@ impl Stream {
         before.outlast()
     }
 
-    /// Makes later work here follow `stamps`, and says whether that took a wait. For a profile, `cause`
-    /// says what needs a stamp.
+    /// Makes later work on this stream follow `stamps`, and says whether that took a wait. `cause`
+    /// gives a profile the reason for each wait.
     #[inline]
     pub(crate) fn queue_waits(&self, stamps: &Stamps, cause: Cause<'_>) -> Result<bool> {
         self.timeline.follow_noting(stamps, &|needed, awaited| {
@@ -94,8 +103,8 @@ impl Stream {
         })
     }
 
-    /// As `queue_waits`, but the work of a lost card, which will never run, is passed over unless
-    /// `check_data` then fails.
+    /// As `queue_waits`, but skips the work of a lost card, which will never run. Before it skips
+    /// any, it calls `check_data`, which must fail if the operation's data was lost with that card.
     #[inline]
     pub(crate) fn follow(
         &self,
@@ -104,11 +113,12 @@ impl Stream {
         check_data: impl Fn() -> Result<()>,
     ) -> Result<bool> {
         self.queue_waits(stamps, cause)
-            .or_else(|error| self.follow_survivors(stamps, cause, error, &check_data))
+            .or_else(|error| self.follow_without_lost(stamps, cause, error, &check_data))
     }
 
+    /// Retries `queue_waits` without the stamps of lost cards, after it failed with `error`.
     #[cold]
-    fn follow_survivors(
+    fn follow_without_lost(
         &self,
         stamps: &Stamps,
         cause: Cause<'_>,
@@ -122,11 +132,11 @@ impl Stream {
         self.device.hub().check()?;
         check_data()?;
         self.queue_waits(&stamps, cause)
-            .or_else(|error| self.follow_survivors(&stamps, cause, error, check_data))
+            .or_else(|error| self.follow_without_lost(&stamps, cause, error, check_data))
     }
 }
 
-/// The runs of uses that name one buffer.
+/// Groups neighbouring uses of the same buffer.
 fn by_buffer<'u, 'a>(uses: &'u [Use<'a>]) -> impl Iterator<Item = &'u [Use<'a>]> {
     uses.chunk_by(|a, b| a.storage.serial == b.storage.serial)
 }
@@ -146,15 +156,17 @@ impl<'a> Operation<'a> {
         }
         let mut needed = Stamps::new();
         for used in &*uses {
-            // The lock of a buffer that is named twice is found taken. Nothing may change before that is
-            // known, so a record that is divided into parts is left to the general way too.
+            // This fast path handles only whole buffers whose locks are free. A buffer that is
+            // named twice fails `try_lock` the second time. A record that is divided into parts
+            // also takes the slow path: `before` would join the parts, and nothing may change while
+            // this loop can still give up.
             let lock = self.counts_as_whole(used).then(|| used.storage.access.try_lock());
             let Some(mut access) = lock.flatten().filter(|access| !access.is_divided()) else {
                 self.locked.clear();
                 return self.lock_in_order(uses, |storage| storage.access.lock());
             };
             self.note_needs(access.before(used.write), &mut needed);
-            self.locked.push((access, Touch::Whole { write: used.write }));
+            self.locked.push((access, Usage::Whole { write: used.write }));
         }
         if needed.is_empty() { Ok(()) } else { self.wait_for(uses, &needed) }
     }
@@ -177,14 +189,15 @@ impl<'a> Operation<'a> {
         Ok(handle.transpose()?.inspect(|&handle| self.handle = handle).is_some())
     }
 
-    /// With one stream nothing could overlap, so a buffer's record is not divided into parts.
+    /// Whether to treat a use as one of the whole buffer. With only one stream no work can overlap,
+    /// so tracking parts would gain nothing.
     #[inline(always)]
     fn counts_as_whole(&self, used: &Use<'_>) -> bool {
         used.is_whole || !self.stream.device.work().has_several_streams()
     }
 
-    /// Adds to `needed` those of `before` that may take a wait. A set of two timelines allocates, so
-    /// the others are left out.
+    /// Adds to `needed` the stamps in `before` that may need a wait: the pending ones of other
+    /// streams. The rest are left out because a set of two timelines allocates.
     #[inline(always)]
     fn note_needs(&self, before: &Stamps, needed: &mut Stamps) {
         let own = self.stream.timeline.id();
@@ -194,7 +207,8 @@ impl<'a> Operation<'a> {
         }
     }
 
-    /// The general way to prepare: it waits for locks, and allows parts of buffers and repeated ones.
+    /// The slow path of `prepare`. It waits for locks, and handles parts of buffers and buffers
+    /// that are named twice.
     #[inline(never)]
     fn lock_in_order(
         &mut self,
@@ -208,11 +222,11 @@ impl<'a> Operation<'a> {
             if same.iter().all(|used| self.counts_as_whole(used)) {
                 let write = same.iter().any(|used| used.write);
                 self.note_needs(access.before(write), &mut needed);
-                self.locked.push((access, Touch::Whole { write }));
+                self.locked.push((access, Usage::Whole { write }));
             } else {
                 let before = access.claim(same.iter().map(|used| (used.extent(), used.write)));
                 self.note_needs(&before, &mut needed);
-                self.locked.push((access, Touch::Parts));
+                self.locked.push((access, Usage::Parts));
             }
         }
         if needed.is_empty() { Ok(()) } else { self.wait_for(uses, &needed) }
@@ -227,7 +241,7 @@ impl<'a> Operation<'a> {
             locked.try_for_each(|(same, (access, _))| same[0].storage.check_intact(access))
         };
         let cause = |stamp| {
-            let needs = |(same, (access, _)): (&[Use<'a>], &(Locked<'_, Access>, Touch))| {
+            let needs = |(same, (access, _)): (&[Use<'a>], &(Locked<'_, Access>, Usage))| {
                 let before = |used: &Use<'_>| access.before_part(used.extent(), used.write);
                 same.iter().find(|used| before(used).covers(stamp)).map(Use::describe)
             };
@@ -268,7 +282,7 @@ impl<'a> Operation<'a> {
         outcome
     }
 
-    /// Queues work that no profile shows.
+    /// As `queue`, for work that is left out of profiles.
     #[inline]
     pub(crate) fn queue_unseen(
         &mut self,
@@ -278,7 +292,8 @@ impl<'a> Operation<'a> {
         self.stream.device.hub().call(|executor| queue(executor, self.handle))
     }
 
-    /// Queues a copy to or from staging, behind the staging's last one, and gives its number.
+    /// Queues a copy to or from staging, after the previous copy that used that staging. Gives the
+    /// new copy's stamp.
     ///
     /// # Safety
     ///
@@ -291,7 +306,8 @@ impl<'a> Operation<'a> {
     ) -> Result<Stamp> {
         self.stream.queue_waits(&staging.stamps, &|_| "pinned staging memory".into())?;
         let task = || Task::copy(&transfer);
-        // SAFETY: the caller's promise, and the staging goes back to its pool only behind the copy.
+        // SAFETY: the caller's promise. The staging gets the copy's stamp below, so its pool does
+        // not reuse it before the copy ends.
         let queued =
             self.queue(task, |executor, stream| unsafe { executor.copy(stream, &transfer) });
         let stamp = *self.stamp.insert(self.stream.timeline.advance());
@@ -303,10 +319,10 @@ impl<'a> Operation<'a> {
     #[inline]
     pub(crate) fn unlock(&mut self) {
         let stamp = *self.stamp.get_or_insert_with(|| self.stream.timeline.advance());
-        for (access, touch) in &mut self.locked {
-            match *touch {
-                Touch::Whole { write } => access.stamp(write, stamp),
-                Touch::Parts => access.stamp_claimed(stamp),
+        for (access, usage) in &mut self.locked {
+            match *usage {
+                Usage::Whole { write } => access.stamp(write, stamp),
+                Usage::Parts => access.stamp_claimed(stamp),
             }
         }
         self.locked.clear();
@@ -320,12 +336,15 @@ impl Drop for Operation<'_> {
             return;
         }
         self.unlock();
-        // A mark that is recorded only when it is needed lands behind all the work queued since.
+        // Another stream or a thread is likely to wait for a copy, or for work that itself had to
+        // wait. So record a mark now. One that is recorded on demand would also cover all the work
+        // queued in between.
         let timeline = &self.stream.timeline;
         if (self.waited || self.kind != Kind::Compute)
             && self.stream.device.work().has_several_streams()
         {
-            // It is an optimisation: the work is queued, and a fault reaches the next call anyway.
+            // The mark is only an optimisation, so ignore an error. The work is queued, and the
+            // next call reports any fault.
             let _ = if self.kind == Kind::Download {
                 timeline.mark()
             } else {
@@ -346,7 +365,7 @@ impl Stream {
             .map_or(Ok(()), |used| self.check_on_card(used.storage))
     }
 
-    /// Fails unless the memory is this stream's card's own.
+    /// Fails unless the memory is on this stream's card.
     pub(crate) fn check_on_card(&self, storage: &Storage) -> Result<()> {
         if self.has_on_card(storage) {
             return Ok(());

@@ -1,15 +1,17 @@
 //! Releasing dropped kernels that own handles to their own device.
 //!
-//! A Rust kernel can own a buffer, which holds the device. If the kernel is dropped while work is
-//! queued, the device holds the kernel until that work ends. Normally a later call releases it, but the
-//! program may make none. Three things break that cycle:
+//! A Rust kernel can own a buffer, and a buffer holds a handle to its device. If the kernel is
+//! dropped while work is queued, it is *retired*: the device keeps it until that work ends. The
+//! device and the kernel then keep each other alive. Normally a later call releases the kernel, but
+//! the program may make none. So it is also released when:
 //!
-//! - A handle is dropped, and only buffers have any left.
-//! - An allocation has run out of memory.
-//! - The device has had no new work for a while.
+//! - a handle to the device is dropped, and buffers hold all the handles that remain;
+//! - an allocation has run out of memory; or
+//! - the device has had no new work for a while.
 //!
-//! The release runs on a thread of its own, because a kernel's drop is the user's code, and the caller
-//! may hold locks. The caller waits only for a short time, because the kernel may own nothing of ours.
+//! The release runs on a thread of its own, because a kernel's drop is the user's code, and the
+//! caller may hold locks. The caller waits for that thread only briefly, because the kernel may own
+//! no buffer, and then the wait gains nothing.
 
 use std::any::Any;
 use std::sync::atomic::Ordering::Relaxed;
@@ -25,8 +27,8 @@ use crate::api::device::WeakDevice;
 /// A device that has had no new work for this long may have been abandoned.
 const IDLE_TIME: Duration = Duration::from_millis(200);
 
-/// How long a call waits for a release.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// How long a call waits for the thread that releases retired kernels.
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Device {
     /// Notes that a kernel has been loaded that could own handles.
@@ -45,8 +47,8 @@ impl Device {
         }
     }
 
-    /// Releases what is retired once its work ends, if a kernel among that could own handles. Says
-    /// whether that happened.
+    /// Waits for the work of the retired modules and graphs, and releases them. It does so only if
+    /// a kernel among them could own handles. Says whether a release finished in time.
     #[cold]
     pub(crate) fn release_retired(&self) -> bool {
         let work = self.work().retired_work();
@@ -55,12 +57,14 @@ impl Device {
         }
         let (device, (done, finished)) = (self.downgrade(), mpsc::channel());
         let release = move || done.send(device.release(&work.unwrap_or_default()));
-        process::spawn("strex-release", release).is_ok() && finished.recv_timeout(PATIENCE).is_ok()
+        process::spawn("strex-release", release).is_ok()
+            && finished.recv_timeout(RELEASE_TIMEOUT).is_ok()
     }
 }
 
 impl WeakDevice {
-    /// Releases what is retired whenever the device is idle, until nothing is retired.
+    /// The body of the watching thread. It releases what is retired whenever the device has had no
+    /// new work for `IDLE_TIME`, and ends when nothing is left. `seen` is the work queued so far.
     fn watch(&self, mut seen: Stamps) -> Option<()> {
         loop {
             std::thread::sleep(IDLE_TIME);
@@ -73,13 +77,16 @@ impl WeakDevice {
         }
     }
 
-    /// This holds no handle while it waits, so the program's last drop stays the last.
+    /// Waits for `work`, and releases what was retired behind it.
+    ///
+    /// It holds no handle to the device while it waits. So if the program drops its last handle
+    /// meanwhile, the device closes on the program's thread.
     fn release(&self, work: &Stamps) -> Result<()> {
         process::delay_exit(|| {
             work.outlast()?;
             if let Some(device) = self.upgrade() {
                 let _turn = device.work().releasing.lock();
-                device.work().release_behind(work);
+                device.work().release_finished(work);
             }
             Ok(())
         })

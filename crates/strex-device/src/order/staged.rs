@@ -40,15 +40,17 @@ impl Operation<'_> {
             }
             (address, data) = (address + len as u64, &data[len..]);
             if !data.is_empty() {
-                // With a mark behind each piece, its staging comes back as soon as it is copied.
+                // Mark each piece, so that its staging can be reused as soon as that piece is
+                // copied.
                 stream.timeline.mark()?;
             }
         }
         Ok(())
     }
 
-    /// Copies from an address into `data`, which is not empty, and blocks until it is there. If it
-    /// `is_last`, it unlocks the operation's buffers before it waits for the last piece.
+    /// Copies from an address into `data`, which is not empty, and blocks until the copy is
+    /// complete. With `is_last`, it unlocks the operation's buffers before it waits for the last
+    /// piece.
     ///
     /// # Safety
     ///

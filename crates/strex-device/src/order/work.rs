@@ -1,4 +1,5 @@
-//! A device's timelines, and the things that wait for their work before they can be released.
+//! A device's timelines, and the dropped streams, modules and graphs that wait for their work to
+//! end.
 
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -10,19 +11,22 @@ use parking_lot::Mutex;
 use strex_event::{Stamps, Timeline, release};
 use strex_platform::Result;
 
-/// `reap` looks at this many waiting items for each call, on average.
+/// How many waiting items one call of `reap` may visit, on average.
 const VISITS_PER_CALL: usize = 16;
 
-/// A module or a graph that has lost its last handle. Dropping this releases it.
+/// A module or a graph that has lost its last handle, with the work that may still use it. Dropping
+/// this releases it.
 type Retired = (Stamps, Arc<dyn Any + Send + Sync>);
 
+/// Tracks all the work that is queued on a device, and releases dropped objects when theirs ends.
 pub(crate) struct Work {
     pub(crate) main: Arc<Timeline>,
-    /// The length of `lists.others`, for the path of every operation.
+    /// The length of `lists.others`, so that every operation can read it without the lock.
     others: AtomicUsize,
     /// Whether any kernel has been loaded that could own a handle to the device.
     pub(super) has_owning_kernels: AtomicBool,
-    /// Whether such a kernel may be among the retired. See [`retired`](super::retired).
+    /// Whether such a kernel may be among the retired. A thread then watches for the device to go
+    /// idle; see [`retired`](super::retired).
     is_watched: AtomicBool,
     /// Held while such kernels are being dropped, so that another thread can wait for that.
     pub(super) releasing: Mutex<()>,
@@ -87,12 +91,13 @@ impl Work {
             lists.ended.push(timeline.clone());
         }
         drop(lists);
-        // Now that it gets no new number, the owner of an adopted stream may destroy it.
+        // No more work can be numbered on the stream, so if it was adopted, its owner may now
+        // destroy it.
         release("letting go of an adopted stream", || timeline.let_go());
     }
 
-    /// Drops `value` once `stamps` are complete: now, or at a later sweep. Says whether a thread has to
-    /// start watching.
+    /// Drops `value` once `stamps` are complete: now, or at a later sweep. Says whether the caller
+    /// must start the [watching thread](super::retired).
     pub(crate) fn retire(&self, mut stamps: Stamps, value: Arc<dyn Any + Send + Sync>) -> bool {
         stamps.prune();
         if stamps.is_empty() {
@@ -116,7 +121,8 @@ impl Work {
         self.is_watched().then(|| lists.retired_work())
     }
 
-    /// Sweeps, but so seldom when much is waiting that a call takes constant time on average.
+    /// Calls `sweep` if it is due. The more items are waiting, the more calls are skipped, so a
+    /// call takes constant time on average.
     pub(crate) fn reap(&self) {
         let mut lists = self.lists.lock();
         lists.reaps += 1;
@@ -126,18 +132,21 @@ impl Work {
         }
     }
 
-    /// Releases what was retired and is no longer in use. This does not block.
+    /// Polls the work of retired values and ended streams, and releases those whose work is
+    /// complete. This does not wait for the device.
     pub(crate) fn sweep(&self) {
         let lists = self.lists.lock();
         let mut awaited = lists.retired_work();
         lists.ended.iter().for_each(|timeline| awaited.insert(timeline.last()));
         drop(lists);
         awaited.poll();
-        self.release_behind(&Stamps::new());
+        self.release_finished(&Stamps::new());
     }
 
-    /// Releases what has no work but what is complete, or what `over` covers.
-    pub(crate) fn release_behind(&self, over: &Stamps) {
+    /// Releases the ended streams that have finished, and the retired values whose work is over.
+    /// That includes work which `over` covers: the caller has waited for it, but a lost device's
+    /// stamps do not count as complete.
+    pub(crate) fn release_finished(&self, over: &Stamps) {
         let done =
             |(stamps, _): &mut Retired| stamps.iter().all(|s| s.is_complete() || over.covers(s));
         let mut lists = self.lists.lock();
@@ -154,7 +163,8 @@ impl Work {
         timelines.map(|timeline| timeline.last()).filter(|stamp| !stamp.is_complete()).collect()
     }
 
-    /// Whether no timeline but `own` has any work. On an adopted stream there may always be some.
+    /// Whether all timelines other than `own` are known to be idle. An adopted stream never is,
+    /// because foreign code may have queued work on it.
     pub(crate) fn is_quiet_beside(&self, own: Option<u16>) -> bool {
         let is_foreign = |other: &Arc<Timeline>| other.is_adopted() && Some(other.id()) != own;
         self.all().iter().all(|stamp| Some(stamp.timeline()) == own)
@@ -179,7 +189,8 @@ impl Work {
 impl Drop for Work {
     fn drop(&mut self) {
         if !release("waiting for a device's work", || self.all().outlast()) {
-            // A dropped timeline's stamps count as complete, which would release its memory.
+            // The work may still be running, so leak the timelines. Dropping one would make its
+            // stamps count as complete, and let its memory be reused.
             std::mem::forget((self.main.clone(), std::mem::take(self.lists.get_mut())));
         }
     }
