@@ -1,6 +1,7 @@
 //! Generating a kernel's C++ for a device.
 //!
-//! NVIDIA gets CubeCL's CUDA. That has inline PTX, so AMD, the CPU and the simulator get its HIP.
+//! NVIDIA cards get CubeCL's CUDA output. That contains inline PTX, so AMD cards, the CPU and the
+//! simulator get CubeCL's HIP output.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -15,7 +16,7 @@ use strex::{Device, Source};
 
 const PREAMBLE: &str = include_str!("preamble.h");
 
-/// In place of AMD's header, which hipRTC often lacks and the CPU always does.
+/// Replaces AMD's bfloat16 header, which hipRTC often lacks and the CPU always does.
 const BFLOAT16: &str = "#include <cuda_bf16.h>\ntypedef __nv_bfloat16 __hip_bfloat16;\n";
 
 #[derive(Clone, Copy, Debug)]
@@ -53,7 +54,8 @@ impl Dialect {
         logger: &ServerLogger,
     ) -> Result<Generated, CompilationError> {
         let mut generated = self.translate(kernel, logger)?;
-        // CubeCL does not see that its PTX for an atomic uses the buffer. It does in HIP.
+        // CubeCL's CUDA output does atomics in inline PTX, and its analysis then misses that they
+        // use the buffer. The analysis is right for HIP, so take the uses from there.
         if let (Self::Cuda(_), Some(io)) = (self, &mut generated.io)
             && generated.source.text().contains("\"atom.")
         {

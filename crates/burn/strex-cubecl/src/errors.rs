@@ -28,7 +28,8 @@ fn convert(error: &Error) -> ServerError {
         (ErrorKind::Compile, _) => {
             LaunchError::from(CompilationError::Generic { reason, backtrace }).into()
         }
-        // CubeCL's own variant has no room for the figures and the remedy.
+        // CubeCL's out-of-memory error has no field for strex's figures and remedy, so those go in
+        // a second error.
         (_, Some(report)) => {
             let own = IoError::OutOfMemory {
                 size: report.requested_bytes(),

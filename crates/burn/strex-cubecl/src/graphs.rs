@@ -1,8 +1,11 @@
 //! CubeCL's graphs, as strex's.
 //!
-//! CubeCL opens and closes a recording in separate calls, with other threads' calls between them. So the
-//! work is only listed until the recording closes, and is then captured in one go. What it allocates has
-//! no memory until then, which lets a temporary give its memory to later ones.
+//! CubeCL starts and ends a recording in separate calls, and other threads' calls may come between
+//! them. So a recording only lists its work, and strex captures the whole list when the recording
+//! ends.
+//!
+//! Buffers that are allocated during a recording get no memory until then. By that time their
+//! lifetimes are known, so temporaries can share memory.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -18,7 +21,7 @@ use crate::work::{Operand, Work};
 #[derive(Debug, Default)]
 pub(crate) struct Recording {
     pub(crate) work: Vec<Work>,
-    /// The size of each allocation that was put off.
+    /// The size of each allocation made during the recording. None has memory yet.
     pub(crate) allocations: HashMap<ManagedMemoryId, u64>,
     /// The first error, after which there will be no graph.
     pub(crate) failure: Option<ServerError>,
@@ -60,7 +63,8 @@ impl Recording {
         }
     }
 
-    /// Allocates what outlives the recording. It is not the graph's, so it does not hold the graph's memory.
+    /// Allocates the buffers whose handles outlive the recording. Doing so before the capture keeps
+    /// them out of the graph's memory, which they would otherwise keep alive.
     fn keep_results(&self, stream: &Stream, memory: &mut Memory) -> Outcome {
         let mut alive =
             Vec::from_iter(self.allocations.iter().filter(|(id, _)| memory.slots.contains_key(id)));
@@ -76,7 +80,8 @@ impl Recording {
         })
     }
 
-    /// A temporary is allocated at its first use, and dropped after its last.
+    /// Queues the listed work. Each temporary is allocated at its first use, and dropped after its
+    /// last.
     fn queue_all(&mut self, stream: &Stream, memory: &Memory) -> strex::Result<()> {
         let mut last_uses = HashMap::new();
         for (index, work) in self.work.iter().enumerate() {

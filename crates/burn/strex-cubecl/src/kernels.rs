@@ -28,7 +28,8 @@ pub(crate) struct Compiled {
     pub(crate) takes_shapes: Option<bool>,
 }
 
-/// A refusal is kept too, since a tuner asks for the same kernel again.
+/// The compiled kernels. A kernel that was refused keeps its error here too, because the autotuner
+/// asks for the same kernel again.
 #[derive(Debug, Default)]
 pub(crate) struct Kernels(HashMap<KernelId, Outcome<Arc<Compiled>>>);
 
@@ -76,9 +77,10 @@ fn compile(
     Ok(Compiled { kernel, threads, shared_bytes: shared_bytes as u32, io, takes_shapes })
 }
 
-/// Lets a program that runs anywhere have its kernels checked by both vendors' compilers.
+/// If `STREX_CUBECL_SOURCES` names a folder, writes the kernel there as CUDA and as HIP. Both
+/// vendors' compilers can then check a program's kernels, whatever device it ran on.
 ///
-/// Streams are ordered by how a kernel uses its buffers, so both forms must agree on that.
+/// It fails if the two forms use their buffers differently, because those uses order the streams.
 fn save_sources(kernel: &dyn CubeKernel, utilities: &ServerUtilities) -> Outcome {
     let Some(folder) = std::env::var_os(SOURCES_VARIABLE).filter(|name| !name.is_empty()) else {
         return Ok(());

@@ -17,7 +17,8 @@ use cubecl_core::ir::TargetProperties;
 use cubecl_core::zspace::{Shape, Strides};
 /// Names a device by its index among those that strex finds.
 ///
-/// It is CubeCL's type for a CUDA device on every backend, which lets this runtime stand in for that one.
+/// On every backend this is CubeCL's type for a CUDA device, so that this runtime can replace
+/// CubeCL's CUDA runtime.
 pub use cubecl_server::device::CudaDevice as StrexDevice;
 use cubecl_server::runtime::Runtime;
 pub use server::StrexServer;
@@ -39,7 +40,8 @@ impl Runtime for StrexRuntime {
         properties::of_target()
     }
 
-    /// With only the CPU, CubeCL's default device is another runtime's, if the program has one.
+    /// False if strex finds only the CPU. CubeCL then takes its default device from another
+    /// runtime, if the program has one.
     fn is_available() -> bool {
         strex::runtime()
             .is_ok_and(|runtime| runtime.devices().iter().any(|it| it.platform_name() != "host"))

@@ -1,9 +1,13 @@
-//! The strex buffer behind each of CubeCL's handles, and the failures that its bytes carry.
+//! The strex buffer behind each of CubeCL's handles, and the errors of work that failed to write
+//! it.
 //!
-//! Nothing reports that a handle was dropped, so the handles are polled. Each allocation, read and flush
-//! looks at the newest few, which are the likeliest to be gone. It also earns *credit* towards a look at them all,
-//! which is spent when memory in use would otherwise reach a new peak, or once there is plenty. So an
-//! allocation takes constant time on average, and no dropped handle stays unseen for long.
+//! CubeCL does not report that a handle was dropped, so the handles are polled. Each allocation,
+//! read and flush checks the newest few, which are the likeliest to have been dropped.
+//!
+//! Checking them all is a *sweep*. Each of those calls earns some *credit*, counted in handles. If
+//! memory in use is about to reach a new peak, a sweep runs as soon as the credit covers it.
+//! Otherwise it waits for several times that credit. So an allocation takes constant time on
+//! average, and every dropped handle is found soon.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -23,11 +27,11 @@ use crate::errors::{Convert, Outcome, invalid};
 /// How many of the newest handles each allocation looks at.
 const NEWEST: usize = 16;
 
-/// An allocation earns a look at this many handles, and at one more for each `BYTES_A_LOOK` that it has.
+/// The credit that a call earns. An allocation earns one more for each `BYTES_A_LOOK` of its size.
 const LOOKS: u64 = 64;
 const BYTES_A_LOOK: u64 = 4096;
 
-/// With credit for this many looks at every handle, one is taken although there is no new peak.
+/// With no new peak, a sweep runs once the credit is this many times the number of handles.
 const PLENTY: u64 = 4;
 
 /// Whether a tensor's elements lie in order with no gaps.
@@ -65,7 +69,7 @@ pub(crate) struct Origin {
 
 #[derive(Debug)]
 pub(crate) struct Slot {
-    /// One that is made while a graph is recorded has none until the recording ends.
+    /// `None` for an allocation made during a recording, until the recording ends.
     pub(crate) buffer: Option<Arc<Buffer<u8>>>,
     pub(crate) size: u64,
     pub(crate) origin: Origin,
@@ -75,7 +79,8 @@ pub(crate) struct Slot {
 #[derive(Debug, Default)]
 pub(crate) struct Memory {
     pub(crate) slots: HashMap<ManagedMemoryId, Slot>,
-    /// Exactly one handle of each slot, oldest first. CubeCL counts them to allow work in place.
+    /// A clone of each slot's handle, oldest first. There must be exactly one, because CubeCL uses
+    /// the reference count to decide whether an operation may work in place.
     handles: Vec<(ManagedMemoryId, ManagedMemoryHandle)>,
     failures: ErrorGraph,
     bytes: u64,
@@ -84,7 +89,8 @@ pub(crate) struct Memory {
 }
 
 impl Memory {
-    /// Gives a handle its memory. With no stream, that is put off.
+    /// Allocates a handle's memory on `stream`. With no stream, the handle gets its memory when the
+    /// recording ends.
     pub(crate) fn add(
         &mut self,
         handle: &ManagedMemoryHandle,
@@ -114,14 +120,16 @@ impl Memory {
 
     /// A new buffer.
     pub(crate) fn allocate(&mut self, stream: &Stream, size: u64) -> Outcome<Arc<Buffer<u8>>> {
-        // A failure that is certain would show in a recording, although the second try may succeed.
+        // If the allocation is sure to fail, free the dropped handles first. `with_room` would
+        // recover from the failure, but a trace would still show it.
         if self.bytes.saturating_add(size) > stream.device().memory_limit() {
             self.sweep();
         }
         self.with_room(|| stream.alloc(size as usize)).map(Arc::new)
     }
 
-    /// Makes a call that needs memory. Every dropped handle is found before that is called exhausted.
+    /// Makes a call that needs memory. If memory runs out, this frees all dropped handles, and
+    /// tries once more if there were any.
     pub(crate) fn with_room<T>(&mut self, call: impl Fn() -> strex::Result<T>) -> Outcome<T> {
         match call() {
             Err(error) if error.kind() == ErrorKind::OutOfMemory && self.sweep() => call(),
@@ -130,7 +138,7 @@ impl Memory {
         .convert()
     }
 
-    /// Makes every use of a handle that got no memory give the error.
+    /// Notes that a handle's allocation failed, so that every use of the handle gives this error.
     pub(crate) fn refuse(&mut self, handle: &ManagedMemoryHandle, error: ServerError) {
         self.failures.fail_unallocated(handle, error);
     }
@@ -152,7 +160,7 @@ impl Memory {
         self.handles.len() < count
     }
 
-    /// A place's buffer, or `None` if its memory is put off.
+    /// A place's buffer, or `None` if it was allocated during a recording and has no memory yet.
     pub(crate) fn buffer(&self, place: &Place) -> Outcome<Option<Arc<Buffer<u8>>>> {
         let Some(slot) = self.slots.get(&place.id) else {
             return self
@@ -184,14 +192,14 @@ impl Memory {
         self.failures.reports(places.filter_map(|place| self.claim(&place)))
     }
 
-    /// Notes what came of work that writes these places.
+    /// Stores the outcome of work that writes these places. A success clears their earlier errors.
     pub(crate) fn settle(&mut self, written: &[Place], outcome: &Outcome) {
         let failure = outcome.as_ref().err().map(|error| self.failures.insert(error.clone()));
         self.mark(written, failure);
         failure.into_iter().for_each(|failure| self.failures.prune(failure));
     }
 
-    /// If a kernel's input carries a failure, passes that on to its outputs, and gives it.
+    /// If one of a kernel's inputs has a stored error, stores it on the outputs too, and gives it.
     pub(crate) fn pass_on(
         &mut self,
         kernel: &KernelId,

@@ -31,7 +31,7 @@ impl Profiles {
         Ok(token)
     }
 
-    /// A window closes on the stream that it was opened on, whoever asks.
+    /// Ends a window on the stream that it was opened on, whichever stream the caller has.
     pub(crate) fn end(&mut self, token: ProfilingToken) -> Result<ProfileDuration, ProfileError> {
         let unknown = || ProfileError::NotRegistered { backtrace: BackTrace::capture() };
         let Window { stream, start, opened, failure } =
@@ -49,7 +49,8 @@ impl Profiles {
         self.open.remove(&token);
     }
 
-    /// Spoils the stream's open windows. Otherwise a kernel that failed would be a tuner's fastest.
+    /// Makes the stream's open windows end with this error. Otherwise the autotuner would time a
+    /// kernel that failed, and choose it as the fastest.
     pub(crate) fn fail(&mut self, stream: &Stream, error: &ServerError) {
         let spoiled = self.open.values_mut().filter(|window| window.stream == *stream);
         spoiled.for_each(|window| _ = window.failure.get_or_insert_with(|| error.clone()));

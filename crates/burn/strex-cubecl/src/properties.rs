@@ -17,10 +17,11 @@ use crate::dialect::Dialect;
 /// The alignment of every strex buffer.
 pub(crate) const ALIGNMENT: usize = 256;
 
-/// Kernels' parameters may have 4 KiB, of which this leaves half for scalars and lengths.
+/// The most buffers that a kernel may take. Its parameters may total 4 KiB, and this many pointers
+/// leave half of that for scalars and lengths.
 const MOST_BINDINGS: u32 = 256;
 
-/// It compiles only if a toolkit's headers are found.
+/// A kernel that compiles only if a CUDA toolkit's headers are found, which tensor cores need.
 const TENSOR_CORE_PROBE: &str = "#include <mma.h>
 __global__ void probe() { nvcuda::wmma::fragment<nvcuda::wmma::accumulator, 16, 16, 16, float> sum; }";
 
@@ -48,7 +49,7 @@ pub(crate) fn of_no_device() -> DeviceProperties {
 
 fn common(platform: &str, info: &DeviceInfo, limit: u64) -> DeviceProperties {
     let threads = info.max_threads_per_block;
-    // AMD counts a grid in threads, of which each side has fewer than 2³².
+    // AMD measures a grid in threads, and allows fewer than 2³² along each side.
     let is_amd = info.description.architecture().gfx().is_some();
     let longest = if is_amd { u32::MAX / threads } else { i32::MAX as u32 };
     let hardware = HardwareProperties {
@@ -83,7 +84,8 @@ fn common(platform: &str, info: &DeviceInfo, limit: u64) -> DeviceProperties {
     (features.memory_reinterpret, features.alignment, features.device_memory_scope) =
         (true, true, true);
     features.plane |= Plane::Ops | Plane::Sync;
-    // On the CPU, every thread of a wave has to reach each of its shuffles and votes.
+    // The CPU needs every thread of a wave to reach each shuffle and vote, so only cards offer
+    // this.
     if matches!(platform, "cuda" | "rocm") {
         features.plane.insert(Plane::NonUniformControlFlow);
     }
@@ -96,7 +98,7 @@ fn add_tensor_cores(properties: &mut DeviceProperties, version: u32) {
         CudaCmmaCompiler::Cpp.supported_cmma_combinations(&architecture),
         properties,
     );
-    // Floats of 8 bits and fewer need a target for one chip alone, which strex does not compile for.
+    // Floats of 8 bits and fewer need a chip-specific target, which strex does not compile for.
     let mut products = cubecl_cpp::cuda::supported_mma_combinations(&architecture);
     products.retain(|product| !product.a_type.is_float() || product.a_type.size_bits() > 8);
     register_mma_features(products, properties);

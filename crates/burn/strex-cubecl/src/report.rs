@@ -8,8 +8,10 @@ use strex::MemoryStats;
 use crate::memory::Memory;
 use crate::properties::ALIGNMENT;
 
-/// The allocations of one lane. Given the device's figures, it also gets all that is reserved besides
-/// the handles' memory, so that the lanes add up to what the device holds.
+/// Reports the allocations of one lane.
+///
+/// One lane's report is also given the device's figures. It then includes all reserved memory that
+/// no handle uses, so that the lanes add up to what the device holds.
 pub(crate) fn of_lane(
     memory: &Memory,
     lane: u64,

@@ -9,7 +9,7 @@ use strex::{Buffer, Stream, View, ViewMut};
 
 /// A handle's bytes, from `Client::get_resource`, for work that is queued with strex itself.
 ///
-/// Such work is ordered against CubeCL's as all work on a buffer is, on any stream.
+/// strex orders such work against CubeCL's work on the same buffer, whichever stream it is on.
 #[derive(Clone, Debug)]
 pub struct Resource {
     pub(crate) buffer: Arc<Buffer<u8>>,
@@ -28,13 +28,14 @@ impl Resource {
         self.buffer.shared_mut().view_mut(self.range.clone())
     }
 
-    /// The stream that the asking thread's CubeCL work goes to.
+    /// The stream that runs the CubeCL work of the thread that asked for this resource.
     pub fn stream(&self) -> &Stream {
         &self.stream
     }
 }
 
-/// Names [`Resource`] for CubeCL. It has no values, since strex's allocator takes the place of a storage.
+/// The storage type that CubeCL requires, which here only names [`Resource`]. No value of it
+/// exists, because strex's allocator provides the memory.
 #[derive(Debug)]
 pub enum Storage {}
 

@@ -14,11 +14,11 @@ use crate::memory::{Memory, Place};
 /// How many lists of shapes stay on the device. Each has a few hundred bytes.
 const MOST_SHAPE_LISTS: usize = 4096;
 
-/// A buffer's part in some work.
+/// One buffer that a launch or an upload uses.
 #[derive(Debug)]
 pub(crate) struct Operand {
     pub(crate) place: Place,
-    /// `None` while its memory is put off.
+    /// `None` if it was allocated during a recording, and has no memory yet.
     pub(crate) buffer: Option<Arc<Buffer<u8>>>,
     pub(crate) writes: bool,
 }
@@ -82,7 +82,8 @@ impl Work {
     }
 }
 
-/// The shapes and strides that launches have used. Their length varies, so they cannot go by value.
+/// A cache of the shapes and strides that launches have used, each list in a device buffer. The
+/// lists vary in length, so they cannot be passed by value.
 #[derive(Debug, Default)]
 pub(crate) struct ShapeLists(HashMap<Vec<u64>, Arc<Buffer<u8>>>);
 

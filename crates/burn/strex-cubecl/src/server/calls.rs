@@ -26,7 +26,8 @@ use crate::errors::{Convert, Outcome};
 use crate::memory::{Origin, Place};
 use crate::{Resource, Storage, report};
 
-/// A read of more than this goes through staging in pieces, instead of pinning all of its size.
+/// A read of more bytes than this is copied in pieces through staging, so that it does not pin its
+/// whole size at once.
 const LARGEST_PINNED_READ: usize = 64 << 20;
 
 fn download(resource: &Resource) -> strex::Result<DynFut<strex::Result<Vec<u8>>>> {
@@ -127,7 +128,7 @@ impl Server for StrexServer {
         }
     }
 
-    /// strex holds no work back, so there is nothing to send.
+    /// strex queues all work at once, so there is nothing to flush.
     fn flush(&mut self, id: StreamId) -> Outcome {
         self.memory.poll(0);
         self.stream(id).map(drop)
@@ -219,7 +220,8 @@ impl Server for StrexServer {
         self.profiles.abandon(token);
     }
 
-    /// One pool serves every mode, so a mode only says where an allocation is reported.
+    /// One pool serves every mode, so the mode only decides which part of a memory report lists an
+    /// allocation.
     fn allocation_mode(&mut self, mode: MemoryAllocationMode, id: StreamId) {
         match mode {
             MemoryAllocationMode::Auto => self.modes.remove(&id),

@@ -1,8 +1,10 @@
 //! One device's server: its state, and how its work reaches strex.
 //!
-//! CubeCL calls it on one thread, with the id of the caller's stream. `calls.rs` has those calls. A launch
-//! or an upload returns nothing, so its failure stays on the bytes that it was to write, spreads to
-//! whatever is computed from them, and is the answer when they are read.
+//! CubeCL calls the server from one thread, and passes the id of the caller's stream. `calls.rs`
+//! has those calls.
+//!
+//! A launch or an upload cannot return an error. So its error is stored with the bytes that it was
+//! to write, and passes to whatever is computed from them. Reading any of those bytes returns it.
 
 mod calls;
 
@@ -37,10 +39,12 @@ use crate::{Resource, properties};
 pub struct StrexServer {
     device: Outcome<Device>,
     utilities: Arc<ServerUtilities>,
-    /// CubeCL's streams, one for each thread unless it is told otherwise, are folded onto this many lanes.
+    /// The most strex streams to use. CubeCL has a stream for each thread by default. Each maps to
+    /// a *lane*, its id modulo this number, and each lane has one strex stream.
     most_lanes: u64,
     lanes: BTreeMap<u64, Stream>,
-    /// These are by CubeCL's own stream, so that two which share a lane do not disturb each other.
+    /// This and `captures` are keyed by CubeCL's stream, so that two streams in one lane do not
+    /// disturb each other.
     modes: HashMap<StreamId, MemoryAllocationMode>,
     captures: HashMap<StreamId, (StreamCaptureState, Recording)>,
     capture_status: DeviceCaptures,
@@ -52,12 +56,13 @@ pub struct StrexServer {
 }
 
 impl DeviceService for StrexServer {
-    /// This cannot fail, so a device that does not open gives its error at each later use.
+    /// CubeCL allows no error here. If the device does not open, each later use gives the cause.
     fn init(id: DeviceId) -> Self {
         let device = strex::open(id.index_id.into()).convert();
         let properties =
             device.as_ref().map_or_else(|_| properties::of_no_device(), properties::of_device);
-        // The tuner stores its choices under this name, and they hold for one kind of device alone.
+        // CubeCL's autotuner stores its choices under this name. They are valid for only one kind
+        // of device, so the name is the device's fingerprint.
         let name = properties.identity.fingerprint.clone().leak();
         let (utilities, capture_status) = ServerUtilities::init(
             ServiceId::of::<Self>(id),
@@ -114,7 +119,8 @@ impl StrexServer {
         id.value % self.most_lanes
     }
 
-    /// The first lane takes the device's main stream, so that a program of one thread has no other.
+    /// The strex stream for one of CubeCL's. The first lane that is used gets the device's main
+    /// stream, so a single-threaded program creates no other.
     fn stream(&mut self, id: StreamId) -> Outcome<Stream> {
         let (device, lane) = (self.device.as_ref().map_err(Clone::clone)?, self.lane(id));
         if !self.lanes.contains_key(&lane) {
@@ -135,7 +141,7 @@ impl StrexServer {
             .map(|(_, recording)| recording)
     }
 
-    /// The stream, for a call that no graph can hold.
+    /// As `stream`, for a call that cannot be part of a graph. It fails during a recording.
     fn running_stream(&mut self, id: StreamId, call: &str) -> Outcome<Stream> {
         if self.recording(id).is_some() {
             return Err(ServerError::graph_state(format!(
@@ -145,7 +151,7 @@ impl StrexServer {
         self.stream(id)
     }
 
-    /// A place's memory, unless its bytes carry a failure.
+    /// A place's memory. Fails if the work that was to write it failed.
     fn resource(&mut self, place: Place, id: StreamId, call: &str) -> Outcome<Resource> {
         let stream = self.running_stream(id, call)?;
         self.memory.check([place.clone()].into_iter())?;
@@ -177,7 +183,8 @@ impl StrexServer {
         unsafe { work.queue(&self.stream(id)?) }.convert()
     }
 
-    /// Notes what came of work that writes these places.
+    /// Stores the outcome of work that writes these places. An error is also logged, and passed to
+    /// `spoil`.
     fn settle(&mut self, written: &[Place], outcome: &Outcome, id: StreamId) {
         self.memory.settle(written, outcome);
         if let Err(error) = outcome {
@@ -186,7 +193,8 @@ impl StrexServer {
         }
     }
 
-    /// Makes the stream's open profiles, and its recording, end with the error.
+    /// Makes the stream's open profiles, and the graph that it is recording, fail with this error
+    /// when they end.
     fn spoil(&mut self, error: &ServerError, id: StreamId) {
         self.lanes
             .get(&self.lane(id))
@@ -207,16 +215,17 @@ impl StrexServer {
                 range.end - range.start
             )));
         }
-        // Reading them would call a server from a server's thread.
+        // Reading data that is still on a device would call a server, and this is a server's own
+        // thread.
         if matches!(data.property(), AllocationProperty::Device) {
             return Err(invalid("the data is still on a device; read it before you upload it"));
         }
-        // Bytes may lie in a file, which is read only now.
+        // The data may be backed by a file. Read it now, while an error can still be reported.
         data.read(Default::default())
             .map_err(|error| invalid(format!("the data cannot be read: {error:?}")))?;
         let operands =
             vec![self.operand(Place { id: memory, range: range.start..end }, true, id)?];
-        // SAFETY: it is no kernel.
+        // SAFETY: `submit` asks for a promise only about kernels, and this is an upload.
         unsafe { self.submit(Work { operands, action: Action::Upload(data) }, id) }
     }
 
@@ -256,7 +265,7 @@ impl StrexServer {
         let written = Vec::from_iter(arguments.buffers_written(io).map(Place::from));
         let ready = compiled.clone().and_then(|compiled| Ok((compiled, self.blocks(count, id)?)));
         let outcome = match ready {
-            // It writes nothing, so an earlier failure on its outputs stays.
+            // An empty grid writes nothing, so an earlier error on its outputs stays.
             Ok((_, blocks)) if blocks.contains(&0) => return,
             Ok((compiled, blocks)) => {
                 let read = arguments.buffers_read(io).map(Place::from);
