@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
-use strex_platform::{Priority, Result, StreamHandle, process};
+use strex_platform::{Error, ErrorKind, Priority, Result, StreamHandle, process};
 
 use crate::manager::Manager;
 use crate::mark::Mark;
@@ -64,6 +64,8 @@ struct State {
     marks: VecDeque<Arc<Mark>>,
     /// A few complete marks that nobody else holds. Reusing one takes no allocation and no other lock.
     spare: Vec<Arc<Mark>>,
+    /// The last stamp at the time of `let_go`. While it stays the last, the stream may be destroyed.
+    let_go_at: Option<Stamp>,
 }
 
 impl State {
@@ -265,14 +267,23 @@ impl Timeline {
         Ok(last)
     }
 
-    /// Gets ready for the owner of an adopted stream to destroy it, without waiting for its work. The
-    /// stamps so far stay usable. On any other timeline this does nothing.
+    /// Gets ready for the owner of an adopted stream to destroy it. The stamps so far stay usable. On
+    /// any other timeline this does nothing.
+    ///
+    /// It records an event behind the stream's work, and blocks on that work only if it cannot. Even
+    /// after an error, the timeline no longer uses the stream.
     pub fn let_go(&self) -> Result<()> {
         if !self.adopted {
             return Ok(());
         }
-        let marked = self.mark_for_streams();
-        // SAFETY: whoever adopted the stream keeps it alive and uncaptured until this returns.
+        let last = self.last();
+        let marked = self.mark_for_streams().map(drop).or_else(|_| {
+            // SAFETY: whoever adopted the stream keeps it alive and uncaptured until this returns.
+            self.hub.call(|driver| unsafe { driver.synchronize_stream(self.handle) })?;
+            self.hub.check_not_stopped().map(|()| slots::complete(last))
+        });
+        self.state.lock().let_go_at = Some(last);
+        // SAFETY: as above.
         let released = unsafe { self.hub.executor().release_foreign_stream(self.handle) };
         marked.and(released)
     }
@@ -342,6 +353,9 @@ impl Timeline {
         let mut shared = self.unused_mark(state)?;
         let mark = Arc::get_mut(&mut shared).expect("nobody else holds an unused mark");
         let stamp = self.last();
+        if state.let_go_at == Some(stamp) {
+            return Err(unreachable_work());
+        }
         // SAFETY: an unused mark's event is not pending, and nobody else has it.
         self.hub.call(|driver| unsafe {
             match waiter {
@@ -380,12 +394,16 @@ impl Drop for Timeline {
         if process::check().is_err() {
             return;
         }
-        let marked = self.state.get_mut().marks.back().filter(|mark| mark.stamp == last);
+        let state = self.state.get_mut();
+        let marked = state.marks.back().filter(|mark| mark.stamp == last);
         if !last.is_complete() {
             release("waiting for a stream's work", || match marked {
                 Some(mark) => mark.synchronize(),
+                None if state.let_go_at == Some(last) => {
+                    self.hub.check().and(Err(unreachable_work()))
+                }
                 // SAFETY: an owned stream is destroyed only below. An adopted stream's owner keeps
-                // it alive and uncaptured until `let_go`, which marks the last stamp.
+                // it alive and uncaptured until `let_go`.
                 None => unsafe { self.hub.executor().synchronize_stream(self.handle) },
             });
         }
@@ -394,6 +412,12 @@ impl Drop for Timeline {
             destroy(&self.hub, self.handle);
         }
     }
+}
+
+#[cold]
+fn unreachable_work() -> Error {
+    let message = "an adopted stream went back to its owner with work that could not be waited for";
+    Error::new(ErrorKind::Driver, message)
 }
 
 fn destroy(hub: &Hub, stream: StreamHandle) {

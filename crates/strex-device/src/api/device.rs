@@ -6,8 +6,8 @@ use std::sync::{Arc, Weak};
 use strex_event::{Hub, Timeline};
 use strex_platform::{DeviceInfo, MemoryInfo, Priority, Result, process};
 
-use crate::memory::{Card, DevicePool, PinnedPool};
-use crate::order::Work;
+use crate::memory::{DevicePool, PinnedPool, SharedCard};
+use crate::order::Timelines;
 use crate::profile::Profiler;
 use crate::setup::Config;
 use crate::{MemoryStats, Settings, capture, invalid, scope};
@@ -70,14 +70,14 @@ impl WeakDevice {
 /// What all handles to a device share. `work` is dropped first, so queued work ends before its
 /// memory is freed.
 struct Shared {
-    work: Work,
+    timelines: Timelines,
     pool: Arc<DevicePool>,
     pinned: Arc<PinnedPool>,
     profiler: Option<Arc<Profiler>>,
     /// Whether a trace, a profile or the sanitizer would show the labels that `with_label` sets.
     wants_labels: bool,
     hub: Arc<Hub>,
-    card: Arc<Card>,
+    card: Arc<SharedCard>,
     config: Config,
 }
 
@@ -85,11 +85,11 @@ impl Device {
     pub(crate) fn new(config: Config) -> Result<Self> {
         // SAFETY: the registry opened the executor on this platform.
         let hub = unsafe { Hub::new(config.platform.clone(), config.executor.clone()) };
-        let card = Card::of(&config);
-        let work = Work::new(Timeline::new(&hub, Priority::Normal)?);
-        let profiler = Profiler::open(&config, &hub, work.main.handle())?;
+        let card = SharedCard::of(&config);
+        let timelines = Timelines::new(Timeline::new(&hub, Priority::Normal)?);
+        let profiler = Profiler::open(&config, &hub, timelines.main.handle())?;
         Ok(Self(Arc::new(Shared {
-            work,
+            timelines,
             pool: DevicePool::open(&config, &hub, &card, profiler.clone())?,
             pinned: PinnedPool::of(&config),
             wants_labels: config.record.is_some()
@@ -190,10 +190,10 @@ impl Device {
         self.hub().check()?;
         let _blocked = self.blocked("giving memory back to the driver");
         // A dropped kernel may own buffers.
-        self.work().sweep();
+        self.timelines().sweep();
         let bytes = self.pool().trim(true)?;
         self.pinned_pool().pool.trim(false)?;
-        self.work().sweep();
+        self.timelines().sweep();
         Ok(bytes)
     }
 
@@ -217,7 +217,7 @@ impl Device {
             ));
         }
         let _blocked = self.blocked("synchronizing the device");
-        self.work().synchronize()
+        self.timelines().synchronize()
     }
 
     #[inline]
@@ -241,7 +241,7 @@ impl Device {
         self == other || Arc::ptr_eq(&self.0.card, &other.0.card)
     }
 
-    pub(crate) fn card(&self) -> &Card {
+    pub(crate) fn card(&self) -> &SharedCard {
         &self.0.card
     }
 
@@ -255,8 +255,8 @@ impl Device {
     }
 
     #[inline]
-    pub(crate) fn work(&self) -> &Work {
-        &self.0.work
+    pub(crate) fn timelines(&self) -> &Timelines {
+        &self.0.timelines
     }
 
     #[inline]
@@ -275,7 +275,7 @@ impl Drop for Device {
         // A dropped Rust kernel can own buffers, and each buffer holds one handle to the device. If
         // buffers hold all the handles that are left, such kernels may be all that keeps the device
         // open.
-        if self.work().is_watched()
+        if self.timelines().is_watched()
             && process::check().is_ok()
             && Arc::strong_count(&self.0) as u64 - 1 <= self.pool().device_handles()
         {
@@ -286,7 +286,8 @@ impl Drop for Device {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        let _ = process::delay_exit(|| self.work.all().outlast().and_then(|()| self.pool.close()));
+        let _ =
+            process::delay_exit(|| self.timelines.all().outlast().and_then(|()| self.pool.close()));
     }
 }
 

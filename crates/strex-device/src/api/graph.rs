@@ -91,7 +91,7 @@ impl Stream {
             return Err(invalid("this thread is already capturing").into());
         }
         self.check_live()?;
-        self.device.work().reap();
+        self.device.timelines().sweep_if_due();
         let (capture, result) = Capture::run(self, temporaries, body)?;
         Ok((capture, result?))
     }

@@ -152,7 +152,7 @@ impl Stream {
     /// Tells the sanitizer the buffer's new length, in order with the other work on the buffer.
     fn tell_sanitizer<T: Pod>(&self, whole: View<'_, T>) -> Result<()> {
         let Some(sanitizer) = self.device.sanitizer() else { return Ok(()) };
-        self.begin(whole.used(true), Kind::Compute)?.queue_unseen(|_, stream| {
+        self.begin(whole.used(true), Kind::Compute)?.queue_unprofiled(|_, stream| {
             // SAFETY: the operation's stream is live.
             unsafe { sanitizer.set_length(stream, whole.span.range()) }
         })

@@ -67,7 +67,7 @@ impl Drop for LoadedModule {
         // Nothing records which work uses a module, so it is unloaded once all the work that is now
         // queued on the device is complete.
         if process::check().is_ok() {
-            self.device.retire(self.device.work().all(), self.loaded.clone());
+            self.device.retire(self.device.timelines().all(), self.loaded.clone());
         }
     }
 }
@@ -225,7 +225,7 @@ impl Device {
     }
 
     fn module(&self, handle: ModuleHandle, is_checked: bool) -> Module {
-        self.work().reap();
+        self.timelines().sweep_if_due();
         Module(Arc::new(LoadedModule {
             loaded: Arc::new(DriverModule { handle, hub: self.hub().clone() }),
             device: self.clone(),

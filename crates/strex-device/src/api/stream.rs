@@ -78,7 +78,7 @@ struct StreamOwner {
 impl Drop for StreamOwner {
     fn drop(&mut self) {
         if process::check().is_ok() {
-            self.device.work().remove(self.index);
+            self.device.timelines().remove(self.index);
         }
     }
 }
@@ -88,7 +88,12 @@ impl Device {
     ///
     /// It is not CUDA's default stream, and does not synchronize with other streams.
     pub fn stream(&self) -> Stream {
-        Stream { timeline: self.work().main.clone(), index: 0, _owner: None, device: self.clone() }
+        Stream {
+            timeline: self.timelines().main.clone(),
+            index: 0,
+            _owner: None,
+            device: self.clone(),
+        }
     }
 
     /// Creates a stream.
@@ -144,7 +149,7 @@ impl Device {
     }
 
     fn register_stream(&self, timeline: Arc<Timeline>) -> Stream {
-        let index = self.work().add(&timeline);
+        let index = self.timelines().add(&timeline);
         let owner = Arc::new(StreamOwner { index, device: self.clone() });
         Stream { timeline, index, _owner: Some(owner), device: self.clone() }
     }

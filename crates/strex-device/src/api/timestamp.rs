@@ -67,7 +67,7 @@ impl Stream {
             return Ok(Timestamp { event, replays: None, device });
         }
         let replays = Storage::empty(&device);
-        self.begin(Use::token(&replays, true), Kind::Compute)?.queue_unseen(
+        self.begin(Use::token(&replays, true), Kind::Compute)?.queue_unprofiled(
             |executor, stream| {
                 // SAFETY: the stream is capturing, and the graph keeps the new event.
                 unsafe { capture::nodes(executor, "a timestamp")?.record_time(stream, handle) }

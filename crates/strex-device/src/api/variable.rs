@@ -72,7 +72,7 @@ impl Variables {
     fn track(&self, mut access: Locked<'_, Access>) {
         self.is_tracked.store(true, SeqCst);
         fence(SeqCst);
-        access.join(&self.storage.device.work().all());
+        access.join(&self.storage.device.timelines().all());
     }
 }
 

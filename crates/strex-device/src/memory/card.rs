@@ -12,7 +12,7 @@ use crate::api::device::WeakDevice;
 use crate::setup::Config;
 
 #[derive(Default)]
-pub(crate) struct Card {
+pub(crate) struct SharedCard {
     /// The bytes that all of its devices hold from the driver.
     held: AtomicU64,
     pools: Mutex<Vec<Weak<DevicePool>>>,
@@ -20,9 +20,9 @@ pub(crate) struct Card {
     kernel_owners: Mutex<Vec<WeakDevice>>,
 }
 
-impl Card {
+impl SharedCard {
     pub(crate) fn of(config: &Config) -> Arc<Self> {
-        static CARDS: PerPlatform<usize, Card> = PerPlatform::new();
+        static CARDS: PerPlatform<usize, SharedCard> = PerPlatform::new();
         CARDS.get(&config.platform, config.ordinal, Self::default)
     }
 

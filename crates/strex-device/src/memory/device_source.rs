@@ -7,7 +7,7 @@ use strex_desc::ByteSize;
 use strex_event::Hub;
 use strex_platform::{Error, ErrorKind, Executor, Result, VirtualMemory};
 
-use super::Card;
+use super::SharedCard;
 use super::source::{Alias, Answer, DriverSource, free_in_driver, resolve};
 use crate::setup::{Config, Notice, UnifiedMemory};
 
@@ -39,7 +39,7 @@ enum Refusal {
 pub(crate) struct DeviceSource {
     name: String,
     hub: Arc<Hub>,
-    card: Arc<Card>,
+    card: Arc<SharedCard>,
     cap: u64,
     unified: Option<UnifiedMemory>,
     refusal: Option<Refusal>,
@@ -51,7 +51,7 @@ pub(crate) struct DeviceSource {
 }
 
 impl DeviceSource {
-    pub(super) fn new(config: &Config, hub: &Arc<Hub>, card: &Arc<Card>) -> Self {
+    pub(super) fn new(config: &Config, hub: &Arc<Hub>, card: &Arc<SharedCard>) -> Self {
         Self {
             name: config.name.clone(),
             hub: hub.clone(),

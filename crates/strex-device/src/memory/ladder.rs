@@ -1,4 +1,7 @@
-//! What an allocation tries, in order, when no block is ready for it. See [`Ladder::climb`].
+//! What an allocation tries when no block is ready for it.
+//!
+//! The steps form a *ladder*: each costs more than the one before, and [`Ladder::climb`] takes them in
+//! order until one gives a block.
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
@@ -54,11 +57,11 @@ impl<'a> Client<'a> {
         }
     }
 
-    /// The work that it waits for before it waits for any other.
+    /// The client's own work. When memory is short, the client waits for this before anyone else's.
     pub(super) fn own_work(self) -> Reach {
         Reach::Only(match self {
             Self::Staging(stream) => stream.timeline.last().into(),
-            Self::Stream(_) | Self::Host(_) => self.device().work().all(),
+            Self::Stream(_) | Self::Host(_) => self.device().timelines().all(),
         })
     }
 }
@@ -126,7 +129,8 @@ impl<'a, S: DriverSource> Ladder<'a, S> {
         self.try_until_short(easily, |reach| self.reuse_busy(reach, 0), |reach| self.reclaim(reach))
     }
 
-    /// As `climb`, to map a private range up to `bytes`. No memory that the pool has will do for that.
+    /// As `climb`, but maps a private range up to `bytes`. That needs new pages, so the steps that reuse
+    /// the pool's blocks are left out.
     pub(super) fn climb_for_pages(&self, range: &mut PrivateRange, bytes: u64) -> Result<()> {
         let range = RefCell::new(range);
         let map = |may_unmap| {
@@ -141,7 +145,7 @@ impl<'a, S: DriverSource> Ladder<'a, S> {
         self.try_until_short(|| map(false), |_| Ok(None), |_| map(true))
     }
 
-    /// Takes the first steps, and then those that cost others something.
+    /// Tries `easily`, which is steps 1 to 3, and then the steps that wait or take memory from others.
     fn try_until_short<T>(
         &self,
         easily: impl Fn() -> Step<T>,
@@ -263,17 +267,20 @@ impl<'a, S: DriverSource> Ladder<'a, S> {
         }
     }
 
-    /// Drivers make a free wait for all the work on the card, and for pinned memory on every card. So
+    /// Frees the unused regions that are too small for the request.
+    ///
+    /// A driver's free waits for all the work on the card, or on every card if the memory is pinned. So
     /// this happens only while no other device uses the card or the pool, and no other stream has work.
     fn release_outgrown_regions(&self) -> Step {
         let (request, lane) = (self.request, self.client.lane());
         let is_alone = || match self.client {
             Client::Stream(Stream { device, timeline, .. }) => {
-                device.work().is_quiet_beside(Some(timeline.id()))
+                device.timelines().is_quiet_beside(Some(timeline.id()))
                     && device.card().pools_beside(device.pool()).is_none_or(|all| all.is_empty())
             }
             Client::Host(device) => {
-                Arc::strong_count(device.pinned_pool()) == 1 && device.work().is_quiet_beside(None)
+                Arc::strong_count(device.pinned_pool()) == 1
+                    && device.timelines().is_quiet_beside(None)
             }
             Client::Staging(_) => false,
         };
@@ -315,7 +322,8 @@ impl<'a, S: DriverSource> Ladder<'a, S> {
         self.client.device().hub().check()
     }
 
-    /// Every way to a block that needs no wait on the host, with no other thread growing in between.
+    /// Tries every way to get a block that needs no wait on the host. It holds the supply throughout, so
+    /// no other thread can take the room that it makes.
     fn reclaim(&self, reach: &Reach) -> Step {
         let (request, lane) = (self.request, self.client.lane());
         self.pool.with_supply(|supply, parts| {
@@ -336,7 +344,8 @@ impl<'a, S: DriverSource> Ladder<'a, S> {
         })
     }
 
-    /// Says how many bytes they gave back, unless they cannot be the cause of the shortage.
+    /// Trims the card's other pools, and says how many bytes they gave back. Gives `None` if they cannot
+    /// be the cause of the shortage.
     fn trim_other_pools(&self, waits: bool) -> Option<u64> {
         let Client::Stream(Stream { device, .. }) = self.client else { return None };
         let others =

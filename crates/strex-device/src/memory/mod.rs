@@ -22,7 +22,7 @@ use parking_lot::Mutex;
 use strex_platform::Platform;
 
 pub(crate) use access::Access;
-pub(crate) use card::Card;
+pub(crate) use card::SharedCard;
 pub(crate) use ladder::Client;
 pub(crate) use pinned::{PIECE, PinnedPool, Staging};
 pub(crate) use pool::DevicePool;

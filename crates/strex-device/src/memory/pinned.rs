@@ -124,8 +124,8 @@ impl PinnedPool {
         Ok((spare / 4 / GRANULE).max(1) * GRANULE)
     }
 
-    /// Waits for the client's oldest pieces while `is_short` holds. That is given the bytes of those
-    /// pieces and the spare bytes, and so is the caller at the end.
+    /// Waits for the client's oldest pieces while `is_short` holds. `is_short` gets the bytes in the
+    /// client's pieces and the pool's spare bytes. The last such pair is returned.
     fn drain_while(
         &self,
         client: Client<'_>,
@@ -179,7 +179,7 @@ impl PinnedPool {
     }
 }
 
-/// Pinned memory that a transfer has borrowed. Dropping it gives it back, behind its `stamps`.
+/// Pinned memory that a transfer has borrowed. After a drop, the pool reuses it once `stamps` are complete.
 pub(crate) struct Staging<'a> {
     pool: &'a Pool<PinnedSource>,
     block: Block,

@@ -1,11 +1,11 @@
 //! A pool of driver memory. The same code serves device memory and pinned memory.
 //!
 //! A pool has two locks:
-//! - `books` guards the heap. A hit or a free takes only this one. It is never held across a driver
-//!   call, a wait or a file write.
+//! - `books` guards the heap. A free, or an allocation that finds a block at once (a *hit*), takes only
+//!   this one. It is never held across a driver call, a wait or a file write.
 //! - `supply` is taken first, by a thread that gets memory from the driver or gives some back.
 //!
-//! What follows a miss is in [`ladder`](super::ladder).
+//! What an allocation tries when it finds no block (a *miss*) is in [`ladder`](super::ladder).
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +16,7 @@ use strex_bfc::{Block, Options, Request, Stats};
 use strex_event::{Hub, Stamps, release};
 use strex_platform::Result;
 
-use super::Card;
+use super::SharedCard;
 use super::device_source::DeviceSource;
 use super::journal::{Event, Journal};
 use super::ladder::{Client, Ladder};
@@ -39,9 +39,10 @@ pub(crate) struct Pool<S: DriverSource> {
     pub(super) terms: Terms,
 }
 
+/// The heap, and the records that change together with it.
 pub(super) struct Books {
     pub(super) heap: Heap<Stamps>,
-    /// A copy of the source's, so that a hit need not lock the source.
+    /// A copy of the source's aliases, so that a hit need not lock the source.
     aliases: Vec<Alias>,
     /// The work that the queued blocks wait for, and perhaps some that is complete.
     pub(super) awaited: Stamps,
@@ -86,7 +87,7 @@ impl DevicePool {
     pub(crate) fn open(
         config: &Config,
         hub: &Arc<Hub>,
-        card: &Arc<Card>,
+        card: &Arc<SharedCard>,
         profiler: Option<Arc<Profiler>>,
     ) -> Result<Arc<Self>> {
         let terms = Terms {
@@ -192,7 +193,7 @@ impl<S: DriverSource> Pool<S> {
         self.books.lock().heap.pending().unwrap_or_default()
     }
 
-    /// Waits on the host for some work, and makes the memory idle that has no other.
+    /// Waits on the host for some work. Free memory that had no other work on it becomes idle.
     pub(super) fn wait_for(&self, work: &Stamps) -> Result<()> {
         work.outlast()?;
         let mut books = self.books.lock();
@@ -208,7 +209,7 @@ impl<S: DriverSource> Pool<S> {
         Ok(())
     }
 
-    /// Makes the free memory idle whose work has ended, without blocking.
+    /// Polls the work on the free memory. Memory whose work has ended becomes idle.
     pub(super) fn settle(&self) {
         self.pending().poll();
         self.books.lock().heap.settle(Stamps::prune);
@@ -233,8 +234,9 @@ impl<S: DriverSource> Pool<S> {
         trimmed
     }
 
-    /// Gives everything back ahead of the drop, while the card's other devices can still wait for that.
-    /// The drop tries again, and reports, if this fails.
+    /// Gives all memory back to the driver before the pool is dropped. Until the drop, the card's other
+    /// devices can still find this pool and wait for its memory. If this fails, the drop tries again and
+    /// logs the error.
     pub(crate) fn close(&self) -> Result<u64> {
         self.wait_for(&self.pending())?;
         self.with_supply(|supply, parts| supply.trim(parts))

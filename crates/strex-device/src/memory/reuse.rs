@@ -119,7 +119,7 @@ fn free_and_keep(storage: Arc<Storage>) {
 
     // Once the lock is released, another thread may close the device. So whatever is done after that needs
     // a handle of its own. Dropping that handle also looks for dropped kernels that own their device.
-    let has_more_to_do = own.device.pool().is_observed() || own.device.work().is_watched();
+    let has_more_to_do = own.device.pool().is_observed() || own.device.timelines().is_watched();
     let device = has_more_to_do.then(|| own.device.clone());
     // SAFETY: the pool keeps the device open until `end_use` has been called and the lock released. That
     // release is a single store, and is the last use of this reference.

@@ -34,7 +34,7 @@ pub(super) fn resolve(aliases: &[Alias], address: u64) -> u64 {
     below.last().map_or(address, |&(start, real)| real + (address - start))
 }
 
-/// Frees memory in the driver, with the retry and the log of a drop, unless it is to `leak`.
+/// Frees memory in the driver, unless `leak` is set. As in a drop, a failed call is tried again and logged.
 pub(super) fn free_in_driver(
     leak: bool,
     doing: &str,

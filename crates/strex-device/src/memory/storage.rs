@@ -66,7 +66,7 @@ pub(crate) struct Lent {
 
 #[derive(Debug)]
 pub(crate) struct Storage {
-    /// Its place in the order of locking. Unlike the order of addresses, that is the same on every run.
+    /// Storages are locked in the order of this number. Unlike their addresses, it is the same on every run.
     pub(crate) serial: u64,
     pub(crate) device: DeviceRef,
     pub(crate) access: FairLock<Access>,

@@ -4,7 +4,7 @@
 mod operation;
 mod retired;
 mod staged;
-mod work;
+mod timelines;
 
 pub(crate) use operation::{Kind, Operation};
-pub(crate) use work::Work;
+pub(crate) use timelines::Timelines;

@@ -193,7 +193,7 @@ impl<'a> Operation<'a> {
     /// so tracking parts would gain nothing.
     #[inline(always)]
     fn counts_as_whole(&self, used: &Use<'_>) -> bool {
-        used.is_whole || !self.stream.device.work().has_several_streams()
+        used.is_whole || !self.stream.device.timelines().has_several_streams()
     }
 
     /// Adds to `needed` the stamps in `before` that may need a wait: the pending ones of other
@@ -275,16 +275,16 @@ impl<'a> Operation<'a> {
         task: impl FnOnce() -> Task,
         queue: impl FnOnce(&dyn Executor, StreamHandle) -> Result<()>,
     ) -> Result<()> {
-        let Some(profiler) = self.profiler() else { return self.queue_unseen(queue) };
+        let Some(profiler) = self.profiler() else { return self.queue_unprofiled(queue) };
         let started = profiler.start(self.stream, task());
-        let outcome = self.queue_unseen(queue);
+        let outcome = self.queue_unprofiled(queue);
         profiler.finish(self.stream, started, outcome.is_ok());
         outcome
     }
 
     /// As `queue`, for work that is left out of profiles.
     #[inline]
-    pub(crate) fn queue_unseen(
+    pub(crate) fn queue_unprofiled(
         &mut self,
         queue: impl FnOnce(&dyn Executor, StreamHandle) -> Result<()>,
     ) -> Result<()> {
@@ -341,7 +341,7 @@ impl Drop for Operation<'_> {
         // queued in between.
         let timeline = &self.stream.timeline;
         if (self.waited || self.kind != Kind::Compute)
-            && self.stream.device.work().has_several_streams()
+            && self.stream.device.timelines().has_several_streams()
         {
             // The mark is only an optimisation, so ignore an error. The work is queued, and the
             // next call reports any fault.

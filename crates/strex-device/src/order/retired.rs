@@ -33,15 +33,15 @@ const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
 impl Device {
     /// Notes that a kernel has been loaded that could own handles.
     pub(crate) fn expect_owning_kernels(&self) {
-        if !self.work().has_owning_kernels.swap(true, Relaxed) {
+        if !self.timelines().has_owning_kernels.swap(true, Relaxed) {
             self.card().add_kernel_owner(self.downgrade());
         }
     }
 
     /// Drops a module or a graph once `stamps` are complete.
     pub(crate) fn retire(&self, stamps: Stamps, value: Arc<dyn Any + Send + Sync>) {
-        if self.work().retire(stamps, value) {
-            let (device, queued) = (self.downgrade(), self.work().all());
+        if self.timelines().retire(stamps, value) {
+            let (device, queued) = (self.downgrade(), self.timelines().all());
             // Without the thread, the next call that loads, trims or synchronizes still releases it.
             let _ = process::spawn("strex-release", move || device.watch(queued));
         }
@@ -51,8 +51,10 @@ impl Device {
     /// a kernel among them could own handles. Says whether a release finished in time.
     #[cold]
     pub(crate) fn release_retired(&self) -> bool {
-        let work = self.work().retired_work();
-        if !self.work().is_watched() || work.is_none() && !self.work().releasing.is_locked() {
+        let work = self.timelines().retired_work();
+        if !self.timelines().is_watched()
+            || work.is_none() && !self.timelines().releasing.is_locked()
+        {
             return false;
         }
         let (device, (done, finished)) = (self.downgrade(), mpsc::channel());
@@ -68,7 +70,9 @@ impl WeakDevice {
     fn watch(&self, mut seen: Stamps) -> Option<()> {
         loop {
             std::thread::sleep(IDLE_TIME);
-            let look = |device: Device| Some((device.work().watched_work()?, device.work().all()));
+            let look = |device: Device| {
+                Some((device.timelines().watched_work()?, device.timelines().all()))
+            };
             let (work, queued) = self.upgrade().and_then(look)?;
             if queued.iter().all(|stamp| seen.covers(stamp)) {
                 self.release(&work).ok()?;
@@ -85,8 +89,8 @@ impl WeakDevice {
         process::delay_exit(|| {
             work.outlast()?;
             if let Some(device) = self.upgrade() {
-                let _turn = device.work().releasing.lock();
-                device.work().release_finished(work);
+                let _turn = device.timelines().releasing.lock();
+                device.timelines().release_finished(work);
             }
             Ok(())
         })

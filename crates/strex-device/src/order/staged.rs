@@ -27,7 +27,7 @@ impl Operation<'_> {
             capture::of(stream, |capture| capture.hold(source.used(false)));
             // SAFETY: the graph keeps both sides, and the host never touches the source again.
             return self
-                .queue_unseen(|executor, stream| unsafe { executor.copy(stream, &transfer) });
+                .queue_unprofiled(|executor, stream| unsafe { executor.copy(stream, &transfer) });
         }
         while !data.is_empty() {
             let mut staging = stream.device.pinned_pool().stage(stream, data.len().min(PIECE))?;

@@ -107,3 +107,36 @@ fn adopted_streams_and_memory_are_ordered_and_never_released() -> Result<()> {
     rig.finish();
     Ok(())
 }
+
+#[test]
+fn a_stream_is_never_used_after_its_last_handle_even_if_no_event_can_be_recorded() -> Result<()> {
+    let cases: [&[Call]; 3] =
+        [&[], &[Call::RecordEvent], &[Call::RecordEvent, Call::SynchronizeStream]];
+    for failing in cases {
+        let Rig { sim, device, mix } = rig();
+        let executor = sim.platform().open(0)?;
+        let handle = executor.create_stream(Priority::Normal)?;
+        // SAFETY: the stream outlives strex's handle to it.
+        let theirs = unsafe { device.adopt_stream(handle)? };
+        let x = theirs.zeros::<u32>(1)?;
+        // With two failing calls, the retry fails too. With none, the device is lost.
+        for &call in failing {
+            (0..failing.len() as u64).for_each(|nth| sim.fail_nth(call, nth, ErrorKind::Driver));
+        }
+        if failing.is_empty() {
+            sim.lose_device(0);
+            device.synchronize().unwrap_err();
+        }
+        drop(theirs);
+        // SAFETY: strex has let go of the stream.
+        _ = unsafe { executor.destroy_stream(handle) };
+
+        sim.clear_calls();
+        let seen = device.stream().download(&x).ok();
+        assert_eq!(seen, (failing.len() == 1).then(|| vec![0]));
+        drop((x, mix, device));
+        assert_eq!(sim.count(Call::SynchronizeStream), 0, "{failing:?}");
+        sim.assert_clean();
+    }
+    Ok(())
+}

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use strex_event::{Stamps, Timeline, release};
 use strex_platform::Result;
 
-/// How many waiting items one call of `reap` may visit, on average.
+/// How many waiting items one call of `sweep_if_due` may visit, on average.
 const VISITS_PER_CALL: usize = 16;
 
 /// A module or a graph that has lost its last handle, with the work that may still use it. Dropping
@@ -19,7 +19,7 @@ const VISITS_PER_CALL: usize = 16;
 type Retired = (Stamps, Arc<dyn Any + Send + Sync>);
 
 /// Tracks all the work that is queued on a device, and releases dropped objects when theirs ends.
-pub(crate) struct Work {
+pub(crate) struct Timelines {
     pub(crate) main: Arc<Timeline>,
     /// The length of `lists.others`, so that every operation can read it without the lock.
     others: AtomicUsize,
@@ -41,8 +41,8 @@ struct Lists {
     ended: Vec<Arc<Timeline>>,
     retired: Vec<Retired>,
     streams_made: u64,
-    /// The calls of `reap` since the last sweep.
-    reaps: usize,
+    /// The calls of `sweep_if_due` since the last sweep.
+    calls_since_sweep: usize,
 }
 
 impl Lists {
@@ -55,7 +55,7 @@ fn is_finished(timeline: &Timeline) -> bool {
     timeline.last().is_complete() && !timeline.has_callbacks()
 }
 
-impl Work {
+impl Timelines {
     pub(crate) fn new(main: Arc<Timeline>) -> Self {
         let (has_owning_kernels, is_watched, releasing, lists) = Default::default();
         Self { main, others: AtomicUsize::new(0), has_owning_kernels, is_watched, releasing, lists }
@@ -73,7 +73,7 @@ impl Work {
 
     /// Lists a new stream, and gives its index.
     pub(crate) fn add(&self, timeline: &Arc<Timeline>) -> u64 {
-        self.reap();
+        self.sweep_if_due();
         let mut lists = self.lists.lock();
         lists.streams_made += 1;
         let index = lists.streams_made;
@@ -123,10 +123,10 @@ impl Work {
 
     /// Calls `sweep` if it is due. The more items are waiting, the more calls are skipped, so a
     /// call takes constant time on average.
-    pub(crate) fn reap(&self) {
+    pub(crate) fn sweep_if_due(&self) {
         let mut lists = self.lists.lock();
-        lists.reaps += 1;
-        if lists.retired.len() + lists.ended.len() <= lists.reaps * VISITS_PER_CALL {
+        lists.calls_since_sweep += 1;
+        if lists.retired.len() + lists.ended.len() <= lists.calls_since_sweep * VISITS_PER_CALL {
             drop(lists);
             self.sweep();
         }
@@ -150,7 +150,7 @@ impl Work {
         let done =
             |(stamps, _): &mut Retired| stamps.iter().all(|s| s.is_complete() || over.covers(s));
         let mut lists = self.lists.lock();
-        lists.reaps = 0;
+        lists.calls_since_sweep = 0;
         let retired = Vec::from_iter(lists.retired.extract_if(.., done));
         let ended = Vec::from_iter(lists.ended.extract_if(.., |timeline| is_finished(timeline)));
         drop((lists, retired, ended));
@@ -186,7 +186,7 @@ impl Work {
     }
 }
 
-impl Drop for Work {
+impl Drop for Timelines {
     fn drop(&mut self) {
         if !release("waiting for a device's work", || self.all().outlast()) {
             // The work may still be running, so leak the timelines. Dropping one would make its
