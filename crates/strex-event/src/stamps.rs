@@ -48,6 +48,12 @@ impl Stamps {
         self.rest.as_deref().map_or(&[], |rest| rest)
     }
 
+    /// Its stamp, if it has just one.
+    #[inline]
+    pub(crate) fn only(&self) -> Option<Stamp> {
+        self.first.filter(|_| self.rest.is_none())
+    }
+
     /// The stamps that `wanted` accepts and that are not known to be complete.
     ///
     /// They are sorted by when their timelines were created, so that a seeded simulator sees the
@@ -164,6 +170,7 @@ impl Stamps {
     }
 
     /// Keeps the stamps that `keep` accepts.
+    #[inline]
     pub fn retain(&mut self, keep: impl Fn(Stamp) -> bool) {
         self.first = self.first.filter(|&stamp| keep(stamp));
         if let Some(rest) = &mut self.rest {

@@ -71,7 +71,7 @@ struct State {
 impl State {
     /// Takes the complete marks out of `marks`. A few go to `spare`, and the others' events return
     /// to the hub.
-    #[inline]
+    #[inline(always)]
     fn retire_complete_marks(&mut self) {
         while self.marks.front().is_some_and(|mark| mark.stamp.is_complete()) {
             let has_room = self.spare.len() < MARKS_PER_QUERY;
@@ -168,17 +168,22 @@ impl Timeline {
 
     fn follow_others(&self, stamps: &Stamps, note: &dyn Fn(Stamp, Stamp)) -> Result<bool> {
         process::check()?;
-        let mut waited = false;
-        for stamp in stamps.pending(|stamp| stamp.timeline() != self.id) {
+        let follow = |stamp| -> Result<bool> {
             if !self.state.lock().clock.covers(stamp)
                 && let Some(producer) = slots::pending(stamp)
                 && let Some(awaited) = self.follow_one(&producer, stamp)?
             {
                 note(stamp, awaited);
-                waited = true;
+                return Ok(true);
             }
+            Ok(false)
+        };
+        // One stamp is the usual case, and needs no sorted list.
+        if let Some(stamp) = stamps.only() {
+            return follow(stamp);
         }
-        Ok(waited)
+        let others = stamps.pending(|stamp| stamp.timeline() != self.id);
+        others.into_iter().try_fold(false, |waited, stamp| Ok(follow(stamp)? || waited))
     }
 
     /// Makes later work here follow one stamp of `producer`. If that queues a wait, it gives the

@@ -22,7 +22,7 @@ pub(crate) struct ArgumentList<'a> {
 }
 
 impl<'a> ArgumentList<'a> {
-    #[inline]
+    #[inline(always)]
     fn push_buffer(&mut self, span: &'a Span, used: Use<'a>) {
         self.arguments.push(Argument::of(&span.address).with_extent(span.bytes as u64));
         self.uses.push(used);
@@ -190,7 +190,7 @@ pub struct Indirect<U>(pub U);
 #[diagnostic::do_not_recommend]
 impl<T: Pod> KernelArgument for T {}
 impl<T: Pod> sealed::Argument for T {
-    #[inline]
+    #[inline(always)]
     fn push<'a>(&'a self, list: &mut ArgumentList<'a>) {
         list.arguments.push(Argument::of(self));
     }
@@ -243,7 +243,7 @@ macro_rules! buffers {
     ($($type:ty => $pointer:ty, $write:literal, |$this:ident| $view:expr, $span:expr;)*) => {$(
         impl<T: Pod> KernelArgument for $type {}
         impl<T: Pod> sealed::Argument for $type {
-            #[inline]
+            #[inline(always)]
             fn push<'a>(&'a self, list: &mut ArgumentList<'a>) {
                 let $this = self;
                 list.push_buffer(&$span, $view.used($write));
@@ -359,7 +359,7 @@ macro_rules! tuple {
         impl<$($name: KernelArgument),*> KernelArguments for ($($name,)*) {}
         #[allow(non_snake_case, unused_variables)]
         impl<$($name: KernelArgument),*> sealed::Arguments for ($($name,)*) {
-            #[inline]
+            #[inline(always)]
             fn bind<'a>(&'a self, list: &mut ArgumentList<'a>) {
                 let ($($name,)*) = self;
                 $($name.push(list);)*

@@ -202,8 +202,11 @@ impl<'a> Operation<'a> {
     fn note_needs(&self, before: &Stamps, needed: &mut Stamps) {
         let own = self.stream.timeline.id();
         if !before.is_within(own) {
-            let others = before.iter().filter(|s| s.timeline() != own && !s.is_complete());
-            others.for_each(|stamp| needed.insert(stamp));
+            for stamp in before.iter() {
+                if stamp.timeline() != own && !stamp.is_complete() {
+                    needed.insert(stamp);
+                }
+            }
         }
     }
 
