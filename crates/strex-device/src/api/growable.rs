@@ -99,12 +99,7 @@ impl Stream {
         let growable = storage
             .growable()
             .ok_or_else(|| invalid("only a buffer from `alloc_growable` can be resized"))?;
-        if *storage.device != self.device {
-            let (there, here) = (storage.device.name(), self.device.name());
-            return Err(invalid(format_args!(
-                "the buffer is on {there}, but the stream is on another device, {here}"
-            )));
-        }
+        self.check_device("the buffer is", &storage.device)?;
         self.check_resizing(len, buffer.capacity())?;
         let span = Span { address, bytes: Span::bytes_for::<T>(len)? };
         if !storage.is_in_graph() {
@@ -157,7 +152,7 @@ impl Stream {
     /// Tells the sanitizer the buffer's new length, in order with the other work on the buffer.
     fn tell_sanitizer<T: Pod>(&self, whole: View<'_, T>) -> Result<()> {
         let Some(sanitizer) = self.device.sanitizer() else { return Ok(()) };
-        self.begin(whole.used(true), Kind::Compute)?.queue_unseen(|_, stream| {
+        self.begin(whole.used(true), Kind::Compute)?.queue_unprofiled(|_, stream| {
             // SAFETY: the operation's stream is live.
             unsafe { sanitizer.set_length(stream, whole.span.range()) }
         })

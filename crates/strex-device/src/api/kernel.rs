@@ -51,12 +51,7 @@ impl LoadedModule {
     /// graph keeps the module loaded.
     #[inline]
     pub(super) fn prepare_use_on(&self, stream: &Stream) -> Result<()> {
-        if self.device != stream.device {
-            let (there, here) = (self.device.name(), stream.device.name());
-            return Err(invalid(format_args!(
-                "it was loaded on {there}, but the stream is on another device, {here}"
-            )));
-        }
+        stream.check_device("it was loaded", &self.device)?;
         capture::of(stream, |capture| capture.keep(&self.loaded));
         Ok(())
     }
@@ -72,7 +67,7 @@ impl Drop for LoadedModule {
         // Nothing records which work uses a module, so it is unloaded once all the work that is now
         // queued on the device is complete.
         if process::check().is_ok() {
-            self.device.retire(self.device.work().all(), self.loaded.clone());
+            self.device.retire(self.device.timelines().all(), self.loaded.clone());
         }
     }
 }
@@ -230,7 +225,7 @@ impl Device {
     }
 
     fn module(&self, handle: ModuleHandle, is_checked: bool) -> Module {
-        self.work().reap();
+        self.timelines().sweep_if_due();
         Module(Arc::new(LoadedModule {
             loaded: Arc::new(DriverModule { handle, hub: self.hub().clone() }),
             device: self.clone(),

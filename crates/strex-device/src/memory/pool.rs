@@ -1,22 +1,22 @@
 //! A pool of driver memory. The same code serves device memory and pinned memory.
 //!
 //! A pool has two locks:
-//! - `books` guards the heap. A hit or a free takes only this one. It is never held across a driver
-//!   call, a wait or a file write.
+//! - `books` guards the heap. A free, or an allocation that finds a block at once (a *hit*), takes only
+//!   this one. It is never held across a driver call, a wait or a file write.
 //! - `supply` is taken first, by a thread that gets memory from the driver or gives some back.
 //!
-//! What follows a miss is in [`ladder`](super::ladder).
+//! What an allocation tries when it finds no block (a *miss*) is in [`ladder`](super::ladder).
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use strex_bfc::halves::{Heap, Holder, Lock, Locked, Supply};
-use strex_bfc::{Block, Lane, Options, Request, Stats};
+use strex_bfc::{Block, Options, Request, Stats};
 use strex_event::{Hub, Stamps, release};
 use strex_platform::Result;
 
-use super::Card;
+use super::SharedCard;
 use super::device_source::DeviceSource;
 use super::journal::{Event, Journal};
 use super::ladder::{Client, Ladder};
@@ -25,6 +25,9 @@ use super::source::{Alias, DriverSource, resolve};
 use crate::profile::Profiler;
 use crate::setup::Config;
 use crate::{invalid, scope};
+
+/// The size from which a request is worth a few queries of the driver, to find it a better place.
+const WORTH_A_POLL: u64 = 1 << 20;
 
 pub(crate) type DevicePool = Pool<DeviceSource>;
 
@@ -36,14 +39,33 @@ pub(crate) struct Pool<S: DriverSource> {
     pub(super) terms: Terms,
 }
 
+/// The heap, and the records that change together with it.
 pub(super) struct Books {
     pub(super) heap: Heap<Stamps>,
-    /// A copy of the source's, so that a hit need not lock the source.
+    /// A copy of the source's aliases, so that a hit need not lock the source.
     aliases: Vec<Alias>,
     /// The work that the queued blocks wait for, and perhaps some that is complete.
     pub(super) awaited: Stamps,
     /// Empty in a pinned pool.
     pub(super) reusable: Reusable,
+}
+
+impl Books {
+    /// Takes a block that needs no wait, unless the request does better to ask the driver first.
+    ///
+    /// Blocks that wait in the queues may have come free. A large request that passed them over would cut
+    /// up a larger hole, and the pool would later grow to replace that.
+    #[inline(always)]
+    pub(super) fn take_ready(
+        &mut self,
+        client: Client<'_>,
+        request: Request,
+    ) -> Option<(Block, Stamps)> {
+        let polls_first = self.heap.has_queued_blocks()
+            && request.bytes() >= WORTH_A_POLL
+            && matches!(client, Client::Stream(_));
+        if polls_first { None } else { self.heap.take(request, client.lane()) }
+    }
 }
 
 /// What a pool does and says when it is short of memory.
@@ -65,7 +87,7 @@ impl DevicePool {
     pub(crate) fn open(
         config: &Config,
         hub: &Arc<Hub>,
-        card: &Arc<Card>,
+        card: &Arc<SharedCard>,
         profiler: Option<Arc<Profiler>>,
     ) -> Result<Arc<Self>> {
         let terms = Terms {
@@ -97,7 +119,7 @@ impl<S: DriverSource> Pool<S> {
     pub(crate) fn allocate(&self, client: Client<'_>, bytes: u64) -> Result<Grant> {
         let request = Request::new(bytes).map_err(invalid)?;
         let mut books = self.books.lock();
-        let ready = books.heap.take(request, client.lane());
+        let ready = books.take_ready(client, request);
         let ready = ready.map(|found| self.grant(&books, client, request, found));
         drop(books);
         let grant = ready.map_or_else(|| Ladder::new(self, client, request).climb(), Ok)?;
@@ -171,7 +193,7 @@ impl<S: DriverSource> Pool<S> {
         self.books.lock().heap.pending().unwrap_or_default()
     }
 
-    /// Waits on the host for some work, and makes the memory idle that has no other.
+    /// Waits on the host for some work. Free memory that had no other work on it becomes idle.
     pub(super) fn wait_for(&self, work: &Stamps) -> Result<()> {
         work.outlast()?;
         let mut books = self.books.lock();
@@ -183,11 +205,11 @@ impl<S: DriverSource> Pool<S> {
     /// As `wait_for`, for the work at the front of a queue. It does not visit the blocks behind.
     pub(super) fn wait_for_oldest(&self, work: &Stamps) -> Result<()> {
         work.outlast()?;
-        self.books.lock().heap.collect(Lane::Idle, |stamps| forget(stamps, work));
+        self.books.lock().heap.collect(|stamps| forget(stamps, work));
         Ok(())
     }
 
-    /// Makes the free memory idle whose work has ended, without blocking.
+    /// Polls the work on the free memory. Memory whose work has ended becomes idle.
     pub(super) fn settle(&self) {
         self.pending().poll();
         self.books.lock().heap.settle(Stamps::prune);
@@ -212,8 +234,9 @@ impl<S: DriverSource> Pool<S> {
         trimmed
     }
 
-    /// Gives everything back ahead of the drop, while the card's other devices can still wait for that.
-    /// The drop tries again, and reports, if this fails.
+    /// Gives all memory back to the driver before the pool is dropped. Until the drop, the card's other
+    /// devices can still find this pool and wait for its memory. If this fails, the drop tries again and
+    /// logs the error.
     pub(crate) fn close(&self) -> Result<u64> {
         self.wait_for(&self.pending())?;
         self.with_supply(|supply, parts| supply.trim(parts))
