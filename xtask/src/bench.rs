@@ -34,9 +34,12 @@ pub(crate) fn run(args: Args) -> Result<()> {
     for name in args.name.map_or(vec![Name::Allocator, Name::Runtime], |name| vec![name]) {
         let mut cargo = shell::cargo(&["run", "--release", "--package", "benchmarks", "--"]);
         match name {
-            Name::Allocator => add_peers(cargo.arg("--allocator")),
+            Name::Allocator => add_peers(cargo.arg("--allocator"), &ALLOCATORS),
             Name::Runtime => {
-                _ = cargo.env("STANDIN_FOLDER", Standins::at(standins::build(true)?).folder()?)
+                cargo.env("STANDIN_FOLDER", Standins::at(standins::build(true)?).folder()?);
+                if may_run_kernels(&args.arguments) {
+                    add_peers(&mut cargo, &[("pocl", "STREX_POCL")]);
+                }
             }
         }
         shell::run(cargo.args(&args.arguments))?;
@@ -44,14 +47,22 @@ pub(crate) fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-/// Builds the tools that run the peers' own allocators, unless the environment names them already.
-fn add_peers(cargo: &mut Command) {
-    let peers = [
-        ("tensorflow", "STREX_TF_REPLAY"),
-        ("pytorch", "STREX_TORCH_REPLAY"),
-        ("rmm", "STREX_RMM_REPLAY"),
-    ];
-    for (peer, variable) in peers.into_iter().filter(|peer| std::env::var_os(peer.1).is_none()) {
+/// The allocator's peers, each with the variable that gives the benchmark its tool.
+const ALLOCATORS: [(&str, &str); 3] = [
+    ("tensorflow", "STREX_TF_REPLAY"),
+    ("pytorch", "STREX_TORCH_REPLAY"),
+    ("rmm", "STREX_RMM_REPLAY"),
+];
+
+/// Whether the arguments name the part `kernels`, or start with no part, which means all of them.
+fn may_run_kernels(arguments: &[String]) -> bool {
+    arguments.first().is_none_or(|first| first.starts_with('-'))
+        || arguments.iter().any(|part| part.eq_ignore_ascii_case("kernels"))
+}
+
+/// Builds or installs the peers, except those that the environment names already.
+fn add_peers(cargo: &mut Command, peers: &[(&str, &str)]) {
+    for (peer, variable) in peers.iter().filter(|peer| std::env::var_os(peer.1).is_none()) {
         match shell::read(Command::new(shell::root().join("ci/peer.sh")).arg(peer)) {
             Ok(tool) => _ = cargo.env(variable, tool.trim_end()),
             Err(error) => eprintln!("{peer} is left out: {error:#}"),
