@@ -4,5 +4,5 @@
 
 (cd crates/burn && cargo fmt --check)
 cargo build --quiet --package xtask
-# Started by itself, so that only Burn's workspace is built this way.
+# Run the program and not `cargo xtask`, which would build xtask itself again under clippy.
 with_clippy "${CARGO_TARGET_DIR:-target}/debug/xtask" test-burn

@@ -38,7 +38,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
     ensure_supported()?;
     let rocm = Rocm::named().unwrap_or_else(Rocm::install)?;
     let variables = rocm.with_emulated_card()?;
-    // These two say where to run, and so does this command. Every other setting is passed on.
+    // This command overrides the user's choice of platform and driver, so it says when it does.
     for (name, value) in &variables {
         let given = shell::variable(name).filter(|given| !given.eq_ignore_ascii_case(value));
         if let ("STREX_PLATFORM" | "STREX_DRIVER_PATH", Some(given)) = (*name, given) {

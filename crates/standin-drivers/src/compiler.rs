@@ -27,7 +27,7 @@ pub(crate) const ISAS: [&CStr; 5] = [
 
 const HEADER: &str = "// strex stand-in image\n.version 8.0\n.target ";
 
-// The same in `nvrtcResult` and `hiprtcResult`.
+// These statuses have the same numbers in `nvrtcResult` and `hiprtcResult`.
 const INVALID_OPTION: Fault = Fault::Status(5);
 const COMPILATION: Fault = Fault::Status(6);
 

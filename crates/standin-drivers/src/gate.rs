@@ -50,7 +50,8 @@ thread_local! {
     pub(crate) static LAST_ERROR: Cell<c_int> = const { Cell::new(0) };
 }
 
-/// Does what a real driver does as it starts: it registers the handlers that make it unusable.
+/// Registers the handlers that make the driver unusable after `exit` or `fork`, as a real driver
+/// does when it starts.
 pub(crate) fn start() {
     extern "C" fn on_exit() {
         MODE.store(EXITED, SeqCst);

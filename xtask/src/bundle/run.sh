@@ -56,7 +56,7 @@ step() {
   return 1
 }
 
-# With none that works, the last one's reason goes into the report.
+# Take the first platform that works. If none does, the report gives the last one's reason.
 for STREX_PLATFORM in $platforms; do
   export STREX_PLATFORM
   timeout 20 "$here/strex" devices >/dev/null 2>&1 && break
@@ -77,7 +77,7 @@ if step devices 20 "$here/strex" devices; then
   else
     note evidence "platform $STREX_PLATFORM"
   fi
-  # Asked first, so that its time counts against the deadline.
+  # Importing PyTorch is slow, so do it first, where its time counts against the deadline.
   no_pytorch="python3 has no PyTorch that sees a GPU"
   if $standin; then
     no_pytorch="PyTorch needs a real GPU"

@@ -9,7 +9,7 @@ use crate::model::{self, Driver, Fence};
 use crate::status::{Fault, INVALID_VALUE, NOT_SUPPORTED, Result};
 use crate::{Vendor, gate};
 
-/// Exports functions that return a status, each through the gate.
+/// Exports functions that return a status. Each call passes the checks in `gate.rs`.
 macro_rules! exports {
     ($vendor:expr; $(fn $name:ident($($argument:ident: $type:ty),*) $body:block)*) => {$(
         #[unsafe(no_mangle)]
@@ -69,7 +69,8 @@ mod hip;
 mod nccl;
 mod rtc;
 
-/// Where a result goes. Only a C caller can make one, and it vouches for the pointer.
+/// An output parameter. Rust code cannot construct one, so the pointer always comes from a C
+/// caller, who vouches for it.
 #[repr(transparent)]
 struct Out<T>(*mut T);
 
@@ -137,13 +138,13 @@ unsafe fn array<'a, T>(first: *const T, count: usize) -> &'a [T] {
     if count == 0 { &[] } else { unsafe { std::slice::from_raw_parts(first, count) } }
 }
 
-/// Queues work, unless the driver is to do nothing.
+/// Queues work, unless `STANDIN_IDLE` is set.
 #[inline]
 fn enqueue(vendor: Vendor, work: impl FnOnce(&mut Driver) -> Result) -> Result {
     if gate::is_idle() { Ok(()) } else { work(&mut *model::lock(vendor)?) }
 }
 
-/// Blocks on a fence with the driver unlocked, unless it is to do nothing.
+/// Waits for a fence without holding the driver's lock, unless `STANDIN_IDLE` is set.
 #[inline]
 fn wait(vendor: Vendor, fence: impl FnOnce(&mut Driver) -> Result<Fence>) -> Result {
     if gate::is_idle() {

@@ -50,7 +50,7 @@ outputs! {
     hiprtcGetCodeSize, hiprtcGetCode: Binary;
 }
 
-/// It returns no status, so it does not pass the gate.
+/// This call returns no status, so it skips the checks in `gate.rs`.
 #[unsafe(no_mangle)]
 extern "C" fn amd_comgr_get_version(major: &mut usize, minor: &mut usize) {
     (*major, *minor) = (2, if Flaw::FatalCompiler.is_on() { 7 } else { 8 });

@@ -10,12 +10,13 @@ use super::{ContextId, Driver};
 use crate::Vendor;
 use crate::status::{Fault, Result, unknown};
 
-/// The types of elements. They are numbers, because a kernel's argument may have any bits.
+/// The types of elements. They are plain numbers and not an enum, because they are passed to a
+/// kernel, whose arguments must be valid with any bits.
 pub(crate) const F16: u64 = 0;
 pub(crate) const BF16: u64 = 1;
 pub(crate) const F32: u64 = 2;
 pub(crate) const F64: u64 = 3;
-/// As a type of sums: `F32`, with the inputs cut to 10 bits of fraction.
+/// Only for accumulating: sums are `F32`, and the inputs are cut to 10 bits of fraction.
 pub(crate) const TF32: u64 = 4;
 
 const SIZES: [u64; 4] = [2, 2, 4, 8];
@@ -144,7 +145,8 @@ impl Driver {
         self.blas(id).map(drop)
     }
 
-    /// cuBLAS forgets the workspace, and rocBLAS asks the driver about the old stream.
+    /// Changes a handle's stream. cuBLAS then forgets the handle's workspace. rocBLAS queries the
+    /// old stream, so that one must still be alive.
     pub(crate) fn set_blas_stream(&mut self, id: usize, stream: usize) -> Result {
         let old = std::mem::replace(&mut self.blas(id)?.stream, stream);
         match self.vendor {

@@ -26,7 +26,8 @@ struct Running {
     thread: libc::pthread_t,
     /// The graph that it is building.
     graph: usize,
-    /// The frontier that the caller was last shown, which it reads in place.
+    /// The nodes that the next node will depend on (the frontier), as last reported. The caller has
+    /// a pointer to this list, so it must stay alive.
     shown: Vec<NodeHandle>,
 }
 

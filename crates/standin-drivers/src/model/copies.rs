@@ -16,7 +16,7 @@ const MAX_PITCH: u64 = i32::MAX as u64;
 pub(crate) enum Place {
     Host,
     Device,
-    /// Whichever the address is.
+    /// Device or host memory: the driver tells which from the address.
     Unified,
 }
 

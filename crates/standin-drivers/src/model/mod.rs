@@ -99,7 +99,7 @@ pub(crate) fn vendor_in_use() -> Vendor {
     if has_contexts { Vendor::Nvidia } else { Vendor::Amd }
 }
 
-/// The first thing that the vendor's simulator objected to.
+/// The first violation that the vendor's simulator found.
 pub(crate) fn first_violation(vendor: Vendor) -> Option<String> {
     DRIVERS[vendor as usize].get()?.0.violations().first().map(ToString::to_string)
 }
@@ -136,7 +136,8 @@ impl Driver {
         })
     }
 
-    /// A handle that no object of any kind has had. It needs more than 32 bits.
+    /// Makes a handle that no object of any kind has had. It does not fit in 32 bits, so a caller
+    /// that truncates it is caught.
     fn new_handle(&mut self) -> usize {
         self.last_handle += 16;
         self.last_handle

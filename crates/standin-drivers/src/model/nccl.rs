@@ -181,7 +181,8 @@ impl Driver {
         Ok(comm.size)
     }
 
-    /// An abort ends the rank's kernels, for which a held stream stands.
+    /// A real abort ends the rank's kernels. Tests imitate a stuck kernel by holding its stream, so
+    /// this releases such streams.
     pub(crate) fn end_comm(&mut self, handle: usize, is_abort: bool) -> Result {
         if !is_abort {
             self.comm_size(handle)?;

@@ -30,7 +30,7 @@ pub(super) struct Tables {
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     Legacy,
-    /// It follows the legacy stream's earlier work, and that stream follows its.
+    /// It synchronizes with the legacy stream: each waits for the other's earlier work.
     Blocking,
     NonBlocking,
 }
@@ -153,7 +153,8 @@ impl Driver {
         self.streams.streams[&stream.0].kind == Kind::Legacy
     }
 
-    /// A stream of the current context, behind all that its next work implicitly follows.
+    /// Gives a stream of the current context, after queueing the waits that the default streams'
+    /// rules imply for its next work.
     pub(super) fn queue(&mut self, handle: usize) -> Result<(Context, StreamHandle)> {
         let (context, stream) = self.stream(handle)?;
         self.check_capture_is_whole(stream)?;
@@ -269,7 +270,8 @@ impl Driver {
         Ok(())
     }
 
-    /// HIP follows an event's pointer to its stream, and a sleeper holds the event's lock.
+    /// Checks that HIP can use the event. HIP follows the event's pointer to its stream, which must
+    /// be alive. A thread that sleeps on the event holds its lock, so there must be none.
     fn check_usable(&mut self, handle: usize, may_block: bool) -> Result {
         let Event { stream, sleepers, .. } = *self.any_event(handle)?;
         if self.vendor == Vendor::Amd {
