@@ -3,8 +3,8 @@
 use std::process::Command;
 
 use anyhow::{Result, ensure};
+use standin_kit::Standins;
 
-use crate::layout::Standins;
 use crate::{shell, standins};
 
 /// Run the benchmarks in a release build. Each prints strex beside its peers, from the same run.

@@ -6,8 +6,6 @@ mod build;
 mod bundle;
 mod burn;
 mod emulator;
-#[allow(dead_code, unreachable_pub, reason = "the file is standin-kit's")]
-mod layout;
 mod shell;
 mod standins;
 mod test;
@@ -16,8 +14,7 @@ mod wheel;
 use std::process::ExitCode;
 
 use clap::Parser;
-
-use crate::layout::Vendor;
+use standin_kit::Vendor;
 
 /// Build, test and benchmark strex.
 #[derive(Parser)]

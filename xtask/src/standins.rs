@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use standin_kit::{LIBRARY, Standins, Vendor};
 
-use crate::layout::{LIBRARY, Standins, Vendor};
 use crate::shell::{self, Artifacts, JSON};
 
 /// Build the stand-in drivers, and print the shell commands that make a program use them.

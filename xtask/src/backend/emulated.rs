@@ -57,7 +57,7 @@ impl Suite {
         let probe = Job::new("", &self.strex, &["check", "--json", PAGES_CHECK], Expect::OneCheck);
         let probe = probe.with(&variables("1", "gfx942", "regions")).without(FOR_REAL_CARDS);
         let why_no_pages = probe.on_every_card().why_skipped(&self.strex);
-        // Only an old HIP is an excuse. For any other reason, the checks of pages fail.
+        // The checks of pages may be skipped only on an old HIP. Any other reason makes them fail.
         let why_no_pages = why_no_pages.filter(|reason| reason.contains("ROCm 6.2 or later"));
         let training = Expect::Training(self.digits_on_the_cpu()?);
         let suite = |name: &str, group: &[&str], cards: &str, kind: &str| -> Result<Job> {
@@ -89,7 +89,7 @@ impl Suite {
 
     /// What the digits example prints on the CPU backend.
     fn digits_on_the_cpu(&self) -> Result<String> {
-        let mut digits = Command::new(self.artifacts.file("standin-digits")?);
+        let mut digits = Command::new(self.artifacts.file("digits")?);
         shell::read(digits.env("STREX_PLATFORM", "host").env_remove("STREX_MEMORY_KIND"))
     }
 }

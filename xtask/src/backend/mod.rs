@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use standin_kit::{LIBRARY, Standins, Vendor};
 
 use self::jobs::{Expect, Job};
 use self::table::{Row, Tally};
-use crate::layout::{LIBRARY, Standins, Vendor};
 use crate::shell::{self, Artifacts, JSON, Variables};
 use crate::{build, test};
 
@@ -109,7 +109,7 @@ impl Suite {
     }
 
     fn stand_in(&self) -> Plan {
-        let mut jobs = self.tests("standin-tests", false, &Vec::new())?;
+        let mut jobs = self.tests("standin-kit", false, &Vec::new())?;
         jobs.retain(|job| job.name.split("::").any(|part| part == self.vendor.name()));
         let mut variables = Standins::at(self.artifacts.file(LIBRARY)?).only(self.vendor).env()?;
         // The simulated cards must not take the slots of real ones.

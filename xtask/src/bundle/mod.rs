@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use standin_kit::{LIBRARY, Standins, Vendor};
 
-use crate::layout::{LIBRARY, Standins, Vendor};
 use crate::shell::{self, Artifacts, JSON};
 
 const NAME: &str = "strex-bundle";
@@ -47,7 +47,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
 
     let mut cargo = shell::cargo(&["build", JSON, "--lib", "--bins", "--example", "digits"]);
     if args.debug {
-        // The tests' features, so that what they built is used again.
+        // The tests build with these features too, so Cargo can reuse what they built.
         cargo.arg("--all-features");
     } else {
         let packages =
@@ -125,7 +125,7 @@ fn files(folder: &Path, extension: &str) -> Result<Vec<PathBuf>> {
     let mut found = Vec::new();
     for entry in folder.read_dir().with_context(|| format!("reading {}", folder.display()))? {
         let path = entry?.path();
-        if path.is_dir() && !path.is_symlink() && !path.ends_with("tests") {
+        if path.is_dir() && !path.ends_with("tests") {
             found.extend(files(&path, extension)?);
         } else if path.extension().is_some_and(|own| own == extension) {
             found.push(path);

@@ -1,4 +1,4 @@
-//! Products on the CPU and the simulator. `standin-tests` has those of the vendors' engines.
+//! Products on the CPU and the simulator. `standin-kit` has those of the vendors' engines.
 
 mod random;
 

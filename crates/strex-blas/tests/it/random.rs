@@ -1,6 +1,6 @@
 //! Random products of every layout and type, against a plain reference.
 //!
-//! `standin-tests` includes this file too, to run it over the stand-ins for cuBLAS and rocBLAS.
+//! `standin-kit` includes this file too, to run it over the stand-ins for cuBLAS and rocBLAS.
 
 use fastrand::Rng;
 use strex::blas::{Blas, Element, Gemm, Output, bf16, f16};

@@ -1,5 +1,5 @@
 //! Ranks in one process, on the simulator and the CPU. `libraries.rs` has the tests of MPI, and
-//! `standin-tests` has those of NCCL.
+//! `standin-kit` has those of NCCL.
 
 mod mistakes;
 mod random;

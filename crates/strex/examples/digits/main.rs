@@ -5,15 +5,13 @@
 //! `STREX_PROFILE=digits.json`, and open the file in Perfetto.
 
 mod network;
-#[cfg(test)]
-mod reference;
 
 use std::sync::mpsc;
 
 use network::{BATCH, Batch, EPOCHS, Network, digits};
 use strex::{ByteSize, Result};
 
-fn main() -> Result<()> {
+pub(crate) fn main() -> Result<()> {
     let device = strex::open(0)?;
     println!("training on {device}");
     let (copy, compute) = (device.new_stream()?, device.stream());

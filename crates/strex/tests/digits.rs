@@ -1,8 +1,11 @@
-//! Checks the example's training step against plain Rust.
+//! Checks the digits example's training step against plain Rust.
 
+#[allow(dead_code, reason = "these tests take only two steps of training")]
+#[path = "../examples/digits/network.rs"]
+mod network;
+
+use network::*;
 use strex::{Buffer, Result};
-
-use crate::network::*;
 
 /// `x` times a layer's weights, plus its biases.
 fn layer(x: &[f64], w: &[f64], outputs: usize) -> Vec<f64> {

@@ -8,8 +8,6 @@ use std::{env, fs};
 
 use standin_kit::{Standins, Vendor};
 
-pub(crate) const DIGITS: &str = env!("CARGO_BIN_EXE_standin-digits");
-
 /// Set in a child, to the folder of its parent's case.
 const CHILD: &str = "STANDIN_TEST_FOLDER";
 const STARTED: &str = "the child has started";
@@ -147,8 +145,9 @@ impl Case {
     }
 }
 
+/// The `strex` command, which Cargo puts beside the `deps` folder that holds this program.
 fn strex_program() -> PathBuf {
-    let program = Path::new(DIGITS).with_file_name("strex");
+    let program = env::current_exe().unwrap().parent().unwrap().with_file_name("strex");
     assert!(program.exists(), "{} is not built; run `cargo build -p strex-cli`", program.display());
     program
 }

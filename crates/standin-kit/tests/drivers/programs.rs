@@ -1,7 +1,10 @@
 //! Whole programs.
 
 use crate::Case;
-use crate::case::{DIGITS, assert_has};
+use crate::case::assert_has;
+
+#[path = "../../../strex/examples/digits/main.rs"]
+mod digits;
 
 for_each_vendor! {
     the_conformance_suite_passes,
@@ -20,7 +23,7 @@ fn the_conformance_suite_passes(mut case: Case) {
 }
 
 fn the_digits_example_learns(case: Case) {
-    let ended = case.run::<&str>(DIGITS, &[]);
+    let ended = case.child(|| digits::main().unwrap());
     assert_has(&ended.is_clean().stdout, &["(stand-in)"]);
     let accuracy = ended.stdout.trim_end().rsplit_once("accuracy ").unwrap().1;
     assert!(accuracy.trim_end_matches('%').parse::<f32>().unwrap() >= 95.0, "{ended}");

@@ -1,1 +1,0 @@
-../../crates/standin-kit/src/layout.rs
