@@ -7,19 +7,11 @@ root=$PWD
 CARGO_TARGET_DIR=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 export CARGO_TARGET_DIR STREX_PLATFORM=host
 scratch=$(mktemp -d)
-# A C library's files have no hash in their names, so its packaged build replaces the workspace's.
+# The C libraries have no hash in their file names, so building their packages overwrites the
+# workspace's own builds. Remove them at the end, so that Cargo builds them again.
 trap 'rm -rf "$scratch"; cd "$root" && cargo clean --quiet -p strex-capi -p strex-tf' EXIT
 
-# Prints a line for each published crate: its name, whether it is a Rust library, and its features.
-crates() {
-  cargo metadata --no-deps --format-version 1 | python3 -c '
-import json, sys
-for package in json.load(sys.stdin)["packages"]:
-    if package["publish"] is None:
-        library = any("lib" in target["kind"] for target in package["targets"])
-        print(package["name"], library, *(name for name in package["features"] if name != "default"))'
-}
-crates >"$scratch/crates"
+published_crates >"$scratch/crates"
 
 echo "Packaging"
 rm -f "$CARGO_TARGET_DIR"/package/*.crate

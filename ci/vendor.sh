@@ -12,14 +12,6 @@ from_pip() {
   python3 -m pip install --quiet --disable-pip-version-check --no-compile --no-deps --target "$@"
 }
 
-from_conda() {
-  if ! command -v micromamba >/dev/null; then
-    echo "ci/vendor.sh needs micromamba to install ${*:2} from conda-forge; put it on PATH" >&2
-    return 1
-  fi
-  micromamba create --quiet --yes --channel conda-forge --prefix "$@"
-}
-
 # Takes packages of Debian 13 from this system's mirror, without installing them. Of a library, which
 # unpacks to gigabytes, it keeps only the list of symbols.
 from_debian() (

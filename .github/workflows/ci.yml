@@ -24,5 +24,13 @@ jobs:
         with:
           path: ~/.cache/strex-ci
           key: downloads-${{ hashFiles('ci/*.sh') }}
-      # This calls `cargo xtask test` and each script in ci/.
+      # This calls `cargo xtask test` and the checks in ci/, but for the one that has its own job below.
       - run: .ci/run
+
+  minimum-rust:
+    runs-on: ubuntu-latest
+    timeout-minutes: 15
+    steps:
+      - uses: actions/checkout@v4
+      - uses: mamba-org/setup-micromamba@v2
+      - run: ci/minimum-rust.sh
