@@ -42,6 +42,11 @@ struct Parts {
 
 impl Access {
     #[inline]
+    pub(crate) fn is_divided(&self) -> bool {
+        self.parts.is_some()
+    }
+
+    #[inline]
     fn whole(&mut self) -> &mut Turns<Stamps> {
         if self.parts.is_some() {
             self.join_parts();
@@ -112,7 +117,13 @@ impl Access {
         self.whole.writes = all;
     }
 
-    /// What the memory's next owner has to follow.
+    /// Starts an empty record with the work that came with its memory.
+    #[inline]
+    pub(super) fn inherit(&mut self, stamps: Stamps) {
+        self.whole.writes = stamps;
+    }
+
+    /// Empties the record, and gives what the memory's next owner has to follow.
     #[inline]
     pub(super) fn take(&mut self) -> Stamps {
         let Turns { writes, reads } = std::mem::take(self.whole());
