@@ -34,6 +34,20 @@ too_slow=(
   profile::the_arrows_of_random_jobs
   random::a_seed_gives_the_same_calls_every_time
 )
+# strex waits one second for another thread to release a dropped kernel, and then goes on without it.
+# These tests need the release to end in that time, which is not certain at Valgrind's speed.
+needs_real_time=(
+  lifetimes::a_dropped_kernels_buffer_serves_a_request_that_needs_it
+  lifetimes::a_kernel_that_owns_buffers_goes_with_the_last_handle
+  lifetimes::a_request_waits_for_a_kernel_that_another_thread_is_dropping
+  lifetimes::another_devices_dropped_kernel_gives_up_its_part_of_a_shared_cap
+)
+# These reserve as much address space as a whole simulated card has memory, which Valgrind refuses.
+too_large=(
+  growable::growing_waits_for_nothing_and_shrinking_only_for_the_pages_that_go
+  growable::the_largest_lengths_are_out_of_memory
+)
+left_out=("${too_slow[@]}" "${needs_real_time[@]}" "${too_large[@]}")
 export STREX_RANDOM_PROGRAMS=10 STREX_STRESS_ROUNDS=1
 
 # Prints each test program's crate, target and path, with the largest crate first. The flags are those of
@@ -74,7 +88,7 @@ start() {
 
 STREX_PLATFORM=host start conformance . "$strex" check --time-limit 600
 while read -r crate target program; do
-  start "$crate $target" "crates/$crate" "$program" --test-threads=1 "${too_slow[@]/#/--skip=}"
+  start "$crate $target" "crates/$crate" "$program" --test-threads=1 "${left_out[@]/#/--skip=}"
 done <<<"$programs"
 wait
 
