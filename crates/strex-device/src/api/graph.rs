@@ -91,7 +91,7 @@ impl Stream {
             return Err(invalid("this thread is already capturing").into());
         }
         self.check_live()?;
-        self.device.work().reap();
+        self.device.timelines().sweep_if_due();
         let (capture, result) = Capture::run(self, temporaries, body)?;
         Ok((capture, result?))
     }
@@ -147,12 +147,7 @@ impl Stream {
     ///   another.
     pub fn replay(&self, graph: &Graph) -> Result<()> {
         self.device.hub().check()?;
-        if *graph.replays.device != self.device {
-            return Err(invalid(format_args!(
-                "the graph was captured on another device, {}",
-                graph.replays.device.name()
-            )));
-        }
+        self.check_device("the graph was captured", &graph.replays.device)?;
         let mut uses: UseList<'_> = graph.uses.iter().map(HeldUse::borrow).collect();
         let task = |uses: &[Use<'_>]| Task::on("replay", "replay", uses);
         if let Some(nested) = capture::of(self, |capture| capture.nest(&graph.executable, &uses)) {

@@ -1,9 +1,10 @@
-//! Putting work in order: which earlier work an operation waits for, and what waits to be released.
+//! Ordering work: queueing the waits that an operation needs, and keeping dropped objects alive
+//! until their work ends.
 
 mod operation;
 mod retired;
 mod staged;
-mod work;
+mod timelines;
 
 pub(crate) use operation::{Kind, Operation};
-pub(crate) use work::Work;
+pub(crate) use timelines::Timelines;

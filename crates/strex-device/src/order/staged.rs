@@ -27,7 +27,7 @@ impl Operation<'_> {
             capture::of(stream, |capture| capture.hold(source.used(false)));
             // SAFETY: the graph keeps both sides, and the host never touches the source again.
             return self
-                .queue_unseen(|executor, stream| unsafe { executor.copy(stream, &transfer) });
+                .queue_unprofiled(|executor, stream| unsafe { executor.copy(stream, &transfer) });
         }
         while !data.is_empty() {
             let mut staging = stream.device.pinned_pool().stage(stream, data.len().min(PIECE))?;
@@ -40,15 +40,17 @@ impl Operation<'_> {
             }
             (address, data) = (address + len as u64, &data[len..]);
             if !data.is_empty() {
-                // With a mark behind each piece, its staging comes back as soon as it is copied.
+                // Mark each piece, so that its staging can be reused as soon as that piece is
+                // copied.
                 stream.timeline.mark()?;
             }
         }
         Ok(())
     }
 
-    /// Copies from an address into `data`, which is not empty, and blocks until it is there. If it
-    /// `is_last`, it unlocks the operation's buffers before it waits for the last piece.
+    /// Copies from an address into `data`, which is not empty, and blocks until the copy is
+    /// complete. With `is_last`, it unlocks the operation's buffers before it waits for the last
+    /// piece.
     ///
     /// # Safety
     ///
