@@ -13,8 +13,9 @@ valgrind=(
   # Valgrind runs one thread at a time. By default, a thread that spins can starve the one it waits for.
   --fair-sched=yes
   # At a barrier, a kernel switches to the stack of another of its threads. Valgrind takes a move of the
-  # stack pointer for a switch only if it is larger than this, so this is less than one such stack.
-  --max-stackframe=65536
+  # stack pointer for a switch only if it is larger than this. So this is half of one such stack, which
+  # is also more than any frame takes.
+  --max-stackframe=131072
 )
 
 # Code runs some thirty times slower here. These tests repeat, thousands of times, calls that other
