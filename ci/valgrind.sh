@@ -10,6 +10,8 @@ system_package valgrind valgrind
 
 valgrind=(
   valgrind --quiet --error-exitcode=99
+  # Leaks are not counted as errors, and the search for them at exit takes minutes.
+  --leak-check=no
   # Valgrind runs one thread at a time. By default, a thread that spins can starve the one it waits for.
   --fair-sched=yes
   # At a barrier, a kernel switches to the stack of another of its threads. Valgrind takes a move of the
