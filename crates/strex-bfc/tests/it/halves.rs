@@ -164,17 +164,17 @@ fn a_stream_that_loses_its_lane_while_pages_are_mapped_still_gets_its_block() {
     let (mut supply, mut pool) = Pool::new(Options::new().memory(MemoryKind::Pages), 64 * PAGE);
     // From here on, a new stream takes over the lane of one that has no holes.
     (0..64).for_each(|stream| assert_eq!(pool.heap.take(bytes(1), Lane::Stream(stream)), None));
-    let (grower, newcomer) = (Lane::Stream(100), Lane::Stream(101));
+    let grower = Lane::Stream(100);
     let mut grow = |pool: &mut Pool, size| supply.grow(pool, bytes(size), grower).unwrap().unwrap();
-    let [low, high] = [PAGE, PAGE].map(|size| grow(&mut pool, size).0);
+    let [newcomers, _live, low, high] = [PAGE; 4].map(|size| grow(&mut pool, size).0);
     pool.heap.free(high, Work::on(100, 1)).unwrap();
     pool.interruption = Some(Box::new(move |heap| {
-        assert_eq!(heap.take(bytes(1), newcomer), None);
+        heap.free(newcomers, Work::on(101, 1)).unwrap();
         heap.free(low, Work::default()).unwrap();
     }));
     let (block, inherited) = grow(&mut pool, 3 * PAGE);
     assert_eq!((block.size(), inherited), (3 * PAGE, Work::on(100, 1)));
-    assert_eq!(pool.heap.stats().in_use_bytes, 3 * PAGE);
+    assert_eq!(pool.heap.stats().in_use_bytes, 4 * PAGE);
 }
 
 /// A full heap of four blocks of 1 KiB, which are freed in order with this work.
