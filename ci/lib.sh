@@ -32,7 +32,7 @@ from_conda() {
     echo "$0 needs micromamba to install ${*:2} from conda-forge; put it on PATH" >&2
     return 1
   fi
-  micromamba create --quiet --yes --channel conda-forge --prefix "$@"
+  micromamba create --quiet --yes --override-channels --channel conda-forge --prefix "$@"
 }
 
 # python_env NAME REQUIREMENT...: prints the folder of a virtual environment that has them.

@@ -36,6 +36,11 @@ impl Figure {
     }
 }
 
+pub(crate) fn geometric_mean(values: impl ExactSizeIterator<Item = f64>) -> f64 {
+    let count = values.len() as f64;
+    (values.map(f64::ln).sum::<f64>() / count).exp()
+}
+
 /// What strex's figure has to be, given the peer's. Less is always better.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Target {

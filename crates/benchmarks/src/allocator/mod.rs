@@ -91,11 +91,6 @@ fn race(allocators: &[&dyn Allocator], workload: &Workload) -> Result<Vec<Run>> 
     Ok(best)
 }
 
-fn geometric_mean(values: impl ExactSizeIterator<Item = f64>) -> f64 {
-    let count = values.len() as f64;
-    (values.map(f64::ln).sum::<f64>() / count).exp()
-}
-
 pub(crate) fn run(workloads: &[Workload]) -> Result<()> {
     let peers = Peer::all();
     let mut allocators: Vec<&dyn Allocator> = vec![&public::ONE_STREAM, &public::TWO_STREAMS];

@@ -3,9 +3,9 @@
 use anyhow::Result;
 
 use super::peers::{EXPANDABLE, PYTORCH, RMM};
-use super::{Allocator, Figures, Row, bare, geometric_mean, host, public};
+use super::{Allocator, Figures, Row, bare, host, public};
 use crate::table::Figure::{Count, Nanoseconds, OverPeak};
-use crate::table::{Figure, Table, Target, print_grid};
+use crate::table::{Figure, Table, Target, geometric_mean, print_grid};
 use crate::workload::Workload;
 
 impl Row {

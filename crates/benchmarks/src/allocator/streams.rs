@@ -9,10 +9,10 @@ use anyhow::{Result, ensure};
 use strex::sim::{Card, Schedule, Sim};
 use strex::{Device, Options};
 
+use super::card_bytes;
 use super::peers::{EXPANDABLE, PYTORCH, Peer};
-use super::{card_bytes, geometric_mean};
 use crate::SINGLE;
-use crate::table::{Figure, Table, Target};
+use crate::table::{Figure, Table, Target, geometric_mean};
 use crate::workload::{self, Workload};
 
 const PEER: &str = "PyTorch at its best";

@@ -14,7 +14,7 @@ use strex::{Buffer, Kernel, Module, Options, Stream};
 
 use self::cases::Case;
 use self::pocl::{FAST_MATH, IN_ORDER, Pocl};
-use crate::table::{Figure, Table, Target};
+use crate::table::{Figure, Table, Target, geometric_mean};
 use crate::timing::{Budget, Contestant, time};
 
 const CUDA: &str = include_str!("shaped.cu");
@@ -99,7 +99,7 @@ pub(crate) fn measure(budget: Budget) -> Result<()> {
             );
         }
 
-        let mut logarithms = [0.0; 3];
+        let mut columns = vec![Vec::new(); 1 + peers.len()];
         for case in &cases {
             let mut ours = Launch::new(&stream, &module, case)?;
             let theirs = peers.iter().map(|(pocl, program)| pocl.prepare(program, case));
@@ -115,9 +115,10 @@ pub(crate) fn measure(budget: Budget) -> Result<()> {
                 ensure!(is_same, "strex and PoCL disagree on `{}`", case.kernel);
             }
             row(&case.title, &times, Target::None);
-            logarithms.iter_mut().zip(times).for_each(|(sum, time)| *sum += time.value().ln());
+            columns.iter_mut().zip(times).for_each(|(column, time)| column.push(time.value()));
         }
-        let means = logarithms.map(|sum| Figure::Nanoseconds((sum / cases.len() as f64).exp()));
+        let mean = |column: Vec<f64>| Figure::Nanoseconds(geometric_mean(column.into_iter()));
+        let means = Vec::from_iter(columns.into_iter().map(mean));
         row("Geometric mean", &means, Target::Ratio(1.0));
         if pocl.is_some() {
             row("The same, with fast math for PoCL alone", &[means[0], means[2]], Target::None);
