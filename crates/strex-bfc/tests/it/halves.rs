@@ -222,6 +222,7 @@ fn only_the_queues_that_are_asked_for_count_and_give_blocks() {
 fn a_stream_takes_finished_blocks_before_it_empties_its_own_queue() {
     let (mut heap, addresses) = queued(two_streams_in_turn());
     heap.collect(|work| work.prune(&Work::on(1, 1)));
+    assert_eq!((heap.backlog(|_| true), heap.spare_bytes()), (3 * KIB, KIB));
     let mut take = |lane| {
         let address = heap.take_or_dequeue(bytes(KIB), lane).map(|(block, _)| block.address());
         (address, heap.backlog(|_| true))

@@ -125,7 +125,7 @@ fn running_out_blames_other_programs_only_if_they_hold_the_card() {
         let device = runtime(&card(8 * GIB, free), Options::new(), &[]).unwrap().open(0).unwrap();
         device.stream().alloc::<u8>(8 << 30).unwrap_err().to_string()
     };
-    assert_has(&complaint(4 * GIB), &["stop other programs"]);
+    assert_has(&complaint(4 * GIB), &["stop other programs that use this memory"]);
     assert!(!complaint(8 * GIB - 400 * MIB).contains("other"));
 }
 
